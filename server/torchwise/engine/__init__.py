@@ -1,0 +1,1 @@
+"""The abstract interpreter of Python. It knows nothing of torch."""

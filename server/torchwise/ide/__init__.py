@@ -1,0 +1,1 @@
+"""Diagnostics, hover and actions as plain data, shared by every edge."""

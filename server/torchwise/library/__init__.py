@@ -1,0 +1,1 @@
+"""Models of torch and its neighbours, as values that the engine can run."""

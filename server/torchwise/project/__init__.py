@@ -1,0 +1,1 @@
+"""What surrounds a file: settings, discovery, imports and the project index."""

@@ -1,0 +1,1 @@
+"""Runs in the user's interpreter. Only this package imports torch."""

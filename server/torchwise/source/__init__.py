@@ -1,0 +1,1 @@
+"""Text to syntax: encodings, positions, cells and error recovery."""
