@@ -5,7 +5,13 @@ from __future__ import annotations
 import io
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their endings, split only where Python splits them: not at a form feed or U+2028."""
+    return list(io.StringIO(text, newline=""))
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,22 @@ class Document:
     @cached_property
     def lines(self) -> list[str]:
         """Lines with their endings, split only where Python splits them."""
-        return list(io.StringIO(self.text, newline=""))
+        return split_lines(self.text)
+
+    @cached_property
+    def line_offsets(self) -> list[int]:
+        """Where each line starts in the text, and then the text's length."""
+        return [0, *accumulate(map(len, self.lines))]
+
+    def line_text(self, line: int) -> str:
+        """A line without its ending. Empty beyond the file."""
+        return self.lines[line - 1].rstrip("\r\n") if 1 <= line <= len(self.lines) else ""
+
+    def offset(self, line: int, column: int) -> int:
+        """The index into the text. A position beyond its line or the file is the end of that."""
+        if line > len(self.lines):
+            return len(self.text)
+        return self.line_offsets[line - 1] + min(column, len(self.line_text(line)))
 
     def column(self, line: int, offset: int) -> int:
         """Turn one of `ast`'s UTF-8 offsets into a column."""
@@ -24,6 +45,10 @@ class Document:
         if text.isascii():
             return offset
         return len(text.encode(errors="surrogatepass")[:offset].decode(errors="ignore"))
+
+    def locate(self, line: int) -> tuple[int | None, int]:
+        """The notebook cell that holds a line, if any, and the line's number as the user sees it."""
+        return None, line
 
     def describe_line(self, line: int) -> str:
         """How a message names a line."""

@@ -1,0 +1,28 @@
+"""`torchwise explain`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from torchwise.ide.catalog import ALL_RULES, code_prefix, find_rule, unknown_rule
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "rule", nargs="?", default="ALL", metavar="RULE", help="a code or name; a family lists its rules"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if rule := find_rule(args.rule):
+        page = rule.page.strip()
+        print(page if page.startswith("# ") else f"# {rule.code} {rule.name}\n\n{page}")
+        return 0
+    prefix = code_prefix(args.rule)
+    if prefix is None:
+        print(f"torchwise: {unknown_rule(args.rule)}. `torchwise explain` lists the rules.", file=sys.stderr)
+        return 2
+    listed = [f"{rule.code}  {rule.name}" for rule in ALL_RULES if rule.code.startswith(prefix)]
+    print("\n".join(listed) or f"No rule's code starts with {prefix}.")
+    return 0

@@ -1,0 +1,85 @@
+"""Every rule that a user can name: the analysis's own, and those about the file itself."""
+
+from __future__ import annotations
+
+import re
+
+from torchwise.project.settings import suggestion
+from torchwise.rules.registry import RULES
+from torchwise.rules.rule import Rule
+
+UNREADABLE_FILE = Rule(
+    "TW001",
+    "unreadable-file",
+    """\
+The file could not be read, so nothing in it was checked. The other files still are.
+
+The message gives the reason: missing permission, a broken link, bytes that do not fit the file's
+encoding, or a notebook that is not valid JSON. Python files are UTF-8 unless a coding line says otherwise:
+
+```python
+# -*- coding: latin-1 -*-
+```
+
+Repair the file, or list it under `exclude` in the settings.
+""",
+)
+
+SYNTAX_ERROR = Rule(
+    "TW002",
+    "syntax-error",
+    """\
+A statement does not parse. It is skipped, whatever it may assign becomes unknown, and the rest of the
+file is checked as usual. `--fix` leaves such a file alone.
+
+torchwise parses with the Python that runs it, so newer syntax needs a newer interpreter. IPython's magics
+and shell escapes are accepted. Only `torchwise check` reports this rule; in an editor that is the job of
+your Python language server.
+""",
+)
+
+UNKNOWN_RULE = Rule(
+    "TW003",
+    "unknown-rule",
+    """\
+A suppression comment names no known rule, or is malformed, so it silences nothing.
+
+```python
+y = a + b  # torchwise: ignore[device-missmatch]
+```
+
+Use a rule's code or name. `torchwise explain` lists them.
+
+```python
+y = a + b  # torchwise: ignore[device-mismatch]
+```
+""",
+)
+
+ALL_RULES: tuple[Rule, ...] = (UNREADABLE_FILE, SYNTAX_ERROR, UNKNOWN_RULE, *RULES)
+
+FAMILIES = ("file", "device", "autograd", "memory", "shape", "module", "training", "data", "checkpoint", "api")
+"""By the first digit of the code."""
+
+_BY_WORD = {word.lower(): rule for rule in ALL_RULES for word in (rule.code, rule.name)}
+
+
+def find_rule(word: str) -> Rule | None:
+    return _BY_WORD.get(word.lower())
+
+
+def code_prefix(selector: str) -> str | None:
+    """What the codes start with that a code, name, prefix, family or `ALL` stands for. None if it is none of these."""
+    word = selector.lower()
+    if rule := find_rule(word):
+        return rule.code
+    if word in FAMILIES:
+        return f"TW{FAMILIES.index(word)}"
+    if word == "all":
+        return "TW"
+    prefix = re.fullmatch(r"(tw[0-9]{0,2})x{0,3}", word)
+    return prefix[1].upper() if prefix else None
+
+
+def unknown_rule(word: str) -> str:
+    return f"unknown rule `{word}`{suggestion(word, [*(rule.name for rule in ALL_RULES), *FAMILIES])}"

@@ -1,0 +1,56 @@
+"""From a file's analysis to what the user is shown: suppressions, settings, and findings about the file itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from torchwise.ide.analysis import FileAnalysis
+from torchwise.ide.catalog import SYNTAX_ERROR, UNKNOWN_RULE, UNREADABLE_FILE, code_prefix, unknown_rule
+from torchwise.ide.selection import Selection
+from torchwise.rules.finding import Finding, Severity
+from torchwise.rules.rule import Rule
+from torchwise.source.span import Span
+from torchwise.source.suppressions import Suppression, suppressions
+
+
+def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: bool) -> list[Finding]:
+    comments = suppressions(analysis.document)
+    findings = list(analysis.findings)
+    if syntax_errors:
+        findings += (
+            _finding(SYNTAX_ERROR, Severity.ERROR, f"Syntax error: {problem.message}.", problem.span)
+            for problem in analysis.problems
+        )
+    findings = [finding for finding in findings if not _is_suppressed(finding, comments)]
+    findings += _bad_suppressions(comments)
+    return sorted(selection.apply(findings), key=lambda finding: (finding.span, finding.code))
+
+
+def unreadable(path: Path, reason: str) -> Finding:
+    return _finding(UNREADABLE_FILE, Severity.ERROR, f"Cannot read `{path.name}`: {reason}.", Span(path, 1, 0, 1, 0))
+
+
+def _finding(rule: Rule, severity: Severity, message: str, span: Span) -> Finding:
+    return Finding(rule.code, rule.name, severity, message, span)
+
+
+def _is_suppressed(finding: Finding, comments: Sequence[Suppression]) -> bool:
+    for comment in comments:
+        if finding.span.path != comment.span.path or finding.span.line not in comment.lines:
+            continue
+        if comment.rules is None:
+            return True
+        if any(finding.code.startswith(code_prefix(word) or ()) for word, _ in comment.rules):
+            return True
+    return False
+
+
+def _bad_suppressions(comments: Sequence[Suppression]) -> Iterator[Finding]:
+    for comment in comments:
+        if comment.rules == ():
+            message = "This comment silences nothing. Write `# torchwise: ignore[RULE]`, or leave out the brackets."
+            yield _finding(UNKNOWN_RULE, Severity.WARNING, message, comment.span)
+        for word, span in comment.rules or ():
+            if code_prefix(word) is None:
+                yield _finding(UNKNOWN_RULE, Severity.WARNING, f"This comment names an {unknown_rule(word)}.", span)

@@ -1,0 +1,115 @@
+"""Settings from `torchwise.toml` or the `[tool.torchwise]` table of `pyproject.toml`."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+SETTINGS_FILES = ("torchwise.toml", "pyproject.toml")
+"""In one folder, the first wins."""
+
+_KEYS = ("select", "ignore", "exclude", "severity", "extra-paths")
+_SEVERITIES = ("error", "warning", "information", "hint")
+
+
+class SettingsError(Exception):
+    """The message names the setting and where it came from."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path | None = None
+    """The file that they came from. Patterns and paths are relative to its folder."""
+    select: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    severity: tuple[tuple[str, str], ...] = ()
+    extra_paths: tuple[Path, ...] = ()
+
+
+def find_settings(folder: Path) -> Settings:
+    """The nearest settings at or above `folder`, looking no further than the top of its repository."""
+    for parent in (folder, *folder.parents):
+        for name in SETTINGS_FILES:
+            settings = read_settings(parent / name)
+            if settings is not None:
+                return settings
+        if os.path.exists(parent / ".git"):
+            break
+    return Settings()
+
+
+def read_settings(path: Path) -> Settings | None:
+    """None if there is no such file, or it is a `pyproject.toml` without our table."""
+    if not os.path.isfile(path):
+        return None
+    shared = path.name == "pyproject.toml"
+    try:
+        data = path.read_bytes()
+        if shared and b"torchwise" not in data:
+            return None
+        table: object = _parse_toml(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from error
+    except ValueError as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}") from error
+    if shared:
+        for key in ("tool", "torchwise"):
+            table = table.get(key) if isinstance(table, dict) else None
+        if table is None:
+            return None
+    if not isinstance(table, dict):
+        raise SettingsError(f"{path}: `tool.torchwise` must be a table")
+    return _from_table(table, path)
+
+
+def string_list(value: object, where: str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise SettingsError(f"{where} must be a list of strings, not {value!r}")
+    return tuple(value)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt word: a question, or nothing."""
+    close = difflib.get_close_matches(word, list(known), n=1, cutoff=0.7)
+    return f" (did you mean `{close[0]}`?)" if close else ""
+
+
+def _parse_toml(text: str) -> dict[str, object]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(text)
+
+
+def _from_table(table: Mapping[str, object], path: Path) -> Settings:
+    for key in table:
+        if key not in _KEYS:
+            hint = suggestion(key, _KEYS) or f" (the settings are {', '.join(_KEYS)})"
+            raise SettingsError(f"{path}: unknown setting `{key}`{hint}")
+
+    def strings(key: str) -> tuple[str, ...]:
+        return string_list(table.get(key, []), f"{path}: `{key}`")
+
+    severity = table.get("severity", {})
+    if not isinstance(severity, dict):
+        raise SettingsError(f'{path}: `severity` must be a table such as {{ TW101 = "error" }}')
+    for rule, level in severity.items():
+        if level not in _SEVERITIES:
+            raise SettingsError(f"{path}: `severity.{rule}` must be one of {', '.join(_SEVERITIES)}, not {level!r}")
+    extra_paths = tuple(
+        Path(os.path.abspath(path.parent / os.path.expanduser(entry))) for entry in strings("extra-paths")
+    )
+    return Settings(
+        path=path,
+        select=strings("select") if "select" in table else None,
+        ignore=strings("ignore"),
+        exclude=strings("exclude"),
+        severity=tuple(severity.items()),
+        extra_paths=extra_paths,
+    )
