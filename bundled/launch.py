@@ -1,0 +1,16 @@
+"""Runs the copy of torchwise that ships in the extension: `python -I -S launch.py server`.
+
+The two flags keep the environment's packages, its `.pth` files and the working directory out of the process.
+"""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("torchwise needs Python 3.10 or later, but this is Python " + sys.version.split()[0] + ".")
+    sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), "libs"))
+
+    from torchwise.cli.main import main
+
+    sys.exit(main())
