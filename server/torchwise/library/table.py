@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+DATA = Path(__file__).with_name("table.jsonl")
+"""Each line is `[name, kind, value]`."""
 
 DeviceRule = Literal["elementwise", "strict", "any", "unknown"]
 """`elementwise` lets a 0-dim CPU input join GPU tensors; `strict` does not; `any` mixes freely."""
@@ -27,6 +33,9 @@ class Saved:
     """It is saved if any of these requires grad."""
     certain: bool
     """False where back ends, options or samples disagree."""
+    unless: tuple[str, ...] = ()
+    """If not empty, the save is certain after all where none of these holds: `strided` (an argument is not
+    contiguous), `batched` (one has over two axes), or the name of an option (set to a string, not its default)."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Output:
     layout: Layout
     shape: ShapeRule
     differentiable: bool | None
+    dtype_of: str | None = None
+    """Where `dtype` is `unknown`: a parameter (or a layer's `weight`) whose dtype it has."""
+    keeps_contiguous: bool = False
+    """Whether it is contiguous when all arguments are, even if `layout` is `unknown`."""
+    always_writes: bool = True
+    """False for a `self` result that some calls leave untouched, as dropout does in eval mode."""
+    is_tensor: bool = True
+    """False for a field that can be None or a tuple; the other facts then hold for the tensors in it."""
 
 
 @dataclass(frozen=True)
@@ -63,22 +80,83 @@ class Row:
     same_dtype: tuple[str, ...]
     """Tensor parameters (and a layer's `weight`) that must share one dtype."""
     requires: tuple[str, ...] = ()
-    """The row applies only if these arguments are given: `dim` for `max`, `inplace` (true) for `relu`."""
+    """The row applies only if these arguments are given: `dim` for `max`, `inplace` (true) for `relu`.
+
+    None and False count as not given. For a layer, these can name constructor options.
+    """
+    frees_when: tuple[str, ...] = ()
+    """Where `frees` is None: a second backward does raise if any of these requires grad."""
+    variadic: bool = False
+    """Whether the last of `params` takes all remaining positional arguments."""
+    no_grad_from: tuple[str, ...] = ()
+    """Tensor parameters whose requiring grad does not reach the result, like `other` in `expand_as`."""
+    unprobed: tuple[str, ...] = ()
+    """Options that no sample passed. The row promises nothing for a call that passes one."""
 
 
+@cache
 def rows(name: str) -> tuple[Row, ...]:
     """Rows for `torch.add`, `torch.Tensor.add_`, `torch.nn.functional.relu`, `torch.nn.ReLU`, ...
 
     The most specific comes first; an unknown name has none.
     """
-    return ()
+    return tuple(_row(name, fields) for fields in _values(name, "row"))
 
 
 def layer_options(name: str) -> dict[str, object] | None:
     """A layer's constructor parameters in order, with defaults (`...` where there is no plain one)."""
+    for options in _values(name, "options"):
+        return {option: default[0] if default else ... for option, *default in options}
     return None
 
 
 def layer_weights(name: str) -> dict[str, Literal["parameter", "buffer"]]:
     """The tensors that a layer holds, its children's included, when built with default options."""
-    return {}
+    return next(iter(_values(name, "weights")), {})
+
+
+@cache
+def names() -> frozenset[str]:
+    """Every name that has a row."""
+    return frozenset(name for name, kind in _lines() if kind == "row")
+
+
+def exists(name: str) -> bool:
+    """Whether this is a public attribute of `torch`, `torch.Tensor`, `torch.nn`, `torch.nn.functional`,
+    `torch.linalg`, `torch.fft` or `torch.special`, with or without a row."""
+    namespace, _, attribute = name.rpartition(".")
+    return attribute in _attributes(namespace)
+
+
+def torch_version() -> str:
+    """The release that the table was measured on."""
+    return str(_values("torch", "version")[0])
+
+
+@cache
+def _attributes(namespace: str) -> frozenset[str]:
+    return frozenset(name for found in _values(namespace, "attributes") for name in found)
+
+
+@cache
+def _lines() -> dict[tuple[str, str], list[str]]:
+    """Lines by name and kind, left unparsed: a program uses few of them."""
+    index: dict[tuple[str, str], list[str]] = {}
+    for line in DATA.read_text("utf-8").splitlines():
+        _, name, _, kind, _ = line.split('"', 4)
+        index.setdefault((name, kind), []).append(line)
+    return index
+
+
+def _values(name: str, kind: str) -> list[Any]:
+    return [json.loads(line)[2] for line in _lines().get((name, kind), ())]
+
+
+def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def _row(name: str, fields: dict[str, Any]) -> Row:
+    fields["outputs"] = [Output(**output) for output in fields["outputs"]]
+    fields["saves"] = [Saved(**_frozen(saved)) for saved in fields["saves"]]
+    return Row(name, **_frozen(fields))
