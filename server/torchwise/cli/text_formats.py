@@ -98,7 +98,8 @@ def _excerpt(place: Place, gutter: int, mark: str, style: str) -> Iterator[str]:
             start, end = start - cut + len(lead), end - cut + len(lead)
         yield f"{number:>{gutter}} | {printable(text)}".rstrip()
         if text.strip():
-            yield f"{'':>{gutter}} | {' ' * _width(text[:start])}{_paint(mark * max(_width(text[start:end]), 1), style)}"
+            marks = _paint(mark * max(_width(text[start:end]), 1), style)
+            yield f"{'':>{gutter}} | {' ' * _width(text[:start])}{marks}"
     if place.excerpt and place.line + len(place.excerpt) <= place.end_line:
         yield f"{'':>{gutter}} | ..."
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchwise.ide.analysis import FileAnalysis
@@ -16,7 +17,7 @@ from torchwise.source.suppressions import Suppression, suppressions
 
 def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: bool) -> list[Finding]:
     comments = suppressions(analysis.document)
-    findings = list(analysis.findings)
+    findings = list(_outside_broken_code(analysis))
     if syntax_errors:
         findings += (
             _finding(SYNTAX_ERROR, Severity.ERROR, f"Syntax error: {problem.message}.", problem.span)
@@ -33,6 +34,21 @@ def unreadable(path: Path, reason: str) -> Finding:
 
 def _finding(rule: Rule, severity: Severity, message: str, span: Span) -> Finding:
     return Finding(rule.code, rule.name, severity, message, span)
+
+
+def _outside_broken_code(analysis: FileAnalysis) -> Iterator[Finding]:
+    """What was analysed in place of a broken statement is not the user's code, to flag or to edit."""
+
+    def is_broken(span: Span) -> bool:
+        return any(p.span.path == span.path and p.span[1:3] < span[3:5] and span[1:3] < p.span[3:5] for p in problems)
+
+    problems = analysis.problems
+    for finding in analysis.findings:
+        if not problems:
+            yield finding
+        elif not is_broken(finding.span):
+            fixes = tuple(fix for fix in finding.fixes if not any(is_broken(edit.span) for edit in fix.edits))
+            yield replace(finding, fixes=fixes)
 
 
 def _is_suppressed(finding: Finding, comments: Sequence[Suppression]) -> bool:

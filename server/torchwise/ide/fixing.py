@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from torchwise.ide.workspace import Checked, Workspace
 from torchwise.rules.finding import Edit, Finding, Fix
-from torchwise.source.document import Document
+from torchwise.source.document import Document, split_lines
 from torchwise.source.notebook import NotebookDocument
 from torchwise.source.parsing import parse
 
@@ -148,6 +150,28 @@ class Fixer:
                 self.refusals[path, f'"{fix.title}" was skipped, as {error}'] = None
                 return None
         return results if any(result != checked.document(path) for path, result in results.items()) else None
+
+
+def fix_all(workspace: Workspace, path: Path) -> Document | None:
+    """An open file after all the safe fixes that lie within it, if there are any. The workspace is left as it was."""
+    fixer = Fixer(workspace, unsafe=False, may_edit=path.__eq__)
+    try:
+        fixer.fix(path)
+    finally:
+        for document in fixer.before.values():
+            workspace.open(document)
+    return fixer.after.get(path)
+
+
+def differences(before: str, after: str) -> list[Replacement]:
+    """Replacements of whole lines that turn one text into the other, so that an editor keeps its cursor and folds."""
+    old, new = split_lines(before), split_lines(after)
+    offsets = [0, *accumulate(map(len, old))]
+    return [
+        Replacement(offsets[start], offsets[end], "".join(new[new_start:new_end]))
+        for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes()
+        if tag != "equal"
+    ]
 
 
 def _collide(one: Edit, other: Edit) -> bool:

@@ -79,6 +79,16 @@ class Workspace:
         for analyzer in self._analyzers.values():
             analyzer.project.refresh()
 
+    def distrust_disk(self) -> None:
+        """Look at each file's time stamp on its next use: cheaper than `refresh`, but blind to new files."""
+        for analyzer in self._analyzers.values():
+            analyzer.project.distrust_disk()
+
+    def changed_on_disk(self, path: Path) -> None:
+        if path not in self._buffers:
+            for analyzer in self._analyzers.values():
+                analyzer.project.close(path)
+
     def settings(self, folder: Path) -> Settings:
         return self._configuration(folder)[0]
 
@@ -86,7 +96,8 @@ class Workspace:
         return self._configuration(path.parent)[1]
 
     def is_excluded(self, path: Path) -> bool:
-        return discovery.is_excluded(path, self.settings(path.parent))
+        """Whether the settings exclude the file, or it belongs to an installed package."""
+        return discovery.is_installed(path) or discovery.is_excluded(path, self.settings(path.parent))
 
     def check(
         self,

@@ -45,6 +45,10 @@ def project_root(path: Path, folders: Sequence[Path] = ()) -> Path:
     return root
 
 
+def is_installed(path: Path) -> bool:
+    return "site-packages" in path.parts or "dist-packages" in path.parts
+
+
 def is_excluded(path: Path, settings: Settings, *, folder: bool = False) -> bool:
     if not settings.exclude or settings.path is None or settings.path.parent not in path.parents:
         return False

@@ -52,7 +52,7 @@ def read_settings(path: Path) -> Settings | None:
         data = path.read_bytes()
         if shared and b"torchwise" not in data:
             return None
-        table: object = _parse_toml(data.decode("utf-8-sig"))
+        table: object = parse_toml(data.decode("utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from error
     except ValueError as error:
@@ -79,7 +79,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" (did you mean `{close[0]}`?)" if close else ""
 
 
-def _parse_toml(text: str) -> dict[str, object]:
+def parse_toml(text: str) -> dict[str, object]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:

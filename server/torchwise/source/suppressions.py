@@ -26,7 +26,7 @@ class Suppression:
 def suppressions(document: Document) -> list[Suppression]:
     if not _DIRECTIVE.search(document.text):
         return []
-    found = []
+    found: list[Suppression] = []
     covered = range(0)
     for logical in reversed(logical_lines(document)):
         if logical.code:

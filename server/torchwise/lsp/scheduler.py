@@ -1,0 +1,156 @@
+"""Keeps every open file's analysis current, off the request loop.
+
+All methods run on the event loop. The workspace is touched only by jobs, which one thread runs in order,
+so a job sees exactly the edits that were made before it was submitted.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import queue
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torchwise.ide.analysis import CancelledError
+from torchwise.ide.stack import start_deep_thread
+from torchwise.ide.workspace import Checked, Workspace
+from torchwise.lsp.sync import Buffer
+
+T = TypeVar("T")
+
+DEBOUNCE_SECONDS = 0.04
+
+_log = logging.getLogger("torchwise")
+
+
+@dataclass(frozen=True)
+class Result:
+    buffer: Buffer
+    checked: Checked | None
+    """None if the analysis crashed."""
+
+    @property
+    def reads(self) -> frozenset[Path]:
+        return self.checked.analysis.reads.union(self.checked.others) if self.checked else frozenset()
+
+
+class Scheduler:
+    def __init__(self, workspace: Workspace, on_result: Callable[[Result], None]) -> None:
+        self.buffers: dict[Path, Buffer] = {}
+        self.results: dict[Path, Result] = {}
+        self._workspace = workspace
+        self._on_result = on_result
+        self._stale: dict[Path, int | None] = {}
+        """Each with the line last edited. The last entry is the most urgent."""
+        self._generation = 0
+        """Rises with every change, which makes the analysis in progress worthless."""
+        self._not_before = 0.0
+        self._pump: asyncio.Task[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._jobs: queue.SimpleQueue[tuple[Callable[[Workspace], Any], Future[Any]]] = queue.SimpleQueue()
+        start_deep_thread(self._work)
+
+    def submit(self, job: Callable[[Workspace], T]) -> Future[T | None]:
+        """The future gives None if the job crashed, which is logged."""
+        future: Future[T | None] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def update(self, buffer: Buffer, *, edited_line: int | None = None) -> None:
+        path = buffer.document.path
+        self.buffers[path] = buffer
+        self.submit(lambda workspace: workspace.open(buffer.document))
+        self.invalidate(self.readers([path]), delay=0 if edited_line is None else DEBOUNCE_SECONDS)
+        self._stale.pop(path, None)
+        self._stale[path] = edited_line
+
+    def close(self, path: Path) -> None:
+        for table in (self.buffers, self.results, self._stale):
+            table.pop(path, None)
+        self.submit(lambda workspace: workspace.close(path))
+        self.invalidate(self.readers([path]))
+        self._wake_waiters()
+
+    def readers(self, paths: Iterable[Path]) -> list[Path]:
+        changed = set(paths)
+        return [path for path, result in self.results.items() if not changed.isdisjoint(result.reads)]
+
+    def invalidate(self, paths: Iterable[Path], *, delay: float = 0) -> None:
+        """Analyse these open files again, after those that are already waiting."""
+        loop = asyncio.get_running_loop()
+        self._stale = {**dict.fromkeys(path for path in paths if path not in self._stale), **self._stale}
+        self._generation += 1
+        self._not_before = loop.time() + delay
+        if self._pump is None or self._pump.done():
+            self._pump = loop.create_task(self._drain())
+
+    def stop(self) -> None:
+        self._stale.clear()
+        self._generation += 1
+
+    async def current(self, buffer: Buffer) -> Checked | None:
+        """Wait for a buffer's analysis. None if the buffer was edited or closed meanwhile."""
+        path = buffer.document.path
+        while self.buffers.get(path) is buffer and path in self._stale:
+            self._stale[path] = self._stale.pop(path)
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            await waiter
+        result = self.results.get(path)
+        return result.checked if result and result.buffer is buffer is self.buffers.get(path) else None
+
+    async def _drain(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._stale:
+            if (pause := self._not_before - loop.time()) > 0:
+                await asyncio.sleep(pause)
+                continue
+            path, generation = next(reversed(self._stale)), self._generation
+            checked = await asyncio.wrap_future(self._check(path, self._stale[path], generation))
+            if generation == self._generation:
+                del self._stale[path]
+                self.results[path] = Result(self.buffers[path], checked)
+                try:
+                    self._on_result(self.results[path])
+                except Exception:
+                    _log.exception("could not publish the findings in %s", path)
+            self._wake_waiters()
+
+    def _check(self, path: Path, focus: int | None, generation: int) -> Future[Checked | None]:
+        def cancelled() -> bool:
+            return generation != self._generation
+
+        def job(workspace: Workspace) -> Checked | None:
+            if cancelled():
+                return None
+            workspace.distrust_disk()
+            try:
+                checked = workspace.check(path, syntax_errors=False, cancelled=cancelled, focus=focus)
+            except CancelledError:
+                return None
+            except Exception:
+                _log.exception("internal error: %s was not checked", path)
+                return None
+            return replace(checked, findings=()) if workspace.is_excluded(path) else checked
+
+        return self.submit(job)
+
+    def _wake_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _work(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job(self._workspace))
+                except Exception:
+                    _log.exception("internal error")
+                    future.set_result(None)
