@@ -24,8 +24,8 @@ class Trial:
 
     sample: Call
     needing: tuple[str, ...]
-    flows: list[bool]
-    """For each result, whether it required grad."""
+    flows: list[bool | None]
+    """For each result, whether it required grad; None for integers and bool, which cannot."""
     works: bool = True
     raises: dict[str, set[bool]] = field(default_factory=dict)
     """For each tensor, whether modifying it broke backward, over the results that backward started from."""
@@ -38,43 +38,29 @@ def result_names(result: Any, returns: str) -> dict[str, list[Tensor]]:
     return {"result": tensors_in(result)}
 
 
-def float_params(sample: Call) -> list[str]:
-    return [
-        name
-        for name, tensors in sample.tensors().items()
-        if all(is_plain(t) and (t.is_floating_point() or t.is_complex()) for t in tensors)
-    ]
-
-
-def tracked(sample: Call, needing: tuple[str, ...]) -> Call:
-    """A copy in which the named arguments require grad and are not leaves, so that they may be written."""
-    used = sample.map(lambda name, t: t.detach().requires_grad_(name in needing).clone())
-    if sample.layer is not None:
-        for name, parameter in sample.layer.named_parameters():
-            parameter.requires_grad_(("bias" if "bias" in name else "weight") in needing)
-    return used
-
-
 def trials(function: Any, samples: list[Call], returns: str) -> list[Trial]:
     found = []
     for index, sample in enumerate(samples):
         variants = [sample, *relaid(sample, ("reversed",))]
         if index < 2:
-            variants += [*relaid(sample, ("swapped", "channels")), *(v for _, v in mixed(sample, (torch.float64,)))]
+            variants += [
+                *relaid(sample, ("swapped", "channels")),
+                *(v for _, v in mixed(sample, (torch.float64, torch.bfloat16))),
+            ]
         for variant in variants:
-            names = float_params(variant)
+            names = variant.float_params()
             subsets = [(name,) for name in names] + ([tuple(names)] if len(names) > 1 else [])
             found += filter(None, (_trial(function, variant, subset, returns) for subset in subsets))
     return found
 
 
 def _trial(function: Any, sample: Call, needing: tuple[str, ...], returns: str) -> Trial | None:
-    used = tracked(sample, needing)
+    used = sample.tracked(needing)
     try:
         results = result_names(used.run(function), returns)
     except Exception:
         return None
-    trial = Trial(sample, needing, [any(t.requires_grad for t in tensors) for tensors in results.values()])
+    trial = Trial(sample, needing, [_flows(tensors) for tensors in results.values()])
     watched = used.tensors() | results
     first = first_tensor(used)
     if first is not None and any(t is first for t in results["result"]):
@@ -97,11 +83,16 @@ def _trial(function: Any, sample: Call, needing: tuple[str, ...], returns: str) 
                     trial.raises[name].add(MODIFIED in (_backward(root) or ""))
     for index, root in enumerate(roots):
         if index:
-            again = result_names(tracked(sample, needing).run(function), returns)
+            again = result_names(sample.tracked(needing).run(function), returns)
             root = [t for tensors in again.values() for t in tensors[:2] if t.requires_grad and is_plain(t)][index]
         _backward(root, retain=False)
         trial.frees.add("a second time" in (_backward(root, retain=False) or ""))
     return trial
+
+
+def _flows(tensors: list[Tensor]) -> bool | None:
+    floats = [t for t in tensors if t.is_floating_point() or t.is_complex()]
+    return any(t.requires_grad for t in floats) if floats else None
 
 
 def _backward(root: Tensor, *, retain: bool = True) -> str | None:
@@ -125,7 +116,8 @@ def _modified(tensors: list[Tensor]) -> Iterator[None]:
 
 def conditions(sample: Call, defaults: dict[str, Any]) -> set[str]:
     """The circumstances that `Saved.unless` can name."""
-    found = {name for name, value in sample.given().items() if isinstance(value, str) and value != defaults.get(name)}
+    given = sample.given()
+    found = {n for n in ("padding", "padding_mode") if isinstance(given.get(n), str) and given[n] != defaults.get(n)}
     if is_strided(sample):
         found.add("strided")
     if any(t.dim() > 2 for _, value in sample.named() for t in tensors_in(value)):
@@ -178,8 +170,8 @@ def frees_when(found: list[Trial]) -> list[str]:
 def differentiable(found: list[Trial], index: int) -> bool | None:
     flows: dict[int, bool] = defaultdict(bool)
     for trial in found:
-        if not any(isinstance(value, torch.dtype) for _, value in trial.sample.named()):
-            flows[id(trial.sample)] |= trial.flows[index]
+        if trial.flows[index] is not None:
+            flows[id(trial.sample)] |= bool(trial.flows[index])
     verdict = _agreed(set(flows.values()))
     return None if verdict and not any(trial.works and trial.flows[index] for trial in found) else verdict
 

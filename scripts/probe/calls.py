@@ -99,6 +99,20 @@ class Call:
     def fresh(self) -> Call:
         return self.map(lambda _, tensor: tensor.detach().clone())
 
+    def float_params(self) -> tuple[str, ...]:
+        return tuple(
+            name
+            for name, tensors in self.tensors().items()
+            if all(is_plain(t) and (t.is_floating_point() or t.is_complex()) for t in tensors)
+        )
+
+    def tracked(self, needing: tuple[str, ...]) -> Call:
+        """A copy in which the named arguments require grad and are not leaves, so that they may be written."""
+        if self.layer is not None:
+            for name, parameter in self.layer.named_parameters():
+                parameter.requires_grad = ("bias" if "bias" in name else "weight") in needing
+        return self.map(lambda name, t: t.detach().requires_grad_(name in needing).clone())
+
     def run(self, function: Any) -> Any:
         return (function if self.layer is None else self.layer)(*self.args, **self.kwargs)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -40,8 +41,8 @@ class Signature:
     tensors: frozenset[str]
     defaults: dict[str, Any]
     variadic: bool = False
-    typed: bool = False
-    """Whether `tensors` is complete, so that no other parameter accepts one."""
+    plain: frozenset[str] = frozenset()
+    """Parameters that are not meant to take a tensor. Without annotations, one can be in neither set."""
 
 
 def split(name: str) -> tuple[str, str]:
@@ -93,6 +94,12 @@ def signatures(name: str) -> tuple[Signature, ...]:
     value = resolve(name)
     if space == LAYERS:
         return (from_python(value.forward, drop_first=True),)
+    if name == "torch.Tensor.to":
+        # Its overloads differ only in the type of the argument.
+        keywords = ("device", "dtype", "non_blocking", "copy", "memory_format")
+        return (
+            Signature(("input", "args"), keywords, frozenset({"input"}), frozenset({"input"}), {"copy": False}, True),
+        )
     if inspect.isfunction(value):
         # The pooling functions dispatch on `return_indices` and hide their parameters.
         value = getattr(NAMESPACES[space], f"{attribute}_with_indices", value)
@@ -105,15 +112,22 @@ def from_python(function: Any, *, drop_first: bool = False, method: bool = False
     found = [p for p in found if p.kind != p.VAR_KEYWORD and p.name != "out"]
     if method:
         found[0] = found[0].replace(name="input", annotation="Tensor")
-    star = next((i for i, p in enumerate(found) if p.kind == p.VAR_POSITIONAL), None)
     return Signature(
         params=tuple(p.name for p in found if p.kind != p.KEYWORD_ONLY),
         keywords=tuple(p.name for p in found if p.kind == p.KEYWORD_ONLY),
         required=frozenset(p.name for p in found if p.default is p.empty),
         tensors=frozenset(p.name for p in found if _names_tensor(str(p.annotation))),
         defaults={p.name: p.default for p in found if p.default is not p.empty},
-        variadic=star is not None,
+        variadic=any(p.kind == p.VAR_POSITIONAL for p in found),
+        plain=frozenset(p.name for p in found if _is_plain(p)),
     )
+
+
+def _is_plain(parameter: inspect.Parameter) -> bool:
+    annotation = str(parameter.annotation)
+    if _names_tensor(annotation):
+        return False
+    return isinstance(parameter.default, (int, float, str)) or bool(re.search(r"\b(int|float|bool|str)\b", annotation))
 
 
 def _names_tensor(annotation: str) -> bool:
@@ -143,7 +157,7 @@ def _from_schemas(op: str, method: bool) -> tuple[Signature, ...]:
                 required=frozenset(n for n, a in named.items() if not a.has_default_value()),
                 tensors=frozenset(n for n, a in named.items() if "Tensor" in str(a.type)),
                 defaults={n: a.default_value for n, a in named.items() if a.has_default_value()},
-                typed=True,
+                plain=frozenset(n for n, a in named.items() if "Tensor" not in str(a.type)),
             )
         )
     return tuple(found)
@@ -166,7 +180,7 @@ def _from_stubs(attribute: str, method: bool) -> tuple[Signature, ...]:
             continue
         spec = node.args
         positional = [*spec.posonlyargs, *spec.args]
-        names = [KEYWORDS.get(a.arg, a.arg) for a in positional]
+        names = ["input" if method and not i else KEYWORDS.get(a.arg, a.arg) for i, a in enumerate(positional)]
         tensors = {
             a.arg for a in positional + spec.kwonlyargs if a.annotation and _names_tensor(ast.unparse(a.annotation))
         }

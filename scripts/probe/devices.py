@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,11 +24,17 @@ CHECKED_BY_HAND = {
     "binary_cross_entropy_with_logits": "elementwise",
     **dict.fromkeys(("copy", "fill", "index", "_ctc_loss"), "any"),
 }
-# Callables that move an argument, or read only its metadata.
-MIX_FREELY = {
-    *("copy", "fill", "to", "type_as", "new_tensor", "module_load", "ctc_loss", "CTCLoss"),
-    *("view_as", "expand_as", "reshape_as", "is_same_size", "result_type"),
+# Callables that move an argument, read only its metadata, or check devices before they decompose.
+KNOWN_RULES = {
+    **dict.fromkeys(("copy", "fill", "to", "type_as", "new_tensor", "module_load", "ctc_loss", "CTCLoss"), "any"),
+    **dict.fromkeys(("view_as", "expand_as", "reshape_as", "is_same_size", "result_type"), "any"),
+    **dict.fromkeys(("RNN", "LSTM", "GRU"), "strict"),
+    "scaled_dot_product_attention": "elementwise",
 }
+COMPOSITES = (
+    torch._C.DispatchKey.CompositeExplicitAutograd,
+    torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
+)
 Label = tuple[str, int]
 """An argument's name, and a position among its tensors."""
 
@@ -35,7 +42,11 @@ Label = tuple[str, int]
 @cache
 def _declarations() -> dict[str, dict[str, Any]]:
     path = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
-    entries = yaml.load(path.read_text("utf-8"), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    # Only a comment tells the kernels that leave the check to TensorIterator from those that make none.
+    text = re.sub(
+        r"device_check: NoCheck +# *TensorIterator.*", "device_check: TensorIterator", path.read_text("utf-8")
+    )
+    entries = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     return {entry["func"].partition("(")[0]: entry for entry in entries}
 
 
@@ -47,6 +58,8 @@ def op_rule(op: Any) -> str:
     keys = {key.strip() for keys in entry.get("dispatch", {}) for key in keys.split(",")}
     if "CUDA" not in keys and "structured_delegate" not in entry:
         return "unknown"
+    if entry.get("device_check") == "TensorIterator":
+        return "elementwise"
     if entry.get("device_check") != "NoCheck":
         return "strict"
     # In-place forms often lack the tag of the op that they mirror.
@@ -67,20 +80,18 @@ class _Meetings(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        checked = [args[0], args[2]] if op.name().startswith("aten::index_put") else args
+        checked = [args[0], args[2]] if op.name().startswith("aten::index_put") else [*args, kwargs.get("attn_mask")]
         known = [self.labels[id(t)] for t in tensors_in(checked) if id(t) in self.labels]
         rule = op_rule(op) if len({label for _, label in known}) > 1 else "any"
-        key = torch._C.DispatchKey.CompositeExplicitAutograd
-        if (
-            rule == "unknown"
-            and op not in self.inside
-            and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
-        ):
-            self.inside.append(op)
-            with self:
-                result = op._op_dk(key, *args, **kwargs)
-            self.inside.pop()
-            return result
+        if rule == "unknown" and op not in self.inside:
+            for key in COMPOSITES:
+                # Calling a kernel that does not exist crashes the process.
+                if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+                    self.inside.append(op)
+                    with self:
+                        result = op._op_dk(key, *args, **kwargs)
+                    self.inside.pop()
+                    return result
         if rule == "elementwise":
             # An argument that has been reduced to 0-dim on the way may stay on the CPU.
             known = [(t, label) for t, label in known if t.dim() or not self.ranks[label]] or known
@@ -133,8 +144,8 @@ def _moved(function: Any, sample: Call) -> set[str]:
 
 def device_rule(base: str, function: Any, samples: list[Call], params: tuple[str, ...]) -> tuple[str, list[str]]:
     """The rule, and the parameters that it leaves alone."""
-    if base in MIX_FREELY:
-        return "any", []
+    if base in KNOWN_RULES:
+        return KNOWN_RULES[base], []
     joined: set[str] = set()
     apart: set[str] = set()
     strict, traced = True, 0
@@ -161,7 +172,7 @@ def device_rule(base: str, function: Any, samples: list[Call], params: tuple[str
     if not traced:
         return ("any" if len(params) == 1 else "unknown"), []
     bound = joined - apart
-    is_list = any(len(tensors_in(sample.given().get(name))) > 1 for sample in samples for name in bound)
+    is_list = any(len(sample.tensors().get(name, ())) > 1 for sample in samples for name in bound)
     if len(bound) < 2 and not is_list:
         return "unknown", []
     return ("strict" if strict else "elementwise"), [name for name in params if name not in bound]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 import torch
@@ -11,20 +12,27 @@ from probe.calls import Call, call
 
 # They write files, or need a device or a process group.
 NEVER_CALLED = {"save", "load", "cuda", "xpu", "ipu", "mtia", "record_stream", "pin_memory"}
-# Kernels that trust their arguments, and crash on arbitrary ones.
-NOT_GUESSED = {"set", "as_strided", "as_strided_copy", "as_strided_scatter", "slice_inverse", "batch_norm_update_stats"}
+# Kernels that trust their arguments, and corrupt memory on arbitrary ones: their samples are never varied.
+TRUSTING = re.compile(
+    r"\.(set_|slice_inverse|as_strided\w*|native_batch_norm|batch_norm_\w+|(lstm|gru|rnn_tanh|rnn_relu)(_cell)?"
+    r"|lu_unpack|l(u|dl)_solve|(mkldnn|quantized|fbgemm|sparse)_\w+|segment_reduce|fused_\w+)$"
+    r"|^torch\.(embedding_bag|batch_norm|instance_norm|ctc_loss)$"
+)
 
 OPTION_VALUES = {
     "reduction": ("none", "mean", "sum"),
     "memory_format": (torch.contiguous_format, torch.channels_last, torch.preserve_format),
     "rounding_mode": ("floor", "trunc"),
-    "padding": ("same", 1),
+    "padding": ("same", 0, 1),
     "padding_mode": ("zeros", "reflect", "circular"),
     "dtype": (torch.float64,),
     "dim": (0, -1),
     "stride": (2,),
-    "dilation": (2,),
+    "dilation": (1, 2),
     "groups": (1,),
+    "scale": (0.5,),
+    "size": (4,),
+    **dict.fromkeys(("align_corners", "recompute_scale_factor", "is_causal"), (False, True)),
     "p": (1, 2, 3),
     "ignore_index": (0,),
     **dict.fromkeys(("margin", "delta", "negative_slope", "lambd", "tau", "value"), (0.5,)),
@@ -60,12 +68,16 @@ def generic_calls() -> Iterator[Call]:
     yield call([r(2, 3, 4, 5), r(2, 3, 4, 5)])
     for number in (0, 1, 2, 0.5):
         yield call(r(2, 3, 4, 5), number)
+        yield call(r(2, 3, 4), number)
+    yield call(r(2, 3, 4, 6, 4), 2)
     yield call(r(2, 3, 4), 0, 1)
     yield call(r(2, 3, 4), 0.25, 0.75)
 
 
-def function_calls(base: str) -> list[Call]:
-    return next((make() for names, make in _FUNCTIONS.items() if base in names.split()), [])
+def function_calls(name: str) -> list[Call]:
+    """Samples filed under the full name, or under the bare one without its in-place underscore."""
+    keys = {name, name.rpartition(".")[2].removesuffix("_")}
+    return [sample for names, make in _FUNCTIONS.items() if keys.intersection(names.split()) for sample in make()]
 
 
 def layer_calls(name: str) -> Iterator[tuple[Call, Call]]:
@@ -113,6 +125,10 @@ def _images() -> list[Tensor]:
     return [r(2, 3, 4), r(2, 3, 4, 6), r(2, 3, 4, 6, 4)]
 
 
+def _classified() -> list[Call]:
+    return [call(r(2, 3, *rest), ints(3, 2, *rest)) for rest in ((), (4,), (4, 5), (4, 5, 2))]
+
+
 def _attention() -> list[Call]:
     weights = (r(12, 4), r(12), None, None, False, 0.0, r(4, 4), r(4))
     return [call(r(3, 2, 4), r(5, 2, 4), r(5, 2, 4), 4, 2, *weights)]
@@ -140,8 +156,21 @@ _FUNCTIONS: dict[str, Callable[[], list[Call]]] = {
         call("ij->i", r(3, 4)),
     ],
     "conv1d conv2d conv3d": lambda: [call(x, r(4, 3, *[2] * (x.dim() - 2)), padding="same") for x in _images()],
+    "nll_loss cross_entropy": _classified,
+    "mm": lambda: [call(r(2, 3), r(3, 4))],
+    "grid_sample": lambda: [call(r(2, 3, 4, 5), r(2, 3, 3, 2))],
+    "scaled_dot_product_attention": lambda: [
+        call(r(2, 2, 3, 4), r(2, 2, 5, 4), r(2, 2, 5, width), mask)
+        for width in (4, 6)
+        for mask in (None, r(3, 5), r(3, 5) > 0)
+    ],
+    "fill_diagonal": lambda: [call(r(4, 4), 1.0)],
+    "float_power": lambda: [call(r(2, 3).double(), r(2, 3).double()), call(r(2, 3).double(), 2)],
+    "cosine_embedding_loss": lambda: [call(r(3, 4), r(3, 4), torch.ones(3))],
+    "lu_unpack": lambda: [call(*torch.linalg.lu_factor(r(2, 3, 3)))],
+    "sparse_compressed_tensor": lambda: [call(torch.tensor([0, 1, 2]), ints(2, 2), r(2), layout=torch.sparse_csr)],
     "polygamma": lambda: [call(1, r(2, 3, 4))],
-    "to": lambda: [call(r(2, 3), torch.float32), call(r(2, 3), torch.float64), call(r(2, 3), torch.int64)],
+    "to": lambda: [call(r(2, 3), torch.float32), call(r(2, 3), torch.float64), call(r(2, 3), "cpu")],
     "type": lambda: [call(r(2, 3), torch.float32), call(r(2, 3), torch.float64), call(r(2, 3), torch.int64)],
     "new_tensor new": lambda: [call(r(2, 3), [1.0, 2.0])],
     "apply": lambda: [call(r(2, 3), abs)],
@@ -167,7 +196,7 @@ _FUNCTIONS: dict[str, Callable[[], list[Call]]] = {
     "mkldnn_max_pool3d": lambda: [call(r(2, 3, 4, 4, 4).to_mkldnn(), [2, 2, 2])],
     "conv_tbc": lambda: [call(r(5, 2, 3), r(2, 3, 4), r(4))],
     "embedding": lambda: [call(r(5, 3), ints(5, 2, 4)), call(ints(5, 2, 4), r(5, 3))],
-    "embedding_bag": lambda: [call(r(5, 3), ints(5, 4), torch.tensor([0, 2]))],
+    "torch.embedding_bag": lambda: [call(r(5, 3), ints(5, 4), torch.tensor([0, 2]))],
     "embedding_renorm": lambda: [call(r(5, 3), ints(5, 4), 1.0, 2.0)],
     "affine_grid affine_grid_generator": lambda: [call(r(2, 2, 3), [2, 3, 4, 5], False)],
     "grid_sampler": lambda: [call(r(2, 3, 4, 5), r(2, 3, 3, 2), 0, 0, False)],
@@ -198,7 +227,9 @@ _FUNCTIONS: dict[str, Callable[[], list[Call]]] = {
     "quantized_max_pool2d": lambda: [call(_quantized(2, 3, 4, 4), [2, 2])],
     "quantized_max_pool3d": lambda: [call(_quantized(2, 3, 4, 4, 4), [2, 2, 2])],
     "quantized_batch_norm": lambda: [call(_quantized(2, 3, 4, 4), r(3), r(3), r(3), r(3), 1e-5, 0.1, 0)],
-    "coalesce is_coalesced indices values indices_copy values_copy to_dense native_norm": lambda: [call(_sparse())],
+    "sparse_dim coalesce is_coalesced indices values indices_copy values_copy to_dense native_norm": lambda: [
+        call(_sparse())
+    ],
     "crow_indices col_indices crow_indices_copy col_indices_copy": lambda: [call(r(3, 3).to_sparse_csr())],
     "ccol_indices row_indices ccol_indices_copy row_indices_copy": lambda: [call(r(3, 3).to_sparse_csc())],
     "to_sparse_bsr to_sparse_bsc": lambda: [call(r(4, 4), (2, 2))],
@@ -215,13 +246,17 @@ _FUNCTIONS: dict[str, Callable[[], list[Call]]] = {
 
 _LAYERS: dict[str, Callable[[], list[tuple[Call, Call]]]] = {
     "Linear": lambda: [(call(4, 5), call(r(*shape))) for shape in ((3, 4), (2, 3, 4), (2, 3, 2, 4))],
+    "NLLLoss CrossEntropyLoss": lambda: [(call(), forward) for forward in _classified()],
+    "BCEWithLogitsLoss": lambda: [(call(pos_weight=r(4)), call(r(3, 4), r(3, 4)))],
+    "Transformer": lambda: [(call(4, 2, 1, 1, 8), call(r(5, 2, 4), r(3, 2, 4)))],
+    "FractionalMaxPool3d": lambda: [(call(2, 2), call(r(2, 3, 5, 5, 5)))],
     "LazyLinear": lambda: [(call(5), call(r(*shape))) for shape in ((3, 4), (2, 3, 4), (2, 3, 2, 4))],
     "AdaptiveLogSoftmaxWithLoss": lambda: [(call(16, 6, [2, 4]), call(r(6, 16), torch.arange(6)))],
     "ChannelShuffle PixelShuffle PixelUnshuffle CrossMapLRN2d": lambda: [(call(2), call(r(2, 8, 4, 6)))],
     "EmbeddingBag": lambda: [
         (call(5, 3, mode=mode), forward)
         for mode in ("sum", "mean", "max")
-        for forward in (call(ints(5, 2, 4)), call(ints(5, 4), torch.tensor([0, 2])))
+        for forward in (call(ints(5, 2, 4)), call(ints(5, 4), torch.tensor([0, 2])), call(ints(5, 2, 4), None, r(2, 4)))
     ],
     "Flatten": lambda: [(call(1, 2), call(r(2, 3, 4, 5)))],
     "Unflatten": lambda: [(call(1, (2, 3)), call(r(2, 6, 4)))],
@@ -235,9 +270,9 @@ _LAYERS: dict[str, Callable[[], list[tuple[Call, Call]]]] = {
     "TripletMarginLoss TripletMarginWithDistanceLoss": lambda: [(call(), call(r(3, 4), r(3, 4), r(3, 4)))],
     "TransformerDecoder": lambda: [(call(nn.TransformerDecoderLayer(4, 2, 8), 1), call(r(3, 2, 4), r(5, 2, 4)))],
     "Upsample": lambda: [
-        (call(scale_factor=scale, mode=mode), call(x))
+        (call(mode=mode, **size), call(x))
         for x in _images()
-        for scale in (1, 2)
+        for size in ({"scale_factor": 1}, {"scale_factor": 2}, {"size": 5})
         for mode in ("nearest", "linear", "bilinear", "bicubic", "trilinear", "area")
     ],
     "UpsamplingBilinear2d UpsamplingNearest2d": lambda: [(call(scale_factor=2), call(r(2, 3, 4, 5)))],

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from probe.calls import Call, first_tensor, is_plain, laid_out, stride_order, tensors_in
 
-DTYPES = (torch.float64, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool)
-MIXED_DTYPES = (torch.float64, torch.bfloat16, torch.int64)
+DTYPES = (torch.float64, torch.bfloat16, torch.int64, torch.int32, torch.uint8, torch.bool, torch.complex64)
+MIXED_DTYPES = (torch.float64, torch.bfloat16, torch.int64, torch.bool)
 LAYOUTS = ("reversed", "swapped", "channels")
 
 
@@ -28,12 +28,13 @@ class Run:
     """Whether the version of the first argument went up."""
 
 
-def attempt(function: Any, sample: Call) -> Run | None:
-    used = sample.fresh()
+def attempt(function: Any, sample: Call, *, grad: bool = False) -> Run | None:
+    """Runs the call on copies. Some kernels are chosen by whether their inputs require grad."""
+    used = sample.tracked(sample.float_params()) if grad else sample.fresh()
     first = first_tensor(used)
     version = first._version if first is not None else 0
     try:
-        with torch.no_grad():
+        with torch.set_grad_enabled(grad):
             result = used.run(function)
     except Exception:
         return None
@@ -62,7 +63,7 @@ def data_params(sample: Call) -> list[str]:
     """The arguments that hold values, as opposed to indices and masks."""
     tensors = {name: found[0] for name, found in sample.tensors().items() if is_plain(found[0])}
     floats = [name for name, tensor in tensors.items() if tensor.is_floating_point()]
-    names = floats or [name for name, tensor in tensors.items() if not tensor.is_complex()]
+    names = floats or [name for name, tensor in tensors.items() if not tensor.is_complex() and name != "condition"]
     return [name for name in names if sample.layer is None or name != "bias"]
 
 
@@ -73,7 +74,7 @@ def cast(sample: Call, names: list[str], dtype: torch.dtype, *, whole_lists: boo
         if name not in names or not (whole_lists or tensor is last[name]):
             return tensor
         # Whole numbers above zero keep integer division and indexing legal more often.
-        return tensor.to(dtype) if dtype.is_floating_point else tensor.abs().clamp(1, 2).to(dtype)
+        return tensor.to(dtype) if dtype.is_floating_point or dtype.is_complex else tensor.abs().clamp(1, 2).to(dtype)
 
     changed = sample.map(lambda name, t: change(name, t.long() if t.dtype == torch.bool and name in names else t))
     if sample.layer is not None and "weight" in names and dtype.is_floating_point:
@@ -96,9 +97,13 @@ def explore(function: Any, samples: list[Call]) -> tuple[list[Run], set[str]]:
     runs: list[Run | None] = []
     refused: set[str] = set()
     for sample in samples:
-        runs += [attempt(function, variant) for variant in (sample, *relaid(sample))]
+        runs += [attempt(function, v, grad=grad) for v in (sample, *relaid(sample)) for grad in (False, True)]
         uniform = [attempt(function, cast(sample, data_params(sample), dtype)) for dtype in DTYPES]
         runs += uniform
+        # A cast returns its argument when that already has the dtype.
+        produced = {t.dtype for run in filter(None, uniform) for t in tensors_in(run.result)[:1] if is_plain(t)}
+        for dtype in sorted(produced - {torch.float32, *DTYPES}, key=str):
+            runs.append(attempt(function, cast(sample, data_params(sample), dtype)))
         for name, variant in mixed(sample):
             runs.append(run := attempt(function, variant))
             if run is None and uniform[0] is not None and variant.tensors()[name][-1].dtype == torch.float64:
@@ -116,7 +121,7 @@ def same_dtype(runs: list[Run], refused: set[str], order: tuple[str, ...]) -> tu
             if all(len(set().union(*(dtypes.get(n, ()) for n in (*group, name)))) <= 1 for dtypes in seen):
                 group.append(name)
         best = max(best, group, key=len)
-    is_list = len(best) == 1 and any(len(tensors_in(run.sample.given().get(best[0]))) > 1 for run in runs)
+    is_list = len(best) == 1 and any(len(run.sample.tensors().get(best[0], ())) > 1 for run in runs)
     return tuple(best) if len(best) > 1 or is_list else ()
 
 
@@ -125,14 +130,14 @@ Results = list[tuple[Run, Tensor]]
 
 def alias(results: Results) -> tuple[str, bool]:
     """The alias kind, and whether a `self` result was written every time."""
-    kinds = {_alias(run, out) for run, out in results}
+    kinds = {alias_of(run, out) for run, out in results}
     if "self" in kinds and kinds <= {"self", "same"}:
         return "self", "same" not in kinds
     kinds = {"view" if kind == "same" else kind for kind in kinds}
     return (kinds.pop() if len(kinds) == 1 else "maybe"), True
 
 
-def _alias(run: Run, out: Tensor) -> str:
+def alias_of(run: Run, out: Tensor) -> str:
     first = first_tensor(run.used)
     if out is first:
         return "self" if run.wrote else "same"
@@ -205,6 +210,8 @@ def has_real_dtypes(sample: Call) -> bool:
 def expected_shape(rule: str, sample: Call) -> tuple[int, ...] | None:
     if rule == "scalar":
         return ()
+    if any(t.is_nested for tensors in sample.tensors().values() for t in tensors):
+        return None
     if rule == "same":
         first = first_tensor(sample)
         return None if first is None else tuple(first.shape)

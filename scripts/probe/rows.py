@@ -16,10 +16,14 @@ from probe.catalog import Signature
 # CUDA runs other kernels for these, which need not save or lay out what the CPU's do.
 OTHER_KERNELS = re.compile(r"attention|transformer|rnn|lstm|gru|ctc_?loss|rms_?norm|grid|SyncBatchNorm", re.IGNORECASE)
 OTHER_LAYOUTS = re.compile(r"\.fft\.|\.linalg\.|stft|svd|qr$|cholesky|solve|inverse|\.lu|\.orm|\.org")
+# On CUDA these can follow the strides of their input where the CPU kernels do not.
+FOLLOW_STRIDES = re.compile(r"batch_?norm|pool|log_?sigmoid|rrelu", re.IGNORECASE)
+# Their samples tend to be square, which passes for a shape rule that does not hold.
+OWN_SHAPES = re.compile(r"solve|mm$|cross$|masked_scatter$|householder|orgqr|resize_as|isin|gradient|module_load")
 # cuDNN is handed a contiguous copy of the input.
 COPIES_STRIDED = re.compile(r"(batch|instance)_?norm", re.IGNORECASE)
-# These reshape, and so may copy, what has more than two axes.
-RANK_MATTERS = re.compile(r"matmul|cross_?entropy|nll_?loss", re.IGNORECASE)
+# This reshapes, and so may copy, what has more than two axes.
+RANK_MATTERS = re.compile("matmul")
 # Options that have no bearing on a row.
 NEUTRAL = {"device", "layout", "dtype", "generator", "pin_memory", "non_blocking", "eps", "momentum", "_stacklevel"}
 
@@ -29,6 +33,7 @@ class Overload:
     requires: tuple[str, ...]
     signature: Signature
     tensors: tuple[str, ...]
+    samples: tuple[Call, ...]
 
 
 def bind(params: tuple[str, ...], tensors: tuple[str, ...], requires: tuple[str, ...], sample: Call) -> Call | None:
@@ -58,7 +63,7 @@ def _overloads(found: list[tuple[Signature, Call]], declared: tuple[Signature, .
         tensors = {name for _, sample in group for name, value in sample.named() if tensors_in(value)}
         tensors.update(*(other.tensors for other in declared if other.required == signature.required))
         ordered = tuple(name for name in (*signature.params, *signature.keywords) if name in tensors)
-        overloads.append(Overload(requires, signature, ordered))
+        overloads.append(Overload(requires, signature, ordered, tuple(sample for _, sample in group)))
     return sorted(overloads, key=lambda o: (-len(o.requires), "inplace" not in o.requires, "dim" not in o.requires))
 
 
@@ -75,8 +80,10 @@ def probe(name: str) -> dict[str, Any]:
             if bound := bind(overload.signature.params, overload.tensors, overload.requires, sample):
                 group.append(bound)
                 break
+    # An overload that another hides when called by position is still reached by keyword.
+    picked = [group or list(overload.samples) for overload, group in zip(overloads, picked, strict=True)]
     passed = {option for _, sample in found for option in sample.given()}
-    rows = [_row(name, overload, group, passed) for overload, group in zip(overloads, picked, strict=True) if group]
+    rows = [_row(name, overload, group, passed) for overload, group in zip(overloads, picked, strict=True)]
     entry: dict[str, Any] = {"rows": [row for row in rows if row]}
     if catalog.is_layer(name):
         entry |= {"options": samples.layer_options(name), "weights": samples.layer_weights(name, found[0][1])}
@@ -116,6 +123,8 @@ def _row(name: str, overload: Overload, group: list[Call], passed: set[str]) -> 
             saved.update(certain=False, unless=tuple(sorted({*saved["unless"], "strided"})))
     base = catalog.split(name)[1].removesuffix("_")
     device, free = devices.device_rule(base, function, group, overload.tensors)
+    # The normalising kernels accept other mixes of precision on CUDA.
+    refused = set() if re.search("(batch|instance|layer|group)_norm", name) else refused
     every = (*signature.params, *signature.keywords, *options)
     return {
         "params": signature.params,
@@ -150,15 +159,19 @@ def _outputs(
         results = [(run, out) for run, item in items for out in tensors_in(item)]
         output = {"name": field, "alias": "maybe", "dtype": "unknown", "layout": "unknown", "shape": "unknown"}
         differentiable = backward.differentiable(trials, index)
-        if results and not trials and not any(out.is_floating_point() or out.is_complex() for _, out in results):
+        if results and not any(out.is_floating_point() or out.is_complex() for _, out in results):
             differentiable = False
         output["differentiable"] = differentiable
         if results:
             output["alias"], output["always_writes"] = forward.alias(results)
+            if name == "torch.Tensor.cpu":  # It copies what is on a GPU.
+                output["alias"] = "maybe"
             output["dtype"], output["dtype_of"] = forward.dtype_rule(results, tensors)
-            output["shape"] = forward.shape_rule(results)
+            output["shape"] = "unknown" if OWN_SHAPES.search(name) else forward.shape_rule(results)
             if not OTHER_KERNELS.search(name) and not OTHER_LAYOUTS.search(name):
                 output["layout"], output["keeps_contiguous"] = forward.layout_rule(results, output["shape"])
+            if FOLLOW_STRIDES.search(name):
+                output["layout"] = "unknown"
         if returns == "tuple" and not all(isinstance(item, Tensor) for _, item in items):
             output["is_tensor"] = False
         outputs.append(output)

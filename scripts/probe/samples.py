@@ -16,6 +16,7 @@ from torch import Tensor
 from probe import catalog, extra
 from probe.calls import SELECTORS, Call, is_given, is_plain, tensors_in
 from probe.catalog import Signature
+from probe.forward import Run, alias_of, attempt, expected_shape
 
 MOST_SAMPLES = 48
 MOST_ELEMENTS = 20_000
@@ -28,7 +29,7 @@ def samples(name: str, seed: int = 0) -> list[tuple[Signature, Call]]:
     torch.manual_seed(zlib.crc32(name.encode()) + seed)
     if catalog.split(name)[1] in extra.NEVER_CALLED:
         return []
-    raw = _layer_calls(name) if catalog.is_layer(name) else _function_calls(name)
+    raw = layer_calls(name) if catalog.is_layer(name) else function_calls(name)
     chosen = _choose(name, raw, MOST_SAMPLES)
     done: set[object] = set()
     # The second round varies what the first one opened up, such as eval mode on top of `inplace=True`.
@@ -42,12 +43,7 @@ def _spread(chosen: list[tuple[Signature, Call]], done: set[object]) -> list[tup
     """For each kind of call that is not yet in `done`, the sample with the most axes."""
     groups = defaultdict(list)
     for signature, sample in chosen:
-        selected = frozenset(
-            option for option, value in sample.given().items() if option in SELECTORS and is_given(value)
-        )
-        groups[signature.params, tuple(n for n, value in sample.named() if tensors_in(value)), selected].append(
-            (signature, sample)
-        )
+        groups[signature.params, tuple(sample.tensors()), _selected(sample)].append((signature, sample))
     picked = [max(group, key=lambda pair: _axes(pair[1])) for kind, group in groups.items() if kind not in done]
     done.update(groups)
     return picked
@@ -57,32 +53,55 @@ def _axes(sample: Call) -> int:
     return sum(n > 1 for _, value in sample.named() for t in tensors_in(value) if is_plain(t) for n in t.shape)
 
 
+def usable(name: str, sample: Call) -> tuple[Signature, Call] | None:
+    """The sample bound to its overload, unless it has empty or huge tensors or an option that is left out."""
+    signature = _match(name, sample)
+    if signature is None:
+        return None
+    sample = replace(sample, params=signature.params)
+    tensors = [t for _, value in sample.named() for t in tensors_in(value)]
+    if not tensors or any(is_plain(t) and not 0 < t.numel() <= MOST_ELEMENTS for t in tensors):
+        return None
+    if any(key in LEFT_OUT and not isinstance(value, (str, type(None))) for key, value in sample.given().items()):
+        return None
+    return signature, sample.map(lambda _, t: t.detach().contiguous() if is_plain(t) else t)
+
+
 def _choose(name: str, raw: Iterable[Call], limit: int) -> list[tuple[Signature, Call]]:
-    """The working calls that bring something new. Past `limit`, only a new flag or mode counts as new."""
+    """The working calls that bring something new. Past `limit`, only a new mode or outcome counts as new."""
     function = catalog.resolve(name)
     chosen: list[tuple[Signature, Call]] = []
     seen: set[object] = set()
-    for sample in raw:
-        signature = _match(name, sample)
-        if signature is None:
-            continue
-        sample = replace(sample, params=signature.params)
-        tensors = [t for _, value in sample.named() for t in tensors_in(value)]
-        if not tensors or any(is_plain(t) and not 0 < t.numel() <= MOST_ELEMENTS for t in tensors):
-            continue
-        if LEFT_OUT.intersection(key for key, value in sample.given().items() if value is not None):
+    for signature, sample in filter(None, (usable(name, sample) for sample in raw)):
+        run = attempt(function, sample, grad=True) or attempt(function, sample)
+        if run is None:
             continue
         modes, details = _features(sample)
-        if modes <= seen and (details <= seen or len(chosen) >= limit):
-            continue
-        try:
-            sample = sample.map(lambda _, t: t.detach().contiguous() if is_plain(t) else t)
-            sample.fresh().run(function)
-        except Exception:
-            continue
-        seen |= modes | details
-        chosen.append((signature, sample))
+        modes.add((_selected(sample), _outcome(run)))
+        if not modes <= seen or (not details <= seen and len(chosen) < limit):
+            seen |= modes | details
+            chosen.append((signature, sample))
     return chosen
+
+
+def _selected(sample: Call) -> frozenset[str]:
+    return frozenset(option for option, value in sample.given().items() if option in SELECTORS and is_given(value))
+
+
+def _outcome(run: Run) -> tuple[object, ...]:
+    """What a row could claim about the call, so that no sample which refutes a claim is dropped as a repeat."""
+    shapes = [expected_shape(rule, run.sample) for rule in ("same", "broadcast", "scalar")]
+    return tuple(
+        (alias_of(run, out), out.dtype, out.is_contiguous(), _nodes(out.grad_fn), *(out.shape == s for s in shapes))
+        for out in tensors_in(run.result)[:3]
+        if is_plain(out)
+    )
+
+
+def _nodes(node: Any, depth: int = 4) -> tuple[object, ...]:
+    if node is None or not depth:
+        return ()
+    return node.name(), *(_nodes(child, depth - 1) for child, _ in node.next_functions)
 
 
 def _features(sample: Call) -> tuple[set[object], set[object]]:
@@ -90,12 +109,12 @@ def _features(sample: Call) -> tuple[set[object], set[object]]:
     modes: set[object] = {tuple(given), sample.layer is not None and sample.layer.training}
     details: set[object] = set()
     ranks = []
-    for name, value in given.items():
+    for name, value in (*sample.options.items(), *sample.named()):
         if tensors := tensors_in(value):
-            modes.add((name, tensors[0].dtype, len(tensors) > 1))
+            modes.add((name, tensors[0].dtype, len(tensors) > 1, tensors[0].dim() == 0))
             ranks.append(tuple((t.dim(), not t.is_nested and 1 in t.shape) for t in tensors))
-        elif (
-            value is None or isinstance(value, (bool, str)) or (isinstance(value, (int, float)) and value in (0, 1, 2))
+        elif isinstance(value, (type(None), str, torch.memory_format)) or (
+            isinstance(value, (int, float)) and value in (0, 1, 2)
         ):
             modes.add((name, repr(value)))
         else:
@@ -120,7 +139,9 @@ def _fits(signature: Signature, sample: Call) -> bool:
     bound = dict(zip(signature.params, sample.args, strict=False)) | sample.kwargs
     if not signature.required <= bound.keys() <= {*signature.params, *signature.keywords}:
         return False
-    return not signature.typed or all(name in signature.tensors for name, value in bound.items() if tensors_in(value))
+    flags = [value for name, value in bound.items() if isinstance(signature.defaults.get(name), bool)]
+    plain = [value for name, value in bound.items() if name in signature.plain]
+    return all(value is None or isinstance(value, bool) for value in flags) and not tensors_in(plain)
 
 
 def _misfits(signature: Signature, sample: Call) -> int:
@@ -136,6 +157,8 @@ def _variations(name: str, signature: Signature, sample: Call) -> Iterator[Call]
         constructor = Signature(tuple(defaults), (), frozenset(), frozenset(), defaults)
         for option, value in _other_values(name, constructor, sample.options):
             yield from _built(name, {**sample.options, option: value}, sample)
+    if extra.TRUSTING.search(name):
+        return
     for option, value in _other_values(name, signature, sample.given()):
         yield _with(sample, option, value)
     yield replace(sample, kwargs={key: value for key, value in sample.kwargs.items() if key not in SELECTORS})
@@ -146,6 +169,7 @@ def _variations(name: str, signature: Signature, sample: Call) -> Iterator[Call]
     for parameter, value in arguments.items() if len(arguments) > 1 else ():
         if isinstance(value, Tensor) and value.dim():
             yield _with(sample, parameter, value[0])
+            yield _with(sample, parameter, value.flatten()[0])
         if sample.layer is None:
             yield from (_with(sample, parameter, number) for number in (2, 0.5))
 
@@ -157,8 +181,10 @@ def _other_values(name: str, signature: Signature, given: dict[str, Any]) -> Ite
             yield option, not current
         elif option == "p" and "dropout" in name.lower():
             yield from ((option, value) for value in (0.0, 0.5, 1.0))
-        else:
-            yield from ((option, value) for value in extra.OPTION_VALUES.get(option, ()))
+        elif option in extra.OPTION_VALUES:
+            yield from ((option, value) for value in extra.OPTION_VALUES[option])
+        elif option not in given and isinstance(current, (int, float)):
+            yield from ((option, value) for value in (current, current + 1))
 
 
 def _with(sample: Call, name: str, value: Any) -> Call:
@@ -179,12 +205,12 @@ def _op_infos() -> dict[str, list[Any]]:
     return found
 
 
-def _function_calls(name: str) -> Iterator[Call]:
+def function_calls(name: str) -> Iterator[Call]:
     """Anything filed under the same bare name is worth a try: a call only has to work to be evidence."""
     attribute = catalog.split(name)[1]
     base = attribute.removesuffix("_")
-    yield from extra.function_calls(base)
-    if base not in extra.NOT_GUESSED:
+    yield from extra.function_calls(name)
+    if not extra.TRUSTING.search(name):
         yield from extra.generic_calls()
     for spelling in dict.fromkeys((base, attribute, base.removesuffix("_copy"), base.removesuffix("_with_indices"))):
         for info in _op_infos().get(spelling, ()):
@@ -205,7 +231,7 @@ def _module_infos() -> dict[type, list[Any]]:
     return found
 
 
-def _layer_calls(name: str) -> Iterator[Call]:
+def layer_calls(name: str) -> Iterator[Call]:
     layer = catalog.resolve(name)
     pairs = list(extra.layer_calls(catalog.split(name)[1]))
     for info in _module_infos().get(layer, ()):
@@ -243,6 +269,8 @@ def layer_options(name: str) -> dict[str, Any]:
 
 def layer_weights(name: str, sample: Call) -> dict[str, str]:
     required = {option: sample.options[option] for option, value in layer_options(name).items() if value is ...}
+    if "Fractional" in name:
+        required["output_size"] = 1
     layer = catalog.resolve(name)(**required)
     held: dict[str, Iterable[tuple[str, Tensor]]] = {
         "parameter": layer.named_parameters(),

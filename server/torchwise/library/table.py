@@ -35,7 +35,7 @@ class Saved:
     """False where back ends, options or samples disagree."""
     unless: tuple[str, ...] = ()
     """If not empty, the save is certain after all where none of these holds: `strided` (an argument is not
-    contiguous), `batched` (one has over two axes), or the name of an option (set to a string, not its default)."""
+    contiguous), `batched` (one has over two axes), `padding` or `padding_mode` (a string, and not the default)."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,12 @@ class Output:
     alias: Alias
     dtype: str
     """`same` (as the first argument), `promote`, `float` (promote, and integers give the default
-    float), `sum` (integers and bool give int64), a dtype such as `bool` or `int64`, or `unknown`."""
+    float), `sum` (integers and bool give int64), a dtype such as `bool` or `int64`, or `unknown`.
+    The rules say nothing about complex inputs or autocast."""
     layout: Layout
     shape: ShapeRule
     differentiable: bool | None
+    """Whether a floating-point result requires grad when the arguments do."""
     dtype_of: str | None = None
     """Where `dtype` is `unknown`: a parameter (or a layer's `weight`) whose dtype it has."""
     keeps_contiguous: bool = False
