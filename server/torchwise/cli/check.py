@@ -19,6 +19,7 @@ from torchwise.ide.stack import call_deep
 from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.discovery import absolute, source_files
 from torchwise.project.settings import SettingsError
+from torchwise.source.document import split_lines
 
 _MACHINE_FORMATS = {
     "json": machine_formats.as_json,
@@ -150,7 +151,10 @@ def _write(fixer: Fixer) -> bool:
 
 def _print_diff(fixer: Fixer, outcomes: Sequence[Outcome]) -> None:
     for path in sorted(fixer.after):
-        sys.stdout.write(text_formats.diff(fixer.before[path], fixer.after[path]))
+        text = text_formats.diff(fixer.before[path], fixer.after[path])
+        if sys.stdout.isatty():
+            text = "".join(printable(line.rstrip("\r\n")) + "\n" for line in split_lines(text))
+        sys.stdout.write(text)
     sys.stdout.flush()
     _say(f"Would apply {count(len(fixer.applied), 'fix')} to {count(len(fixer.after), 'file')}.")
     _say(text_formats.summary(_records(outcomes), len(outcomes)))

@@ -56,7 +56,9 @@ def lenses(document: Document) -> list[tuple[str, Confirm]]:
     """A title and a run for each `# %%` code cell of a script."""
     cells = split_cells(document.text)
     return [
-        ("Confirm on GPU", Confirm(cell.start, flagged=False)) for cell in cells if cell.marked and not cell.markdown
+        ("Run Cell and Confirm", Confirm(cell.start, flagged=False))
+        for cell in cells
+        if cell.marked and not cell.markdown
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +15,16 @@ from torchwise.rules.rule import Rule
 from torchwise.source.span import Span
 from torchwise.source.suppressions import Suppression, suppressions
 
+_PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+"""Named in a syntax error, since the code may be written for a newer one."""
+
 
 def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: bool) -> list[Finding]:
     comments = suppressions(analysis.document)
     findings = list(_outside_broken_code(analysis))
     if syntax_errors:
         findings += (
-            _finding(SYNTAX_ERROR, Severity.ERROR, f"Syntax error: {problem.message}.", problem.span)
+            _finding(SYNTAX_ERROR, Severity.ERROR, f"Not valid {_PYTHON}: {problem.message}.", problem.span)
             for problem in analysis.problems
         )
     findings = [finding for finding in findings if not _is_suppressed(finding, comments)]

@@ -69,7 +69,8 @@ class Server(LanguageServer):
         return value
 
     def set_options(self, section: Mapping[str, object]) -> None:
-        """A setting that the section leaves out keeps its value from `initializationOptions`."""
+        """`initializationOptions` supplies each setting that the section has never held."""
+        self._initial_options = {key: value for key, value in self._initial_options.items() if key not in section}
         had_lenses = self.options.confirm
         self.options, problems = parse_options({**self._initial_options, **section})
         for problem in problems:

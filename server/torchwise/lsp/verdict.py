@@ -22,7 +22,7 @@ async def on_verdict(ls: Server, params: object) -> None:
     """pygls gives the JSON objects of a custom message as named tuples."""
     body = getattr(params, "verdict", None)
     kind, backend = _text(body, "verdict"), _text(body, "backend")
-    launch = _open_location(ls, params)
+    launch = _open_location(ls, params) or _notebook_start(ls, params)
     if kind not in KINDS or (kind in ("mismatch", "inplace") and backend not in ("cuda", "simulated")):
         _log.warning("ignored a malformed %s notification", VERDICT)
         return
@@ -77,6 +77,15 @@ def _open_location(ls: Server, source: object) -> Location | None:
     if address is None or found is None or address[1] > max(len(found[1].document.lines), 1):
         return None
     return Location(found[0].document, found[1].first_line + address[1] - 1)
+
+
+def _notebook_start(ls: Server, source: object) -> Location | None:
+    """A run of a whole notebook is addressed to the notebook, and shown on its first cell."""
+    address = _address(source)
+    buffer = ls.scheduler.buffers.get(ls.path_of(address[0])) if address else None
+    if buffer is None or not buffer.parts or None in buffer.parts:
+        return None
+    return Location(buffer.document, min(part.first_line for part in buffer.parts.values()))
 
 
 def _disk_location(source: object) -> Location | None:

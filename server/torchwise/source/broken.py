@@ -17,7 +17,7 @@ BROKEN = "__torchwise_broken__"
 
 _UNKNOWN = f"{BROKEN}()"
 _STRING = re.compile(
-    r'''[rbfuRBFU]{0,2}(?:"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)'''
+    r'''(?:\b[rbfuRBFU]{1,2})?(?:"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"?|'(?:[^'\\\n]|\\.)*'?)'''
 )
 _NAME = r"[^\W\d]\w*"
 _PATH = rf"(?<![\w.]){_NAME}(?:\.{_NAME})*"
@@ -84,7 +84,7 @@ def header_stand_in(code: str, kind: str) -> str:
 
 def _definition(code: str, kind: str) -> str:
     """Keeps the name, and as much of each parameter or base as parses."""
-    match = re.match(rf"((?:async )?{kind}) ?({_NAME})?[^(]*\(?(.*)", code)
+    match = re.match(rf"(async def|def|class) ?({_NAME})?[^(]*\(?(.*)", code)
     assert match
     head = f"{match[1]} {(_usable([match[2] or '']) or ['_'])[0]}"
     inside = match[3]

@@ -97,7 +97,9 @@ class _Recovery:
         indent = ""
         if header and block:
             own = block[0].line.indent
-            indent = own if own.startswith(outer) and width(own) > width(outer) and "\f" not in own else outer + " "
+            indent = (
+                own if own.startswith(outer) and width(own) > width(outer) and not own.strip(" \t") else outer + " "
+            )
         for index in range(len(block)):
             self._judge(block, index, header)
         for statement in block:

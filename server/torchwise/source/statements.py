@@ -16,7 +16,7 @@ from torchwise.source import magics
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
 
-HEADER = re.compile(r"(?:async\s+)?(if|elif|else|for|while|try|except|finally|with|def|class)\b")
+_HEADER = re.compile(r"(?:async[ \t]+(?=def|for|with))?(if|elif|else|for|while|try|except|finally|with|def|class)\b")
 _SOFT_HEADER = re.compile(r"(match|case)\b.*:\Z", re.DOTALL)
 _INDENT = re.compile("[ \t\f\ufeff]*")
 _TOKEN = re.compile(r"""\#|\"\"\"|'''|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|["'()\[\]{}]""")
@@ -63,7 +63,7 @@ class LogicalLine:
 
 def keyword_of(code: str) -> str:
     """The keyword of a compound statement's clause, `@` for a decorator, else nothing."""
-    match = HEADER.match(code) or _SOFT_HEADER.match(code)
+    match = _HEADER.match(code) or _SOFT_HEADER.match(code)
     if match:
         return match[1]
     if code.startswith("case") and ":" in code and syntax_error(code) and not syntax_error(code, "case"):
@@ -146,8 +146,7 @@ class _Splitter:
             return LogicalLine(first, first, indent, comments=[(first, len(indent))] if rest.strip() else [])
         if not magics.is_escape(rest):
             rows, closed = self._rows_from(first)
-            logical = self._join(rows, indent)
-            if logical.error is None:
+            if closed and (logical := self._join(rows, indent)).error is None:
                 return logical
             if magics.stand_in(rest, notebook=self.notebook) is None:
                 return self._join(self._broken_extent(rows, closed, indent), indent)
@@ -190,7 +189,7 @@ class _Splitter:
 
     def _broken_extent(self, rows: list[_Row], closed: bool, indent: str) -> list[_Row]:
         """Brackets cannot be trusted in a broken statement, so its layout says where it ends."""
-        header = HEADER.match(rows[0].code.lstrip()) is not None
+        header = keyword_of(rows[0].code.strip()) not in ("", "@")
         kept = 1
         for index, row in enumerate(rows[1:], 1):
             code, previous = row.code.strip(), rows[kept - 1].code.rstrip()
