@@ -136,12 +136,24 @@ def saves(found: list[Trial], defaults: dict[str, Any], *, by_rank: bool) -> lis
     for (what, when), seen in outcomes.items():
         raising = [trial for trial, raised in seen if raised]
         passing = [trial for trial, raised in seen if not raised]
-        if raising:
+        if raising and not _spared_by_numbers(passing, raising):
             grouped[what, not passing, _explain(passing, raising, defaults, by_rank)].append(when)
     return [
         {"what": what, "when": when, "certain": certain, "unless": unless}
         for (what, certain, unless), when in grouped.items()
     ]
+
+
+def _spared_by_numbers(passing: list[Trial], raising: list[Trial]) -> bool:
+    """Whether the save needs another argument to be a tensor: `x**y` keeps its result, but `x**2` does not.
+
+    A row cannot say so, and an uncertain save would cast doubt on the common form.
+    """
+    needed = set.intersection(*(set(trial.sample.tensors()) for trial in raising))
+    return bool(passing) and all(
+        any(isinstance(value, (int, float)) for name, value in trial.sample.named() if name in needed)
+        for trial in passing
+    )
 
 
 def _explain(passing: list[Trial], raising: list[Trial], defaults: dict[str, Any], by_rank: bool) -> tuple[str, ...]:

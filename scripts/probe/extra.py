@@ -85,7 +85,15 @@ def layer_calls(name: str) -> Iterator[tuple[Call, Call]]:
     yield from next((make() for names, make in _LAYERS.items() if name in names.split()), [])
     if name[-2:] in ("1d", "2d", "3d"):
         shape = (2, 3, 4, 6, 4)[: 2 + int(name[-2])]
-        for constructor in (call(), call(3), call(2), call(3, 2), call(3, 4, 3), call(3, 4, 2, padding="same")):
+        for constructor in (
+            call(),
+            call(3),
+            call(2),
+            call(1),
+            call(3, 2),
+            call(3, 4, 3),
+            call(3, 4, 2, padding="same"),
+        ):
             yield constructor, call(r(*shape))
     else:
         for shape in ((2, 3, 4, 5), (2, 3, 4), (3, 4)):
@@ -155,7 +163,7 @@ _FUNCTIONS: dict[str, Callable[[], list[Call]]] = {
         call("ij->ji", r(3, 4)),
         call("ij->i", r(3, 4)),
     ],
-    "conv1d conv2d conv3d": lambda: [call(x, r(4, 3, *[2] * (x.dim() - 2)), padding="same") for x in _images()],
+    "conv1d conv2d conv3d": lambda: [call(x, r(4, 3, *[2] * (x.dim() - 2)), r(4), padding="same") for x in _images()],
     "nll_loss cross_entropy": _classified,
     "mm": lambda: [call(r(2, 3), r(3, 4))],
     "grid_sample": lambda: [call(r(2, 3, 4, 5), r(2, 3, 3, 2))],

@@ -17,7 +17,7 @@ from probe.catalog import Signature
 OTHER_KERNELS = re.compile(r"attention|transformer|rnn|lstm|gru|ctc_?loss|rms_?norm|grid|SyncBatchNorm", re.IGNORECASE)
 OTHER_LAYOUTS = re.compile(r"\.fft\.|\.linalg\.|stft|svd|qr$|cholesky|solve|inverse|\.lu|\.orm|\.org")
 # On CUDA these can follow the strides of their input where the CPU kernels do not.
-FOLLOW_STRIDES = re.compile(r"batch_?norm|pool|log_?sigmoid|rrelu", re.IGNORECASE)
+FOLLOW_STRIDES = re.compile(r"batch_?norm|conv|pool|log_?sigmoid|rrelu", re.IGNORECASE)
 # Their samples tend to be square, which passes for a shape rule that does not hold.
 OWN_SHAPES = re.compile(r"solve|mm$|cross$|masked_scatter$|householder|orgqr|resize_as|isin|gradient|module_load")
 # cuDNN is handed a contiguous copy of the input.
@@ -118,7 +118,7 @@ def _row(name: str, overload: Overload, group: list[Call], passed: set[str]) -> 
     frees = backward.frees(trials)
     for saved in saves:
         if OTHER_KERNELS.search(name):
-            saved.update(certain=False, unless=())
+            saved.update(certain=False, unless=(), by_backend=True)
         elif COPIES_STRIDED.search(name) and saved["what"] == "input" and (saved["certain"] or saved["unless"]):
             saved.update(certain=False, unless=tuple(sorted({*saved["unless"], "strided"})))
     base = catalog.split(name)[1].removesuffix("_")

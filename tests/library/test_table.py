@@ -17,7 +17,7 @@ def test_unknown_names_have_nothing():
 
 
 def test_reading_the_table_does_not_import_torch():
-    code = "import sys; from torchwise.library import table; assert table.rows('torch.add'); assert 'torch' not in sys.modules"
+    code = "import sys, torchwise.library.table as t; assert t.rows('torch.add') and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -69,6 +69,11 @@ def test_a_product_saves_each_factor_for_the_other():
     assert saved(table.rows("torch.Tensor.mul")[0]) == {("input", "other"), ("other", "input")}
     assert saved(table.rows("torch.Tensor.mul_")[0]) == {("other", "input")}
     assert table.rows("torch.Tensor.add")[0].saves == ()
+
+
+def test_squaring_does_not_save_its_result():
+    (row,) = table.rows("torch.Tensor.pow")
+    assert [s.when for s in row.saves if s.what == "result"] == [("exponent",)]
 
 
 @pytest.mark.parametrize("name", ["torch.nn.ReLU", "torch.nn.functional.relu"])

@@ -36,6 +36,8 @@ class Saved:
     unless: tuple[str, ...] = ()
     """If not empty, the save is certain after all where none of these holds: `strided` (an argument is not
     contiguous), `batched` (one has over two axes), `padding` or `padding_mode` (a string, and not the default)."""
+    by_backend: bool = False
+    """True if it is uncertain because the kernel varies by machine; otherwise it is the arguments that decide."""
 
 
 @dataclass(frozen=True)
