@@ -1,1 +1,4 @@
-"""Runs in the user's interpreter. Only this package imports torch."""
+"""Runs in the user's interpreter. Only this package imports torch.
+
+`boot.py` loads it by location and under a private name, so imports within it are relative.
+"""

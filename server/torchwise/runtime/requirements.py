@@ -1,0 +1,60 @@
+"""The private parts of torch that a verdict rests on. Without one of them, the run is refused."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import importlib.util
+import os
+
+import torch
+
+_WATCHING = (
+    "_C.TensorBase.untyped_storage",
+    "_C.DisableTorchFunction",
+    "_C._functorch.is_functorch_wrapped_tensor",
+    "_C._get_function_stack_at",
+    "_C._len_torch_function_stack",
+    "autograd._engine_run_backward",
+    "overrides.TorchFunctionMode",
+)
+_SIMULATING = (
+    "_C._current_autograd_node",
+    "_C._dispatch_has_kernel_for_dispatch_key",
+    "_C._group_tensors_by_device_and_dtype",
+    "_C._nn._parse_to",
+    "_ops.OpOverload._op_dk",
+    "get_autocast_dtype",
+    "serialization._package_registry",
+    "utils._python_dispatch.TorchDispatchMode",
+)
+
+
+def operator_list() -> str:
+    """The path of torch's `native_functions.yaml`."""
+    spec = importlib.util.find_spec("torchgen")
+    folder = os.path.dirname(spec.origin) if spec and spec.origin else "torchgen"
+    return os.path.join(folder, "packaged", "ATen", "native", "native_functions.yaml")
+
+
+def missing(simulated: bool) -> list[str]:
+    lacking = [f"torch.{name}" for name in _WATCHING + (_SIMULATING if simulated else ()) if not _exists(name)]
+    if simulated and not os.path.isfile(operator_list()):
+        lacking.append("torchgen/packaged/ATen/native/native_functions.yaml")
+    if not lacking and not _storages_keep_attributes():
+        lacking.append("storages that keep their Python attributes")
+    return lacking
+
+
+def _exists(name: str) -> bool:
+    found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)
+    if name.endswith("._op_dk"):  # set on each operator, not on the class
+        return hasattr(torch.ops.aten.add.Tensor, "_op_dk")
+    return found is not None
+
+
+def _storages_keep_attributes() -> bool:
+    tensor = torch.empty(1)
+    vars(tensor.untyped_storage())["kept"] = True
+    gc.collect(0)
+    return "kept" in vars(tensor.untyped_storage())

@@ -1,0 +1,115 @@
+"""Runs one call of torch's C++ API for the user: takes the GPU out of its arguments, and labels what comes back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device as default_device
+
+from ..records import CPU, Tensor, record_of, tensors_in, unwatched
+from . import autocast, rules
+from .machine import ANY, Machine, is_gpu, label
+from .tensors import move
+
+_CONVERTERS = {"as_tensor", "asarray", "tensor"}
+_MAY_SHARE = {"as_tensor", "asarray"}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+_HOST_SECOND_RESULT = {"_pack_padded_sequence", "_pad_packed_sequence"}
+_CHECKED_WHOLE = {*_RECURRENT, "_pack_padded_sequence", "scaled_dot_product_attention", "tensor_split"}
+
+
+class Calls:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._factories = default_device._device_constructors()
+
+    def run(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any, operands: list[Tensor]) -> Any:
+        with unwatched():
+            home = next(filter(is_gpu, map(label, operands)), CPU)
+            if name in _CHECKED_WHOLE:
+                _check_whole(name, args, operands)
+        target = self._target(name, func, args, kwargs)
+        if target is not None:
+            if name in _MAY_SHARE and args and isinstance(args[0], Tensor):
+                return move(func(*args, **{**kwargs, "device": CPU}), target)
+            kwargs = {**kwargs, "device": CPU}
+        pinned = False
+        if kwargs:
+            _check_generator(kwargs.get("generator"), home if target is None else target)
+            if pinned := bool(kwargs.get("pin_memory")):
+                kwargs = {**kwargs, "pin_memory": False}
+        if name == "ctc_loss":
+            args = _gather_ctc(args)
+        if home is not CPU and torch._C._is_any_autocast_enabled():
+            result = _run_in_autocast(name, func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
+        with unwatched():
+            if name in _MAY_SHARE and target is not None and is_gpu(target):  # a GPU cannot share NumPy's memory
+                result = result.detach().clone().requires_grad_(result.requires_grad)
+            for position, tensor in enumerate(tensors_in((result,))):
+                record = record_of(tensor)
+                if target is not None and not any(tensor is operand for operand in operands):
+                    record.device = target
+                elif record.device is ANY:
+                    record.device = CPU if position == 1 and name in _HOST_SECOND_RESULT else home
+                record.pinned = record.pinned or pinned
+        return result
+
+    def _target(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The device that the call was asked for, or None if its operands decide."""
+        asked = kwargs.get("device")
+        if asked is None and func in self._factories:
+            asked = default_device.CURRENT_DEVICE
+            inherits = name.startswith(("sparse_", "nested_")) or (
+                name in _CONVERTERS and args and isinstance(args[0], Tensor)
+            )
+            if asked is None and not inherits and kwargs.get("out") is None:
+                asked = "cuda" if self._machine.default_to_gpu else CPU
+        elif asked is None and name == "new_tensor":
+            with unwatched():
+                return label(args[0]) if is_gpu(label(args[0])) or args[0].is_cpu else None
+        return None if asked is None or name == "_parse_to" else self._machine.resolve(asked)
+
+
+def _run_in_autocast(name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if torch.is_autocast_enabled("cuda"):
+        args, kwargs = autocast.cast_arguments(name, args, kwargs)
+    on_host = torch.is_autocast_enabled("cpu")
+    with torch.autocast("cpu", enabled=False) if on_host else contextlib.nullcontext():
+        return func(*args, **kwargs)
+
+
+def _check_generator(generator: Any, device: Any) -> None:
+    if generator is not None and generator.device.type != device.type:
+        raise RuntimeError(f"Expected a '{device.type}' device type for generator but found '{generator.device.type}'")
+
+
+def _check_whole(name: str, args: Any, operands: list[Tensor]) -> None:
+    """Operators that are taken apart before the dispatch mode sees them, and differently on the CPU."""
+    if name == "scaled_dot_product_attention":
+        rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
+    elif name in _RECURRENT:
+        packed = isinstance(args[3], list | tuple)
+        source = label(args[0])
+        for role, group in (("parameter", args[2 + packed]), ("hidden", args[1 + packed])):
+            for other in rules.unnamed(tensors_in((group,))):
+                if other.device is not source and source is not ANY:
+                    raise RuntimeError(
+                        f"Input and {role} tensors are not at the same device, "
+                        f"found input tensor at {source} and {role} tensor at {other.device}"
+                    )
+    elif len(operands) > 1 and is_gpu(device := label(operands[1])):
+        if name == "tensor_split":
+            raise RuntimeError(f"tensor_split expected tensor_indices_or_sections to be on CPU, but it's on {device}")
+        raise RuntimeError(f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {device} Long tensor")
+
+
+def _gather_ctc(args: Any) -> Any:
+    """`ctc_loss` fetches its targets and lengths from wherever they are."""
+    with unwatched():
+        home = label(args[0])
+    return [move(value, home) if isinstance(value, Tensor) and i else value for i, value in enumerate(args)]
