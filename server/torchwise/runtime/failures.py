@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from . import places
 from .inplace import Overwrite
-from .naming import name_tensors
+from .naming import name_tensors, name_written
 from .places import Place, describe
 from .records import Tensor, dtype_name, record_of, shape_of, unwatched
 
@@ -145,7 +145,9 @@ def _spoiled(error: BaseException, overwrite: Overwrite, stack: list[tuple[Frame
     message = f"{cause}. The backward pass at {describe(backward)} then failed: {complaint}."
     failure = Failure("inplace", message, (write and write.place) or backward, error, stack, related=related)
     if overwrite.tensor is not None:
-        _add_tensors(failure, [overwrite.tensor], None, ["saved tensor"])
+        _add_tensors(
+            failure, [overwrite.tensor], None, [(write and name_written(write.place, write.op)) or "saved tensor"]
+        )
     return failure
 
 

@@ -63,7 +63,9 @@ def explain(error: BaseException, roots: Iterable[Any], recent: Iterable[Write])
 def _nodes(roots: Iterable[Any]) -> Iterable[tuple[Any, Maker | None]]:
     """Every node behind `roots`. One that a call made on the way to its result takes the note of that result."""
     found: dict[Any, Maker | None] = {}
-    queue = [(root.grad_fn if isinstance(root, Tensor) else getattr(root, "node", None), None) for root in roots]
+    queue: list[Any] = [
+        (root.grad_fn if isinstance(root, Tensor) else getattr(root, "node", None), None) for root in roots
+    ]
     while queue:
         node, inherited = queue.pop()
         if node is not None and node not in found:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .places import Place
 from .records import Tensor, record_of
 
 _LONGEST = 60
@@ -36,6 +37,24 @@ def name_tensors(tensors: list[Tensor], frame: FrameType | None, line: int, call
         return next((text for text, value in on_line + in_scope if record_of(value) is record), None)
 
     return [name(tensor) for tensor in tensors]
+
+
+def name_written(place: Place | None, op: str) -> str | None:
+    """What the statement at `place` writes to. Its frame is long gone, so only the source can tell."""
+    if place is None:
+        return None
+    for node in ast.walk(_parse(place[0])):
+        if not isinstance(node, ast.stmt | ast.Call) or not node.lineno <= place[1] <= (node.end_lineno or 0):
+            continue
+        match node:
+            case ast.AugAssign(target=target) if not op.startswith("_foreach"):
+                return ast.unparse(target)
+            case ast.Assign(targets=[ast.Subscript(value=target)]) if op == "__setitem__":
+                return ast.unparse(target)
+            case ast.Call(func=ast.Attribute(value=target, attr=method)) if method == op:
+                name = ast.unparse(target)
+                return ast.unparse(node.args[0]) if name in ("torch", "F") and node.args else name
+    return None
 
 
 def _parse(file: str) -> ast.AST:
@@ -95,7 +114,7 @@ def _contents(text: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Tens
 
 def _arguments(tree: ast.AST, frame: FrameType, call: Any) -> Iterator[tuple[str, Tensor]]:
     """Pair the failed call's arguments with their source. Python 3.10 does not record columns."""
-    positions = getattr(frame.f_code, "co_positions", tuple)()
+    positions: Any = getattr(frame.f_code, "co_positions", tuple)()
     span = next(itertools.islice(positions, frame.f_lasti // 2, None), None)
     for node in ast.walk(tree):
         if not isinstance(node, ast.expr | ast.AugAssign):

@@ -1,7 +1,6 @@
 """Compiles the cells of the plan and runs them as `__main__`."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast

@@ -22,7 +22,7 @@ unwatched = C.DisableTorchFunction
 
 _KEY = "_torchwise"
 _storage_of = C.TensorBase.untyped_storage
-_without_storage: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_without_storage: Any = WeakIdKeyDictionary()
 
 
 class Origin(NamedTuple):

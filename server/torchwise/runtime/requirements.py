@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import importlib.util
 import os
@@ -22,9 +21,10 @@ _SIMULATING = (
     "_C._current_autograd_node",
     "_C._dispatch_has_kernel_for_dispatch_key",
     "_C._group_tensors_by_device_and_dtype",
+    "_C._is_any_autocast_enabled",
     "_C._nn._parse_to",
-    "_ops.OpOverload._op_dk",
     "get_autocast_dtype",
+    "ops.aten.add.Tensor._op_dk",
     "serialization._package_registry",
     "utils._python_dispatch.TorchDispatchMode",
 )
@@ -47,9 +47,9 @@ def missing(simulated: bool) -> list[str]:
 
 
 def _exists(name: str) -> bool:
-    found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), torch)
-    if name.endswith("._op_dk"):  # set on each operator, not on the class
-        return hasattr(torch.ops.aten.add.Tensor, "_op_dk")
+    found: object = torch
+    for part in name.split("."):
+        found = getattr(found, part, None)
     return found is not None
 
 

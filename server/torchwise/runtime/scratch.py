@@ -35,14 +35,15 @@ class Scratch:
         for owner in (torch, torch.serialization, torch.jit):
             patches.wrap(owner, "save", self._save)
             patches.wrap(owner, "load", self._read)
-        patches.wrap(torch.jit.RecursiveScriptModule, "save", self._save)
+        patches.wrap(torch.jit._script.RecursiveScriptModule, "save", self._save)
         patches.wrap(torch.jit.ScriptModule, "save", self._save)
         for module in (builtins, io):
             patches.wrap(module, "open", self._open)
         for name in ("stat", "access", "chmod", "utime", "listxattr", "getxattr", "setxattr"):
             patches.wrap(os, name, self._read)
-        for name, around in {"rename": self._move, "replace": self._move, "remove": self._delete}.items():
-            patches.wrap(os, name, around)
+        patches.wrap(os, "rename", self._move)
+        patches.wrap(os, "replace", self._move)
+        patches.wrap(os, "remove", self._delete)
         patches.wrap(os, "unlink", self._delete)
         patches.wrap(os, "listdir", self._list)
         patches.wrap(os, "scandir", self._scan)

@@ -68,6 +68,16 @@ def _constant(value: Any) -> Function:
     return lambda *args, **kwargs: value
 
 
+def _named(name: str, function: Function) -> Function:
+    """A function of its own for each name: `torch._dynamo` refuses to load if two are the same object."""
+
+    def member(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    member.__name__ = member.__qualname__ = name
+    return member
+
+
 def install(patches: Patches, machine: Machine) -> None:
     def is_available() -> bool:
         if machine.count() and not asked_by_torch():
@@ -109,10 +119,10 @@ def install(patches: Patches, machine: Machine) -> None:
         **dict.fromkeys(("Stream", "stream", "current_stream", "default_stream"), Stream),
         "Event": Event,
         "is_available": is_available,
-        "device_count": lambda: machine.count(),
+        "device_count": machine.count,
         "is_initialized": lambda: machine.started and not asked_by_torch(),
-        "init": lambda: machine.start(),
-        "_lazy_init": lambda: machine.start(),
+        "init": machine.start,
+        "_lazy_init": machine.start,
         "current_device": current_device,
         "set_device": set_device,
         "device": UseDevice,
@@ -125,11 +135,12 @@ def install(patches: Patches, machine: Machine) -> None:
         "mem_get_info": about_card((_MEMORY, _MEMORY)),
         "memory_stats": lambda device=None: collections.defaultdict(int),
         "memory_summary": _constant("Simulated CUDA does not count memory."),
-        "initial_seed": lambda: torch.initial_seed(),
+        "initial_seed": torch.initial_seed,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(machine.count())],
     }
     for name, member in members.items():
+        member = member if name in ("Stream", "Event", "device") else _named(name, member)
         patches.set(torch.cuda, name, member)
         for part in (torch.cuda.memory, torch.cuda.random):
             if name in part.__all__:

@@ -45,6 +45,7 @@ class _Current(threading.local):
     in_kernel = False
     """Below the modes, where a custom op written in Python must see the CPU tensors that it really has."""
     in_script = False
+    in_original = False
     latest: Any = CPU
     """Where the latest operator ran."""
 

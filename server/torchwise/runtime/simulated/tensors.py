@@ -11,7 +11,7 @@ import torch
 from ..patches import Patches
 from ..records import CPU, C, Tensor, record_of, unwatched
 from ..watch import Watch, thread
-from .machine import ANY, Machine, current, gpu, is_gpu, label
+from .machine import ANY, Machine, current, gpu, label
 from .rules import type_name
 
 _Base = C.TensorBase
@@ -26,6 +26,15 @@ def device_of(tensor: Tensor) -> Any:
     return current.latest if device is ANY else device
 
 
+def _original(name: str, *args: Any, **kwargs: Any) -> Any:
+    """Call torch's own method. It hands modes and subclasses the patch in its place, which must then step aside."""
+    outer, current.in_original = current.in_original, True
+    try:
+        return getattr(_Base, name)(*args, **kwargs)
+    finally:
+        current.in_original = outer
+
+
 def move(tensor: Tensor, device: Any, dtype: Any = None, copy: bool = False, layout: Any = None) -> Tensor:
     """`Tensor.to` for a label."""
     source = device_of(tensor)
@@ -33,7 +42,7 @@ def move(tensor: Tensor, device: Any, dtype: Any = None, copy: bool = False, lay
     outer, thread.in_call = thread.in_call, True
     try:
         form = layout or torch.preserve_format
-        moved: Tensor = _Base.to(tensor, CPU, dtype or tensor.dtype, copy=copy or crosses, memory_format=form)
+        moved: Tensor = _original("to", tensor, CPU, dtype or tensor.dtype, copy=copy or crosses, memory_format=form)
     finally:
         thread.in_call = outer
     with unwatched():
@@ -56,6 +65,8 @@ def entry_point(watch: Watch, name: str, func: Callable[..., Any]) -> Callable[.
 
     @functools.wraps(func)
     def entry(*args: Any, **kwargs: Any) -> Any:
+        if current.in_original and callable(getattr(_Base, name, None)):
+            return getattr(_Base, name)(*args, **kwargs)
         return func(*args, **kwargs) if thread.in_call else watch.observe(name, inside, args, kwargs)
 
     entry.__name__ = name
@@ -69,6 +80,8 @@ class Members:
     def install(self, patches: Patches, watch: Watch) -> None:
         for name in ("to", "cuda", "cpu", "type", "type_as", "numpy", "pin_memory"):
             patches.set(Tensor, name, entry_point(watch, name, getattr(self, name)))
+        lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
+        patches.set(lazy, "_allowed_methods", [*lazy._allowed_methods, Tensor.to])
         patches.set(Tensor, "device", property(device_of))
         patches.set(Tensor, "is_cuda", property(lambda tensor: device_of(tensor).type == "cuda"))
         patches.set(Tensor, "is_cpu", property(lambda tensor: device_of(tensor).type == "cpu"))
@@ -91,7 +104,7 @@ class Members:
         device, dtype, _, layout = C._nn._parse_to(*args, **kwargs)
         target = None if device is None or current.in_kernel else self._machine.resolve(device)
         if target is None:
-            return _Base.to(tensor, *args, copy=copy, **kwargs)
+            return _original("to", tensor, *args, copy=copy, **kwargs)
         return move(tensor, target, dtype, copy, layout)
 
     def cuda(self, tensor: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Any:
@@ -108,21 +121,21 @@ class Members:
             with unwatched():
                 return type_name(tensor)
         if isinstance(dtype, torch.dtype):
-            return _Base.type(tensor, dtype, **kwargs)
+            return _original("type", tensor, dtype, **kwargs)
         name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
         if ".cuda." not in name:
-            return _Base.type(move(tensor, CPU), dtype, **kwargs)
+            return _original("type", move(tensor, CPU), dtype, **kwargs)
         target = device_of(tensor) if tensor.is_cuda else self._machine.resolve("cuda")
-        return move(_Base.type(tensor, name.replace(".cuda.", "."), **kwargs), target)
+        return move(_original("type", tensor, name.replace(".cuda.", "."), **kwargs), target)
 
     def type_as(self, tensor: Tensor, other: Tensor) -> Any:
         return self.to(tensor, other)
 
     def numpy(self, tensor: Tensor, *, force: bool = False) -> Any:
         if not tensor.is_cuda:
-            return _Base.numpy(tensor, force=force)
+            return _original("numpy", tensor, force=force)
         if force:
-            return _Base.numpy(move(tensor.detach(), CPU), force=True)
+            return _original("numpy", move(tensor.detach(), CPU), force=True)
         raise TypeError(
             f"can't convert {tensor.device} device type tensor to numpy. "
             "Use Tensor.cpu() to copy the tensor to host memory first."

@@ -35,7 +35,7 @@ def _group(real: Function, lists: Any, with_indices: bool) -> Any:
     groups: dict[Any, Any] = {}
     for (_, dtype), (columns, indices) in real(lists, True).items():
         for position, index in enumerate(indices):
-            row = [column[position] if column else None for column in columns]
+            row: list[Any] = [column[position] if column else None for column in columns]
             device = row[0].device
             if any(other.device != device and (other.is_cuda or other.dim()) for other in tensors_in(row)):
                 raise RuntimeError(
