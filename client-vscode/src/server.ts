@@ -138,12 +138,11 @@ export class Server {
 
   private settings() {
     const settings = vscode.workspace.getConfiguration("torchwise");
-    const unlessEmpty = (rules?: string[]) => (rules?.length ? rules : undefined);
     return {
       confirm: settings.get<boolean>("confirm"),
       sitePackages: this.choice?.project?.sitePackages,
-      select: unlessEmpty(settings.get("select")),
-      ignore: unlessEmpty(settings.get("ignore")),
+      select: settings.get<string[]>("select"),
+      ignore: settings.get<string[]>("ignore"),
     };
   }
 }

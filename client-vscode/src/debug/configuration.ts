@@ -30,7 +30,7 @@ export class ConfigurationProvider implements vscode.DebugConfigurationProvider 
     const settings = vscode.workspace.getConfiguration("torchwise.debug", folder);
     for (const name of SETTINGS) {
       const value = settings.get<unknown>(name);
-      if (value !== null && value !== "") configuration[name] ??= value;
+      if (value !== "") configuration[name] ??= value;
     }
     return configuration;
   }

@@ -38,13 +38,8 @@ export function locate(target: Target): Selection & { program: string } {
 /** The reverse of `locate`. */
 export function targetOf({ program, cell, line, cellAt }: Selection & { program: string }): Target {
   const notebook = findNotebook(program);
-  const uri = cellUri(program, cell) ?? notebook?.uri ?? vscode.Uri.file(program);
+  const uri = notebook?.getCells()[(cell ?? 0) - 1]?.document.uri ?? notebook?.uri ?? vscode.Uri.file(program);
   return { uri: uri.toString(), line: line ?? cellAt, flagged: line !== undefined };
-}
-
-/** `cell` counts from 1. */
-export function cellUri(program: string, cell?: number | null): vscode.Uri | undefined {
-  return cell ? findNotebook(program)?.getCells()[cell - 1]?.document.uri : undefined;
 }
 
 /** The text that differs from the disk. A notebook goes even if saved, so that stack frames can name its cells. */

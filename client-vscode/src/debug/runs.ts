@@ -1,9 +1,9 @@
 /** Follows debug sessions from their launch to their verdict. */
 
 import * as vscode from "vscode";
-import { type Buttons, showError, showInformation, showWarning } from "../messages";
+import { showError, showInformation, showWarning } from "../messages";
 import type { Server } from "../server";
-import { cellUri, findCell, locate, sourcesFor, targetOf } from "./documents";
+import { findCell, locate, sourcesFor, targetOf } from "./documents";
 import type { Selection, Target } from "./launch";
 import type { Targets } from "./targets";
 import { announce, type Verdict } from "./verdict";
@@ -11,7 +11,6 @@ import { announce, type Verdict } from "./verdict";
 type Launch = vscode.DebugConfiguration & Selection & { program: string };
 
 interface Message {
-  type: string;
   command?: string;
   arguments?: Launch;
   event?: string;
@@ -20,15 +19,17 @@ interface Message {
 
 interface Run {
   session: vscode.DebugSession;
-  program: string;
   target: Target;
   /** Code was edited since the launch, so the verdict is about a text that is gone. */
   outdated: boolean;
+  launched: boolean;
   finished: boolean;
   /** Withdraws the offer to stop, if one is showing. */
   withdraw?: () => void;
 }
 
+/** Most runs end right after the line, and need no offer to stop. */
+const OFFER_DELAY_MS = 1000;
 const SHOW = { information: showInformation, warning: showWarning, error: showError };
 
 export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposable {
@@ -57,7 +58,8 @@ export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposabl
       onWillReceiveMessage: ({ command, arguments: launch }: Message) => {
         if (command === "launch" && launch) run = this.begin(session, launch);
       },
-      onDidSendMessage: ({ event, body }: Message) => {
+      onDidSendMessage: ({ command, event, body }: Message) => {
+        if (run && command === "launch") run.launched = true;
         if (run && event === "torchwise/verdict") this.conclude(run, body as Verdict);
         if (run && event === "torchwise/linePassed") this.offerToStop(run);
       },
@@ -77,7 +79,7 @@ export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposabl
     const requested = this.targets.of(launch);
     if (requested) Object.assign(launch, locate(requested));
     launch.sources = sourcesFor(launch.program);
-    const run = { session, program: launch.program, target: targetOf(launch), outdated: false, finished: false };
+    const run = { session, target: targetOf(launch), outdated: false, launched: false, finished: false };
     this.live.add(run);
     return run;
   }
@@ -86,10 +88,14 @@ export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposabl
     run.finished = true;
     run.withdraw?.();
     const { uri, line = 1, flagged } = run.target;
-    if (!run.outdated) void this.server.notify("torchwise/verdict", { uri, line, flagged, verdict });
+    const place = verdict.uri ?? vscode.Uri.file(verdict.path).toString();
+    const notification = { uri, line, flagged, verdict: { ...verdict, uri: place } };
+    if (!run.outdated) void this.server.notify("torchwise/verdict", notification);
+    // VS Code shows the error of a failed launch itself.
+    if (!run.launched) return;
     const { level, text } = announce(verdict, run.outdated);
-    const buttons: Buttons = level === "information" || !verdict.line ? {} : { "Go to Line": () => reveal(verdict) };
-    SHOW[level](text, buttons);
+    const failed = level !== "information" && verdict.line;
+    SHOW[level](text, failed ? { "Go to Line": () => reveal(place, failed) } : {});
   }
 
   private offerToStop(run: Run): void {
@@ -103,7 +109,7 @@ export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposabl
           return new Promise<void>((resolve) => (run.withdraw = resolve));
         },
       );
-    }, 1000);
+    }, OFFER_DELAY_MS);
     run.withdraw = () => clearTimeout(timer);
   }
 
@@ -116,9 +122,7 @@ export class Runs implements vscode.DebugAdapterTrackerFactory, vscode.Disposabl
   }
 }
 
-async function reveal({ path, cell, line }: Verdict): Promise<void> {
-  if (!path || !line) return;
+async function reveal(uri: string, line: number): Promise<void> {
   const start = new vscode.Position(line - 1, 0);
-  const uri = cellUri(path, cell) ?? vscode.Uri.file(path);
-  await vscode.window.showTextDocument(uri, { selection: new vscode.Range(start, start) });
+  await vscode.window.showTextDocument(vscode.Uri.parse(uri), { selection: new vscode.Range(start, start) });
 }
