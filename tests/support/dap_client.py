@@ -63,8 +63,8 @@ class Client:
     def events(self, name):
         return [message["body"] for message in self.log if message.get("event") == name]
 
-    def output(self):
-        return "".join(body["output"] for body in self.events("output"))
+    def output(self, category=None):
+        return "".join(body["output"] for body in self.events("output") if category in (None, body["category"]))
 
     def launch(self, program, breakpoints=None, **arguments):
         """Start a run. `breakpoints` maps a path or a URI to lines; the adapter's answers are returned."""

@@ -26,6 +26,8 @@ from torchwise.dap.processes import kill_tree
 from torchwise.dap.verdict import Verdict
 
 _BOOT = Path(__file__).parent.parent / "runtime" / "boot.py"
+_OUTPUT_LAG = 0.02
+"""Seconds for what the program has just printed to arrive ahead of the verdict."""
 _ANSWER_TIME = 1.0
 """Seconds that a program which has timed out gets to say where it is."""
 
@@ -166,6 +168,8 @@ class Trial:
         with contextlib.suppress(OSError, ValueError), connection.makefile("rb") as stream:
             report = json.loads(stream.readline(1 << 24))
             if isinstance(report, dict) and report.pop("token", None) == self.token:
+                if report.get("event") in ("verdict", "finished"):
+                    time.sleep(_OUTPUT_LAG)
                 self._loop.post(self._on_report, report, connection)
                 return
         connection.close()

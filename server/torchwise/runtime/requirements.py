@@ -20,6 +20,10 @@ _WATCHING = (
 _SIMULATING = (
     "_C._current_autograd_node",
     "_C._dispatch_has_kernel_for_dispatch_key",
+    "_C._get_dispatch_stack_at",
+    "_C._len_torch_dispatch_stack",
+    "_C._pop_torch_dispatch_stack",
+    "_C._push_on_torch_dispatch_stack",
     "_C._group_tensors_by_device_and_dtype",
     "_C._is_any_autocast_enabled",
     "_C._nn._parse_to",

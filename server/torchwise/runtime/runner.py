@@ -60,6 +60,7 @@ class Run:
         self._patches = Patches()
         self._debugger: Debugger | None = None
         self._failed = False
+        self._passed_over: Failure | None = None
 
     def choose_backend(self) -> None:
         try:
@@ -131,6 +132,8 @@ class Run:
             if not (isinstance(error, SystemExit) and error.code in (0, None)):
                 self._print(error)
                 self._judge.uncaught(error)
+                if self._debugger and self._passed_over and self._passed_over.error is error:
+                    self._debugger.stop_at(self._passed_over)
                 return 1
         self._judge.settle()
         self.channel.send("finished", line_has_code=program.line_has_code)
@@ -152,6 +155,7 @@ class Run:
     def _report(self, failure: Failure) -> None:
         # A caught mismatch in a loop would stop the debugger on every pass.
         if self._failed and failure.verdict != "error":
+            self._passed_over = failure
             return
         self._failed = True
         self.channel.send(

@@ -102,11 +102,14 @@ class Scratch:
         copy = None if any(kwargs.values()) else self._existing(src)
         if copy is not None:
             return real(copy, self._for_writing(dst))
-        if not any(kwargs.values()) and os.path.isfile(src) and (self._existing(dst) or _is_checkpoint(dst)):
-            # Saved through a temporary file, or an older checkpoint being rotated.
+        if not any(kwargs.values()) and os.path.isfile(src) and os.path.isfile(dst) and self._is_guarded(dst):
+            # Saved through a temporary file, or an older checkpoint being rotated. A finished download is neither.
             shutil.copyfile(src, self._for_writing(dst))
             return None if _has_checkpoint_name(src) else _remove(src)
         return real(src, dst, **kwargs)
+
+    def _is_guarded(self, path: Any) -> bool:
+        return self._existing(path) is not None or _is_checkpoint(path)
 
     def _copy(self, real: Function, src: Any, dst: Any, **kwargs: Any) -> Any:
         copy = self._existing(src)

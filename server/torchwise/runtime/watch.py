@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import sys
 import threading
 from collections import deque
@@ -12,6 +14,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from . import inplace
 from .failures import Call, Judge
@@ -21,11 +24,13 @@ from .records import C, Origin, Tensor, Write, record_of, tensors_in, unwatched
 
 Function = Callable[..., Any]
 
-_INERT = {"__get__", "__hash__", "__len__", "dim", "size", "numel", "stride", "is_floating_point", "is_complex"}
+_INERT = {"__hash__", "__len__", "dim", "size", "numel", "stride", "is_floating_point", "is_complex"}
 _PRINTING = {"__repr__", "__format__"}
+_HOOKS = {"register_hook", "register_post_accumulate_grad_hook"}
+_DATA, _GRAD_FN = C.TensorBase.data, C.TensorBase.grad_fn
 _MOVES = {"to", "cuda", "cpu", "type", "type_as"}
 _OVERRIDE_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
-_WRITES_KEPT = 32
+_WRITES_KEPT = 256
 
 
 class _Thread(threading.local):
@@ -43,17 +48,22 @@ class Watch(TorchFunctionMode):
     def __init__(self, judge: Judge) -> None:
         super().__init__()
         self.judge = judge
+        self.python_in_backward = False
+        """Whether the program has done anything that can make a backward pass call its code."""
         self._opened: dict[Function, Function] = {}
         self._recent_writes: deque[Write] = deque(maxlen=4096)
+        self._untracked: Any = WeakIdKeyDictionary()
+        """Results of `.data`. They count their own versions, so writes to them never upset autograd."""
 
     def install(self, patches: Patches) -> None:
         patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
         patches.wrap(torch, "from_numpy", lambda real, *args: self.observe("from_numpy", real, args, {}))
-        patches.wrap(torch, "compile", _compile_nothing)
+        patches.wrap(torch, "compile", functools.partial(_compile_nothing, patches))
         patches.wrap(threading.Thread, "start", self._start_thread)
         apply = vars(torch.autograd.Function)["apply"].__func__
 
         def watched_apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            self.python_in_backward = True
             return self.observe(cls.__name__, apply, (cls, *args), kwargs)
 
         patches.set(torch.autograd.Function, "apply", classmethod(watched_apply))
@@ -74,8 +84,12 @@ class Watch(TorchFunctionMode):
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         kwargs = kwargs or {}
+        if name == "__get__":
+            return self._get(func, args)
         if name in _INERT or thread.in_call:
             return func(*args, **kwargs)
+        if name in _HOOKS:
+            self.python_in_backward = True
         if name in _PRINTING:
             return self.run(name, func, args, kwargs, [])
         if type(func) is FunctionType and func is not thread.opened and all(kind is Tensor for kind in types):
@@ -86,6 +100,14 @@ class Watch(TorchFunctionMode):
             finally:
                 thread.opened = outer
         return self.observe(name, func, args, kwargs, self.run)
+
+    def _get(self, getter: Any, args: Any) -> Any:
+        value, attribute = getter(*args), getattr(getter, "__self__", None)
+        if attribute is _DATA:
+            self._untracked[value] = True
+        elif attribute is _GRAD_FN and not thread.in_call:  # the way to a node's hooks
+            self.python_in_backward = True
+        return value
 
     def _open(self, func: Function) -> Function:
         """A copy of one of torch's Python functions that does not hand itself to the mode again.
@@ -124,7 +146,7 @@ class Watch(TorchFunctionMode):
         for tensor, version in zip(operands, versions, strict=True):
             if version >= 0 and not tensor.is_inference() and tensor._version != version:
                 self._note_write(name, tensor, place)
-        for tensor in tensors_in((result,)):
+        for tensor in (result,) if type(result) is Tensor else tensors_in((result,)):
             inplace.note_node(tensor, name, place)
             record = record_of(tensor)
             if record.origin is None:
@@ -132,12 +154,16 @@ class Watch(TorchFunctionMode):
 
     def _note_write(self, name: str, tensor: Tensor, place: Place | None) -> None:
         base = tensor if tensor._base is None else tensor._base
+        if self._untracked and base in self._untracked:
+            return
         write = Write(tensor._version, name, place, (tensor.shape, base.shape))
+        self._recent_writes.append(write)
         record = record_of(tensor)
         if record.writes is None:
             record.writes = deque(maxlen=_WRITES_KEPT)
+        elif record.writes[-1][1:3] == (name, place):  # a loop must not push out the write before it
+            record.writes.pop()
         record.writes.append(write)
-        self._recent_writes.append(write)
         inplace.note_node(base, name, place)
 
     def _origin(self, name: str, tensor: Tensor, operands: list[Tensor], place: Place | None) -> Origin:
@@ -185,10 +211,10 @@ class Watch(TorchFunctionMode):
         start(new)
 
 
-def _compile_nothing(real: Function, model: Any = None, **_: Any) -> Any:
+def _compile_nothing(patches: Patches, real: Function, model: Any = None, **_: Any) -> Any:
     """Compiled code has no lines to stop on. The wrapper stays, since it renames a module's state."""
     if hasattr(torch.compiler, "set_stance"):
-        torch.compiler.set_stance("force_eager")
+        patches.enter_context(torch.compiler.set_stance("force_eager"))
     else:
-        __import__("torch._dynamo")._dynamo.config.disable = True
+        patches.enter_context(importlib.import_module("torch._dynamo").config.patch(disable=True))
     return real(model, backend="eager")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import contextlib
 import time
@@ -139,6 +140,10 @@ def install(patches: Patches, machine: Machine) -> None:
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(machine.count())],
     }
+    for real, ours in ((torch.cuda.Stream, Stream), (torch.cuda.Event, Event)):
+        for base in real.__mro__[1:]:
+            if isinstance(base, abc.ABCMeta):  # older releases of `torch._dynamo` check for it
+                base.register(ours)
     for name, member in members.items():
         member = member if name in ("Stream", "Event", "device") else _named(name, member)
         patches.set(torch.cuda, name, member)
@@ -183,6 +188,9 @@ def _install_generator(patches: Patches, machine: Machine) -> None:
             generator = super().__new__(cls)
             generator._device = target
             return generator
+
+        def __deepcopy__(self, memo: Any) -> Any:
+            return Generator(self._device).set_state(self.get_state())
 
         @property
         def device(self) -> Any:

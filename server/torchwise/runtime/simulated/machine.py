@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+from types import FrameType
 from typing import Any
 
 import torch
@@ -32,11 +33,17 @@ def label(tensor: Tensor) -> Any:
     return record_of(tensor).device
 
 
-def asked_by_torch() -> bool:
-    """Whether torch itself called the patch that asks. Where it would go on to use the driver, it gets the truth."""
-    frame: Any = sys._getframe(1)
+def caller() -> FrameType | None:
+    """The innermost frame that is not ours."""
+    frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(RUNTIME):
         frame = frame.f_back
+    return frame
+
+
+def asked_by_torch() -> bool:
+    """Whether torch itself called the patch that asks. Where it would go on to use the driver, it gets the truth."""
+    frame = caller()
     return frame is not None and in_torch(frame.f_code.co_filename)
 
 
@@ -46,6 +53,8 @@ class _Current(threading.local):
     """Below the modes, where a custom op written in Python must see the CPU tensors that it really has."""
     in_script = False
     in_original = False
+    saving_hooks = 0
+    """How many `saved_tensors_hooks` are active. Their Python runs in the middle of a call."""
     latest: Any = CPU
     """Where the latest operator ran."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import linecache
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from ..records import CPU, C, Origin, Tensor, record_of, tensors_in, unwatched
 from ..watch import thread
 from . import rules
 from .kernels import Check
-from .machine import ANY, Machine, current, is_gpu, label
+from .machine import ANY, Machine, caller, current, is_gpu, label
 
 _FOLLOW_SELF = {"index", "index_put", "index_fill", "masked_fill", "fill", "copy", "copy_", "bernoulli"}
 _EXPLICIT = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
@@ -74,7 +76,7 @@ class Ops(TorchDispatchMode):
         if not inputs or traits.name == "lift_fresh":
             inputs, device = [], ANY if thread.in_call or in_engine else self._default()
         else:
-            device, mixed = _common(inputs)
+            device, mixed = common_device(inputs, ANY if in_engine else CPU)
             if mixed and not in_engine:
                 key = self._check(op, args, kwargs)
                 if key is not None:
@@ -83,8 +85,6 @@ class Ops(TorchDispatchMode):
                 device = label(inputs[0])
         if kwargs:
             device, kwargs = self._place(device, kwargs)
-        if is_gpu(device) and self._machine.in_bad_fork:
-            raise RuntimeError("CUDA error: initialization error")
         outer, current.in_kernel = current.in_kernel, True
         try:
             result = op(*args, **kwargs)
@@ -101,7 +101,12 @@ class Ops(TorchDispatchMode):
         return result
 
     def _default(self) -> Any:
-        return self._machine.resolve("cuda") if self._machine.default_to_gpu else CPU
+        """`torch.Tensor(...)` follows the default type and `torch.FloatTensor(...)` does not. They arrive alike."""
+        if not self._machine.default_to_gpu:
+            return CPU
+        frame = caller()
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+        return self._machine.resolve("cuda") if re.search(r"\bTensor\(", line) else CPU
 
     def _place(self, device: Any, kwargs: Any) -> tuple[Any, Any]:
         """TorchScript and hooks reach here with arguments that the function mode has not seen."""
@@ -128,7 +133,7 @@ class Ops(TorchDispatchMode):
     def _run_higher_order(self, op: Any, args: Any, kwargs: Any) -> Any:
         with unwatched():
             inputs = tensors_in(args)
-            device = _common(inputs)[0] if inputs else CPU
+            device = common_device(inputs)[0] if inputs else CPU
         outer, current.in_kernel = current.in_kernel, True
         try:
             result = op(*args, **kwargs)
@@ -152,11 +157,24 @@ class Ops(TorchDispatchMode):
                 record.device = device
 
 
-def _common(inputs: list[Tensor]) -> tuple[Any, bool]:
+class without_ops:
+    """Lifts the mode off, unless the user has one above it. Going through it costs some 20 µs an operator."""
+
+    def __enter__(self) -> None:
+        depth = C._len_torch_dispatch_stack()
+        on_top = depth and type(C._get_dispatch_stack_at(depth - 1)) is Ops
+        self._mode = C._pop_torch_dispatch_stack(None) if on_top else None
+
+    def __exit__(self, *_: object) -> None:
+        if self._mode is not None:
+            C._push_on_torch_dispatch_stack(self._mode)
+
+
+def common_device(inputs: list[Tensor], unknown: Any = CPU) -> tuple[Any, bool]:
     """Where an operator on `inputs` runs, and whether they are on several devices."""
     common, mixed = ANY, False
     for tensor in inputs:
-        device = record_of(tensor).device
+        device = record_of(tensor, unknown).device
         if device is not common and device is not ANY:
             mixed = mixed or common is not ANY
             common = common if is_gpu(common) else device

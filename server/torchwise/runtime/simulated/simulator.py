@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +16,8 @@ from ..records import Tensor, record_of, unwatched
 from ..watch import Function, Watch, thread
 from . import cuda, storages, training
 from .calls import Calls
-from .machine import ANY, Machine, label
-from .ops import Ops
+from .machine import ANY, Machine, current, label
+from .ops import Ops, without_ops
 from .tensors import Members, device_of, move
 
 
@@ -31,7 +32,16 @@ class Simulator(Watch):
         cuda.install(patches, self._machine)
         storages.install(patches, self._machine)
         training.install(patches, self._machine, self)
+        hooks = torch.autograd.graph.saved_tensors_hooks
+        patches.wrap(hooks, "__enter__", functools.partial(self._count_hooks, 1))
+        patches.wrap(hooks, "__exit__", functools.partial(self._count_hooks, -1))
         super().install(patches)
+
+    def _count_hooks(self, change: int, real: Function, *args: Any) -> Any:
+        result = real(*args)
+        current.saving_hooks += change
+        self.python_in_backward = True
+        return result
 
     @contextlib.contextmanager
     def on_thread(self) -> Iterator[None]:
@@ -54,7 +64,10 @@ class Simulator(Watch):
                 raise RuntimeError(
                     f"invalid gradient at index {index} - expected device {root.device} but got {grad.device}"
                 )
-        grads = engine(*args, **kwargs)
+        # Only hooks and custom functions can see the labels of gradients on their way, and labelling is slow.
+        observed = self.python_in_backward or any(type(root) is not Tensor for root in args[0])
+        with contextlib.nullcontext() if observed else without_ops():
+            grads = engine(*args, **kwargs)
         inputs = kwargs.get("inputs", args[4] if len(args) > 4 else ())
         return grads and tuple(_beside(grad, source) for grad, source in zip(grads, inputs, strict=True))
 
@@ -64,7 +77,7 @@ def _beside(grad: Any, source: Any) -> Any:
     if grad is None or not isinstance(source, Tensor) or source.is_meta:
         return grad
     with unwatched():
-        if label(grad) is ANY:
+        if record_of(grad, ANY).device is ANY:
             record_of(grad).device = label(source)
         return grad if label(grad) is label(source) else move(grad, device_of(source))
 

@@ -12,15 +12,23 @@ from ..patches import Patches
 from ..records import CPU, C, Tensor, record_of, unwatched
 from ..watch import Watch, thread
 from .machine import ANY, Machine, current, gpu, label
+from .ops import without_ops
 from .rules import type_name
 
 _Base = C.TensorBase
 
 
+class _Attribute(property):
+    """Has what `torch._dynamo` asks of each attribute of a tensor when it is imported."""
+
+    __objclass__ = _Base
+    __name__ = "attribute"
+
+
 def device_of(tensor: Tensor) -> Any:
     with unwatched():
         actual = _Base.device.__get__(tensor)
-        if current.in_kernel or actual.type != "cpu":
+        if current.in_kernel or actual != CPU:
             return actual
         device = label(tensor)
     return current.latest if device is ANY else device
@@ -42,15 +50,29 @@ def move(tensor: Tensor, device: Any, dtype: Any = None, copy: bool = False, lay
     outer, thread.in_call = thread.in_call, True
     try:
         form = layout or torch.preserve_format
-        moved: Tensor = _original("to", tensor, CPU, dtype or tensor.dtype, copy=copy or crosses, memory_format=form)
+        with without_ops():
+            moved: Tensor = _original(
+                "to", tensor, CPU, dtype or tensor.dtype, copy=copy or crosses, memory_format=form
+            )
     finally:
         thread.in_call = outer
     with unwatched():
-        record_of(moved).device = device
+        record_of(moved).device = current.latest = device
         if crosses and moved.grad_fn is not None and source.type in ("cpu", "cuda"):
             back = source if source.type == "cuda" else CPU
             moved.grad_fn.register_hook(lambda grads, _: tuple(g if g is None else move(g, back) for g in grads))
     return moved
+
+
+def name_device(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Spell out the device in the arguments of `to`. torch would take a tensor's real one, or look for a real GPU."""
+    if args and isinstance(args[0], Tensor):
+        args = (device_of(args[0]), args[0].dtype, *args[1:])
+    elif args and type(args[0]) is int:
+        args = (gpu(args[0]), *args[1:])
+    if type(kwargs.get("device")) is int:
+        kwargs = {**kwargs, "device": gpu(kwargs["device"])}
+    return args, kwargs
 
 
 def entry_point(watch: Watch, name: str, func: Callable[..., Any]) -> Callable[..., Any]:
@@ -82,23 +104,20 @@ class Members:
             patches.set(Tensor, name, entry_point(watch, name, getattr(self, name)))
         lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
         patches.set(lazy, "_allowed_methods", [*lazy._allowed_methods, Tensor.to])
-        patches.set(Tensor, "device", property(device_of))
-        patches.set(Tensor, "is_cuda", property(lambda tensor: device_of(tensor).type == "cuda"))
-        patches.set(Tensor, "is_cpu", property(lambda tensor: device_of(tensor).type == "cpu"))
-        patches.set(Tensor, "grad", property(_get_grad, entry_point(watch, "grad", _set_grad), _Base.grad.__delete__))
+        patches.set(Tensor, "device", _Attribute(device_of))
+        patches.set(Tensor, "is_cuda", _Attribute(lambda tensor: device_of(tensor).type == "cuda"))
+        patches.set(Tensor, "is_cpu", _Attribute(lambda tensor: device_of(tensor).type == "cpu"))
+        patches.set(Tensor, "grad", _Attribute(_get_grad, entry_point(watch, "grad", _set_grad), _Base.grad.__delete__))
         patches.set(Tensor, "get_device", lambda tensor: tensor.device.index if tensor.is_cuda else -1)
         patches.set(Tensor, "is_pinned", _is_pinned)
         patches.set(Tensor, "record_stream", lambda tensor, stream: None)
+        patches.wrap(Tensor, "as_subclass", _as_subclass)
+        for owner in (torch, torch.utils.dlpack):
+            patches.wrap(owner, "from_dlpack", _from_dlpack)
 
     def to(self, tensor: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
         like = kwargs.pop("other", kwargs.pop("tensor", None))
-        if like is not None or (args and isinstance(args[0], Tensor)):
-            like, args = (args[0], args[1:]) if like is None else (like, args)
-            args = (device_of(like), like.dtype, *args)
-        if args and type(args[0]) is int:  # torch would look for a real accelerator
-            args = (gpu(args[0]), *args[1:])
-        if type(kwargs.get("device")) is int:
-            kwargs["device"] = gpu(kwargs["device"])
+        args, kwargs = name_device(args if like is None else (like, *args), kwargs)
         if len(args) > 2 and isinstance(args[-1], bool) and isinstance(args[-2], bool):
             args, copy = args[:-1], args[-1]
         device, dtype, _, layout = C._nn._parse_to(*args, **kwargs)
@@ -114,6 +133,8 @@ class Members:
         return move(tensor, target, layout=memory_format)
 
     def cpu(self, tensor: Tensor, memory_format: Any = None) -> Any:
+        if tensor.is_cuda:
+            self._machine.start()  # raises in a fork
         return tensor if current.in_kernel else move(tensor, CPU, layout=memory_format)
 
     def type(self, tensor: Tensor, dtype: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
@@ -149,6 +170,15 @@ class Members:
         with unwatched():
             record_of(pinned).pinned = True
         return pinned
+
+
+def _as_subclass(real: Callable[..., Any], tensor: Tensor, cls: type) -> Any:
+    with without_ops():  # older releases cannot retype what a mode has handed back
+        return real(tensor, cls)
+
+
+def _from_dlpack(real: Callable[..., Any], source: Any, **kwargs: Any) -> Any:
+    return source.detach() if isinstance(source, Tensor) and source.is_cuda else real(source, **kwargs)
 
 
 def _is_pinned(tensor: Tensor, device: Any = None) -> bool:
