@@ -12,6 +12,7 @@ const mismatch: Verdict = {
   tensors: [
     { name: "clean", device: "cuda:0" },
     { name: "noise", device: "cpu" },
+    { name: "model.weight", device: "cuda:0" },
   ],
 };
 const said = (changes: Partial<Verdict>, outdated = false) => announce({ ...mismatch, ...changes }, outdated).text;

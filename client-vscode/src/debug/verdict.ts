@@ -38,8 +38,10 @@ function summarize(verdict: Verdict): Announcement {
   const place = line ? ` at line ${line} of ${cell ? `cell ${cell}` : basename(path)}` : "";
   const fault = FAULTS[verdict.verdict];
   if (fault) {
-    const devices = tensors.map(({ name, device }) => `${name} is on ${device}`).join(", ");
-    const detail = verdict.verdict === "mismatch" && devices ? devices : message;
+    // One tensor for each device: a layer may bring dozens of weights, and the debug console lists them all.
+    const firsts = tensors.filter((tensor) => tensor === tensors.find(({ device }) => device === tensor.device));
+    const devices = firsts.map(({ name, device }) => `${name} is on ${device}`).join(", ");
+    const detail = verdict.verdict === "mismatch" && firsts.length > 1 ? devices : message;
     return { level: "error", text: `${fault}${place}, ${real ? "confirmed" : "reproduced"}${machine}: ${detail}` };
   }
   const where = device ? machine : "";

@@ -1,0 +1,58 @@
+import contextlib
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support.code_server import CodeServer
+from support.tools import EXAMPLES, built_vsix, find_tool
+
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="session")
+def extensions(tmp_path_factory):
+    """An extensions folder into which the packaged .vsix was installed."""
+    home = tmp_path_factory.mktemp("install")
+    find_tool("chromium")
+    CodeServer(find_tool("code-server"), home, home / "extensions").install(built_vsix())
+    return home / "extensions"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The workspace, with a copy of the examples."""
+    return Path(shutil.copytree(EXAMPLES, tmp_path / "examples"))
+
+
+@pytest.fixture
+def vscode(extensions, folder, tmp_path):
+    """A function that opens `folder` in VS Code. The last screen is left in the test's temporary folder."""
+    from playwright.sync_api import expect, sync_playwright
+    from support.workbench import TIMEOUT_MS, Workbench
+
+    def start(settings=(), path=(Path(sys.executable).parent,), trusted=True, extensions=extensions, **page_options):
+        server = CodeServer(find_tool("code-server"), tmp_path / "home", extensions)
+        server.configure({"torchwise.debug.device": "simulated", **dict(settings)})
+        url = stack.enter_context(server.serve(path, trusted))
+        stack.callback(lambda: print(server.log()))
+        # Playwright holds the thread's event loop while it runs, so it must not outlive a test.
+        playwright = stack.enter_context(sync_playwright())
+        browser = playwright.chromium.launch(executable_path=find_tool("chromium"), args=CHROMIUM_FLAGS)
+        stack.callback(browser.close)
+        page = browser.new_page(**{"viewport": {"width": 1400, "height": 1000}, **page_options})
+        stack.callback(page.screenshot, path=tmp_path / "last-screen.png")
+        page.set_default_timeout(TIMEOUT_MS)
+        expect.set_options(timeout=TIMEOUT_MS)
+        page.goto(f"{url}?folder={folder}")
+        return Workbench(page, folder, server)
+
+    with contextlib.ExitStack() as stack:
+        yield start

@@ -1,0 +1,66 @@
+"""Squiggles, hovers and fixes from the packaged extension."""
+
+import json
+import os
+
+from playwright.sync_api import expect
+from support.tools import uses_vsix
+
+pytestmark = uses_vsix
+
+SOURCE = """\
+import torch
+
+
+def jitter(images: torch.Tensor):
+    flat = images.view(len(images), -1)
+    scale = 0.1
+"""
+
+
+def test_a_mismatch_is_underlined_while_typing_explained_and_fixed(vscode, folder):
+    (folder / "jitter.py").write_text(SOURCE)
+    editor = vscode({"editor.quickSuggestions": {"other": "off"}})
+    editor.open("jitter.py")
+    editor.expect_status("check")
+    editor.hover(editor.line("images.view").get_by_text("view", exact=True), "shares")
+    expect(editor.squiggles).to_have_count(0)
+
+    editor.type_after("scale = 0.1", "\nreturn flat + scale * torch.randn(flat.shape)")
+    expect(editor.squiggles).to_have_count(1)
+    assert (folder / "jitter.py").read_text() == SOURCE
+    expect(editor.hover(editor.squiggles, "TW101")).to_contain_text("CPU")
+
+    editor.server.configure({"torchwise.ignore": ["device-mismatch"]})
+    expect(editor.squiggles).to_have_count(0)
+    editor.server.configure({})
+    expect(editor.squiggles).to_have_count(1)
+
+    editor.quick_fix(editor.squiggles, "device=")
+    expect(editor.squiggles).to_have_count(0)
+    assert "torch.randn(flat.shape, device=" in editor.save("jitter.py")
+
+
+def test_a_notebook_is_judged_across_cells_and_fixed(vscode):
+    editor = vscode()
+    editor.open_notebook("forecast.ipynb")
+    expect(editor.squiggles).to_have_count(1)
+    editor.quick_fix(editor.squiggles, "device=")
+    expect(editor.squiggles).to_have_count(0)
+    cells = json.loads(editor.save("forecast.ipynb"))["cells"]
+    assert cells[-1]["source"][0].startswith("state = torch.zeros(1, 1, 16, device=")
+
+
+def test_the_picture_in_the_readme(vscode, tmp_path):
+    """TORCHWISE_SCREENSHOT names the file to save it to."""
+    settings = {"workbench.colorTheme": "Default Dark Modern", "editor.fontFamily": "DejaVu Sans Mono"}
+    editor = vscode(settings, viewport={"width": 1000, "height": 620}, device_scale_factor=1.5)
+    editor.open("attention.py")
+    editor.keyboard.press("Control+b")
+    expect(editor.squiggles.first).to_be_visible()
+    bulb = editor.lightbulb(editor.squiggles.first)
+    card = editor.hover(editor.squiggles.first, "self.future")
+    expect(bulb).to_be_visible()
+    expect(card).to_contain_text("Quick Fix")
+    picture = os.environ.get("TORCHWISE_SCREENSHOT", tmp_path / "squiggle.png")
+    editor.page.screenshot(path=picture, animations="disabled", clip=editor.page.locator(".part.editor").bounding_box())

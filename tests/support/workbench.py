@@ -1,0 +1,137 @@
+"""Drives VS Code's workbench as a user would. Every selector that depends on VS Code's markup is here."""
+
+import time
+
+from playwright.sync_api import expect
+
+TIMEOUT_MS = 60_000
+
+
+class Workbench:
+    def __init__(self, page, folder, server):
+        self.page, self.folder, self.server = page, folder, server
+        self.keyboard = page.keyboard
+        self.squiggles = page.locator(".squiggly-warning:visible, .squiggly-error:visible")
+        self.status = page.locator('[id="torchwise.torchwise.status"]')
+        self.notifications = page.locator(".notifications-toasts .notification-list-item")
+        self.cells = page.locator(".notebookOverlay .code-cell-row")
+        self.exception = page.locator(".exception-widget")
+        self.variables = page.locator(".debug-variables .monaco-list-row")
+        self.frames = page.locator(".debug-call-stack .monaco-list-row")
+        self.debug_toolbar = page.locator(".debug-toolbar")
+        self.console = page.locator(".repl")
+
+    def open(self, name):
+        self.page.get_by_role("treeitem", name=name, exact=True).first.dblclick()
+        expect(self.page.locator(f'.tab.active[data-resource-name="{name}"]')).to_be_visible()
+        expect(self.page.locator(".view-line").first).to_be_visible()
+
+    def open_notebook(self, name):
+        """Until the built-in extensions have been registered, a notebook opens as JSON."""
+
+        def attempt():
+            self.open(name)
+            if not self.page.locator(".notebookOverlay").count():
+                self.page.locator(".tab.active .codicon-close").click()
+            expect(self.cells.first).to_be_visible(timeout=1000)
+
+        _retry(attempt)
+
+    def line(self, text):
+        return self.page.locator(".view-line").filter(has_text=text).first
+
+    def type_after(self, line, text):
+        self.line(line).click()
+        self.keyboard.press("End")
+        self.keyboard.type(text, delay=15)
+        self.keyboard.press("Escape")
+
+    def save(self, name):
+        self.keyboard.press("Control+s")
+        expect(self.page.locator(".tab.active:not(.dirty)")).to_be_visible()
+        return (self.folder / name).read_text()
+
+    def command(self, title):
+        self.keyboard.press("F1")
+        self.page.locator(".quick-input-box input").fill(f">{title}")
+        self.pick(title)
+
+    def pick(self, title):
+        self.page.locator(".quick-input-list .monaco-list-row").filter(has_text=title).first.click()
+
+    def answer(self, button):
+        self.page.locator(".monaco-dialog-box").get_by_role("button", name=button).click()
+
+    def notification(self, text):
+        found = self.notifications.filter(has_text=text).first
+        expect(found).to_be_visible()
+        return found
+
+    def lens(self, text):
+        return self.page.locator(".codelens-decoration a").filter(has_text=text)
+
+    def expect_status(self, icon):
+        expect(self.status.locator(f".codicon-{icon}")).to_be_visible()
+
+    def hover(self, locator, text):
+        """A hover does not update while it shows, and lenses move the lines, so point again until it has `text`."""
+        card = self.page.locator(".monaco-hover:visible").filter(has_text=text)
+
+        def attempt():
+            self.page.mouse.move(5, 5)
+            expect(self.page.locator(".monaco-editor .monaco-hover:visible")).to_have_count(0, timeout=2000)
+            self.page.mouse.move(*_centre(locator), steps=3)
+            expect(card).to_be_visible(timeout=3000)
+
+        _retry(attempt)
+        return card
+
+    def lightbulb(self, locator):
+        bulb = self.page.locator('.lightBulbWidget:visible, .glyph-margin-widgets [class*="codicon-gutter-lightbulb"]')
+
+        def attempt():
+            self.page.mouse.click(*_centre(locator))
+            expect(bulb.first).to_be_visible(timeout=3000)
+
+        _retry(attempt)
+        return bulb.first
+
+    def quick_fix(self, locator, title):
+        row = self.page.locator(".action-widget .monaco-list-row").filter(has_text=title).first
+
+        def attempt():
+            self.keyboard.press("Escape")
+            self.page.mouse.click(*_centre(self.lightbulb(locator)))
+            expect(row).to_be_visible(timeout=3000)
+
+        _retry(attempt)
+        # The menu ignores clicks until the pointer has moved.
+        self.page.mouse.move(*_centre(row), steps=3)
+        self.page.mouse.click(*_centre(row))
+
+    def press_cell_button(self, line, title):
+        self.line(line).click()
+        self.cells.filter(has_text=line).get_by_role("button", name=title).click()
+
+    def debug_action(self, icon):
+        self.debug_toolbar.locator(f".codicon-debug-{icon}").click()
+
+    def stop_debugging(self):
+        self.debug_action("stop")
+        expect(self.debug_toolbar).to_be_hidden()
+
+
+def _centre(locator):
+    box = locator.bounding_box()
+    assert box, "it is not on the screen"
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def _retry(attempt):
+    deadline = time.monotonic() + TIMEOUT_MS / 1000
+    while True:
+        try:
+            return attempt()
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
