@@ -48,12 +48,6 @@ class Debugger:
         trace = None
         for frame, line in reversed(failure.stack):
             trace = TracebackType(trace, frame, frame.f_lasti if frame.f_lineno == line else -1, line)
-        thread = threading.current_thread()
-        state = self._engine.set_additional_thread_info(thread)
-        state.pydev_message = type(failure.error).__name__
-        state.is_tracing += 1
-        try:
-            raised = (type(failure.error), failure.error, trace)
-            self._engine.do_stop_on_unhandled_exception(thread, failure.stack[-1][0], None, raised)
-        finally:
-            state.is_tracing -= 1
+        kind = type(failure.error)
+        self._engine.set_additional_thread_info(threading.current_thread()).pydev_message = kind.__name__
+        self._engine.trigger_exception_handler((kind, failure.error, trace), as_uncaught=False)
