@@ -133,6 +133,15 @@ def test_diff_writes_nothing(run):
     assert Path("a.py").read_bytes() == FIXABLE.encode()
 
 
+def test_unsafe_fixes_wait_to_be_asked_for(run):
+    text = "import torch\nx = torch.zeros(3)\nx.cuda()\nprint(x)\n"
+    write("a.py", text)
+    assert "1 can be fixed with --fix --unsafe-fixes" in run("check", "--fix")[1]
+    assert Path("a.py").read_text() == text
+    run("check", "--fix", "--unsafe-fixes")
+    assert "x = x.cuda()" in Path("a.py").read_text()
+
+
 def test_a_suppressed_finding_is_not_fixed(run):
     text = FIXABLE.replace("kept", "torchwise: ignore")
     write("a.py", text)

@@ -135,6 +135,24 @@ async def test_a_crash_is_logged_and_the_next_edit_recovers(tmp_path):
         assert editor.client.messages == []
 
 
+FAULTY_ENGINE = """
+import sys
+from torchwise.cli.main import main
+from torchwise.ide.running import Runner
+
+run = Runner._run_worlds
+Runner._run_worlds = lambda self, entry, *rest: 1 / 0 if entry.function else run(self, entry, *rest)
+sys.exit(main(["server"]))
+"""
+
+
+async def test_a_crash_in_one_function_is_logged_and_costs_only_that_function(tmp_path):
+    async with start_editor(tmp_path, command=("-c", FAULTY_ENGINE)) as editor:
+        uri = editor.open(tmp_path / "a.py", MISMATCH + "def f(x: torch.Tensor):\n    return x + torch.ones(3)\n")
+        assert await editor.codes(uri) == [("TW101", 3)]
+        assert any("a.py:5" in entry.message for entry in editor.client.log_messages)
+
+
 async def test_requests_are_answered_during_an_analysis_and_an_edit_cancels_it(tmp_path):
     async with start_editor(tmp_path, options={"confirm": True}, command=("-c", FAULTY_SERVER)) as editor:
         uri = editor.open(tmp_path / "a.py", MISMATCH + "# %%\nENDLESS")

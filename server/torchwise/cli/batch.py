@@ -15,7 +15,7 @@ from torchwise.ide.stack import call_deep
 from torchwise.ide.workspace import Options, Workspace
 from torchwise.source.reading import UnreadableError
 
-_BYTES_PER_WORKER = 400_000
+_BYTES_PER_WORKER = 60_000
 """A worker imports the package and parses shared modules again, which less work than this does not repay."""
 _MAX_WORKERS = 8
 _CHUNKS_PER_WORKER = 6
