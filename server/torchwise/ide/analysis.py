@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchwise.engine.entries import Entry, entry_points
+from torchwise.engine.interpreter import Interrupted
+from torchwise.ide.anchors import Anchor
+from torchwise.ide.running import Frozen, Outcome, Runner
 from torchwise.project.project import Project
-from torchwise.rules.finding import Finding
+from torchwise.project.reads import Question, Reads
+from torchwise.rules.finding import Edit, Finding, Fix, Related
+from torchwise.rules.rule import AGREED, ENTERED, INFORMATION
 from torchwise.source.document import Document
 from torchwise.source.parsing import SyntaxProblem
 from torchwise.source.span import Span
+
+RECURSION_LIMIT = 6000
+MAX_CALLER_FILES = 6
+_ACCELERATOR = (
+    r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
+)
 
 
 class CancelledError(Exception):
@@ -41,12 +55,136 @@ class Analyzer:
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        self.runs = 0
+        """How many entry points have been run rather than found in the cache."""
+        self._cache: dict[Path, dict[Hashable, Outcome]] = {}
 
     def analyze(
         self, path: Path, *, cancelled: Callable[[], bool] = lambda: False, focus: int | None = None
     ) -> FileAnalysis:
         """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first."""
-        from torchwise.source.parsing import parse
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+        self.project.distrust_disk()
+        file, session = self.project.module(path), _Session(self, cancelled)
+        try:
+            outcomes = [outcome for _, outcome in session.outcomes(path, focus)]
+            findings = [_finding(self.project, report) for report in session.unrepeated(path)]
+        except Interrupted:
+            raise CancelledError from None
+        apis = {anchor: name for outcome in outcomes for anchor, name in outcome.apis.items()}
+        return FileAnalysis(
+            file.document,
+            tuple(sorted(findings, key=lambda finding: (finding.span[1:], finding.code, finding.message))),
+            file.problems,
+            tuple(ApiUse(anchor.span(self.project), name) for anchor, name in apis.items()),
+            frozenset(session.paths() - {path}),
+        )
 
-        document = self.project.document(path)
-        return FileAnalysis(document, (), parse(document).problems, (), frozenset())
+
+class _Session:
+    """One look at the project, during which no file changes."""
+
+    def __init__(self, analyzer: Analyzer, cancelled: Callable[[], bool]) -> None:
+        self._analyzer, self._project, self._cancelled = analyzer, analyzer.project, cancelled
+        self._answers: dict[Question, Hashable] = {}
+        self._outcomes: dict[Path, list[tuple[Entry, Outcome]]] = {}
+
+    def paths(self) -> set[Path]:
+        asked = (argument for _, arguments in self._answers for argument in arguments)
+        return {*self._outcomes, *(argument for argument in asked if isinstance(argument, Path))}
+
+    def _poll(self) -> None:
+        if self._cancelled():
+            raise Interrupted
+
+    def outcomes(self, path: Path, focus: int | None = None) -> list[tuple[Entry, Outcome]]:
+        file = self._project.readable_module(path)
+        if path not in self._outcomes and file is not None:
+            entries, cache = entry_points(file), self._analyzer._cache.setdefault(path, {})
+            runner, reads = Runner(self._project, file, self._answers, self._poll), Reads(self._project, self._answers)
+            for entry in sorted(entries, key=lambda entry: not entry.covers(focus)):
+                if entry.key not in cache or not reads.still_hold(cache[entry.key].asked):
+                    self._poll()
+                    cache[entry.key] = runner.run(entry)
+                    self._analyzer.runs += 1
+            self._analyzer._cache[path] = {entry.key: cache[entry.key] for entry in entries}
+            self._outcomes[path] = [(entry, cache[entry.key]) for entry in entries]
+        return self._outcomes.get(path, [])
+
+    def judged(self, path: Path) -> dict[Hashable, Frozen]:
+        """The gravest report for each cause. Among equals, one from a run with real arguments says the most."""
+        best: dict[Hashable, Frozen] = {}
+        for entry, outcome in self.outcomes(path):
+            for report in outcome.reports:
+                if report.severity.is_loud and self._is_refuted(path, entry, outcome, report):
+                    report = replace(report, severity=INFORMATION)
+                if report.key not in best or _standing(report) < _standing(best[report.key]):
+                    best[report.key] = report
+        return best
+
+    def unrepeated(self, path: Path) -> list[Frozen]:
+        """A problem in another file is shown on the call that leads there, unless that file shows it itself."""
+        kept: dict[Hashable, Frozen] = {}
+        for report in self.judged(path).values():
+            elsewhere = report.site.path != path and report.site.path.is_relative_to(self._project.root)
+            twin = self.judged(report.site.path).get(report.key) if elsewhere else None
+            if twin is None or (report.severity.is_loud and not twin.severity.is_loud):
+                kept.setdefault((report.rule, report.at, report.message), report)
+        return list(kept.values())
+
+    def _is_refuted(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
+        """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
+        if report.doubt is None or entry.function is None or outcome.entered is None:
+            return False
+        index, is_device = self._project.index, report.doubt[0] == AGREED
+        is_implicit = entry.cls is not None and (
+            entry.function.name == "forward" or entry.function.name.startswith("_")
+        )
+        name = entry.cls.name if entry.cls and is_implicit else entry.function.name
+        users = [
+            user
+            for user in index.files_matching(rf"\b{re.escape(name)}\b")
+            if user != path and index.imports(user, path)
+        ]
+        stays_on_host = is_device and not index.files_matching(_ACCELERATOR)
+        is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
+        for user in [path, *users[:MAX_CALLER_FILES]]:
+            for caller, seen in self.outcomes(user):
+                if seen is outcome or (ENTERED, outcome.entered) not in seen.evidence:
+                    continue
+                if any(other.key == report.key for other in seen.reports):
+                    continue
+                is_only_use = user != path or not users or is_private or stays_on_host
+                is_script = caller.function is None
+                if is_only_use and (
+                    report.doubt in seen.evidence
+                    or (is_script and (stays_on_host or (not is_device and len(users) <= 1)))
+                ):
+                    return True
+        return False
+
+
+def _standing(report: Frozen) -> tuple[int, bool, bool]:
+    return report.severity.rank, report.at != report.site, report.doubt is not None
+
+
+def _finding(project: Project, report: Frozen) -> Finding:
+    def describe(anchor: Anchor) -> str:
+        line = project.document(anchor.path).describe_line(anchor.span(project).line)
+        return line if anchor.path == report.at.path else f"{anchor.path.name} {line}"
+
+    message = "".join(describe(part) if isinstance(part, Anchor) else part for part in report.message)
+    related = tuple(Related(anchor.span(project), text) for anchor, text in report.notes)
+    fixes = tuple(
+        Fix(title, tuple(Edit(anchor.span(project), text) for anchor, text in edits), safe)
+        for title, edits, safe in report.fixes
+        if all(
+            anchor.path.is_relative_to(project.root)
+            and "site-packages" not in anchor.path.parts
+            or anchor.path == report.at.path
+            for anchor, _ in edits
+        )
+    )
+    return Finding(
+        report.rule.code, report.rule.name, report.severity, message, report.at.span(project), related, fixes
+    )

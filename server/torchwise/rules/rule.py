@@ -1,13 +1,85 @@
-"""What a rule is."""
+"""What a rule is, and what it has to work with."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.rules.finding import Fix, Severity
+from torchwise.source.span import Span
+
+Event = TypeVar("Event")
+Evidence = tuple[str, Span]
+Note = tuple[Place | None, str]
+
+ERROR, WARNING, INFORMATION = Severity.ERROR, Severity.WARNING, Severity.INFORMATION
+AGREED = "agreed"
+"""Evidence that an op ran with all its operands known to be on one device."""
+ENTERED = "entered"
+"""Evidence that a function ran."""
 
 
-@dataclass(frozen=True)
+@dataclass
+class Report:
+    severity: Severity
+    message: str
+    at: Place
+    notes: Sequence[Note] = ()
+    """Related locations, the most telling first. Those without a place are left out."""
+    fixes: Sequence[Fix | None] = ()
+    cause: Place | None = None
+    """Reports of one family with the same cause become one finding. The default is `at`."""
+    raises: bool = True
+    """A `try` that expects an exception silences the report."""
+    is_intrinsic: bool = False
+    """It is a mistake whatever the arguments are."""
+    doubt: tuple[str, Place] | None = None
+    """If the report rests on an assumption: the evidence with which a real caller would refute it."""
+    unless: Sequence[tuple[str, Place]] = ()
+    """Evidence that withdraws the report, wherever in the same run it turns up."""
+
+
+@dataclass
+class Judge:
+    """The rules' view of one run of one entry point."""
+
+    it: Interpreter
+    baseline: frozenset[Evidence] = frozenset()
+    """The evidence from the run with no switch flipped."""
+    evidence: set[tuple[str, Place]] = field(default_factory=set)
+    lines: list[Place] = field(default_factory=list)
+    _memory: dict[Hashable, Any] = field(default_factory=dict)
+
+    def line(self, place: Place) -> str:
+        """Stands for "line 13" in a message, and stays right when the code moves."""
+        self.lines.append(place)
+        return f"\0{len(self.lines) - 1}\0"
+
+    def recall(self, key: Hashable, make: Callable[[], Event]) -> Event:
+        """A rule's own notes, kept for the length of the run."""
+        if key not in self._memory:
+            self._memory[key] = make()
+        kept: Event = self._memory[key]
+        return kept
+
+
+Check = Callable[[Event, Judge], Iterable[Report] | None]
+
+
+@dataclass(eq=False)
 class Rule:
     code: str
     name: str
     page: str
     """Markdown: what it finds, why that hurts, a bad and a good example, and when the fix is safe."""
+    checks: list[tuple[type, Check[Any]]] = field(default_factory=list)
+
+    def on(self, kind: type[Event]) -> Callable[[Check[Event]], Check[Event]]:
+        def register(check: Check[Event]) -> Check[Event]:
+            self.checks.append((kind, check))
+            return check
+
+        return register

@@ -1,0 +1,318 @@
+"""Classes, the user's and libraries', and their instances."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from torchwise.engine.containers import Tuple
+from torchwise.engine.functions import Descriptor, Function, Partial
+from torchwise.engine.heap import Holder
+from torchwise.engine.modules import External
+from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
+from torchwise.engine.sizes import Size
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import NONE, TRUE, Builtin, Call, Const, Items, Number, Plain, Unknown, Value, constant
+from torchwise.project import reads
+from torchwise.project.bindings import names_written
+from torchwise.project.module import FunctionNode
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+_EMPTY_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
+OPEN = ("open",)
+"""Set on an instance that may have attributes we have not seen."""
+
+
+class AnyClass(Value):
+    name: str
+    mro: list[AnyClass]
+    is_opaque = False
+    """It has a base about which nothing is known."""
+
+    def member(self, it: Interpreter, name: str) -> Value | None:
+        raise NotImplementedError
+
+    def lookup(self, it: Interpreter, name: str, after: AnyClass | None = None) -> Value | None:
+        for cls in self.mro[self.mro.index(after) + 1 :] if after in self.mro else self.mro:
+            found = cls.member(it, name)
+            if found is not None:
+                return found
+        return None
+
+    @cached_property
+    def natives(self) -> tuple[str, ...]:
+        return tuple(cls.name for cls in self.mro if isinstance(cls, NativeClass))
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name == "__name__":
+            return Const(self.name.rpartition(".")[2])
+        found = self.lookup(it, name)
+        if isinstance(found, Descriptor):
+            return Partial(found.function, [self]) if found.kind == "classmethod" else found.function
+        return found or Unknown()
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        new = self.lookup(it, "__new__")
+        if new is not None:
+            return new.call(it, call.with_receiver(self)) if isinstance(new, Builtin) else it.unknown_call(call)
+        instance = Instance(self, call.at)
+        self.initialise(it, instance, call)
+        return instance
+
+    def initialise(self, it: Interpreter, instance: Instance, call: Call) -> None:
+        instance.hook(it, "__created__", call.at)
+        constructor = self.lookup(it, "__init__")
+        if constructor is not None:
+            constructor.call(it, call.with_receiver(instance))
+        if self.is_opaque and not isinstance(constructor, Function):
+            it.unknown_call(call)
+
+    def truth(self, it: Interpreter) -> bool:
+        return True
+
+
+class NativeClass(AnyClass):
+    """A library's class. Its methods are the registry's functions named `class.method`."""
+
+    def __init__(self, name: str, base: NativeClass | None = None) -> None:
+        self.name = self.api = name
+        self.mro = [self, *(base.mro if base else [])]
+
+    def member(self, it: Interpreter, name: str) -> Value | None:
+        full = f"{self.name}.{name}"
+        model = it.registry.functions.get(full)
+        if model is None:
+            return None
+        return Descriptor("classmethod", Builtin(model)) if full in it.registry.class_methods else Builtin(model, full)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return self
+
+
+class Class(AnyClass, Holder):
+    def __init__(self, it: Interpreter, node: ast.ClassDef, bases: Sequence[Value], scope: Scope) -> None:
+        Holder.__init__(self)
+        self.node = node
+        self.name = node.name
+        self.at = it.at(node)
+        self.scope = scope
+        self.traits: dict[str, Any] = {}
+        """What decorators such as `dataclass` added."""
+        self._writers: dict[str, list[ast.stmt]] = {}
+        for statement in node.body:
+            for name in [statement.name] if isinstance(statement, FunctionNode) else names_written(statement):
+                self._writers.setdefault(name, []).append(statement)
+        known = [base for base in bases if isinstance(base, AnyClass)]
+        unknown = [base for base in bases if not isinstance(base, AnyClass) and base.api not in _EMPTY_BASES]
+        self.is_opaque = bool(unknown) or any(base.is_opaque for base in known)
+        self._is_enum = any((base.api or "").startswith("enum.") for base in unknown)
+        if self.is_opaque and not any(base.natives for base in known):
+            known += [base for method, base in it.registry.implied_bases.items() if method in self._writers]
+        inherited = [cls for base in known for cls in base.mro]
+        self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
+        it.reads.ask(reads.class_digest, self.at.file.path, self.at.file.unit_at(node.lineno).key)
+
+    def member(self, it: Interpreter, name: str) -> Value | None:
+        value: Value | None = self.fields.get(name) or self.traits.get(name)
+        if value is not None or name not in self._writers:
+            return value
+        key = (self, name)
+        if key not in it.memo:
+            it.memo[key] = None
+            scope = ClassScope(self)
+            it.run_detached(self.at.file, scope, self._writers[name])
+            value = scope.fields.get(name)
+            it.memo[key] = Unknown() if self._is_enum and isinstance(value, Plain | Tuple) else value
+        value = it.memo[key]
+        return value and value.current(it)
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        self.fields.setdefault(name, self.lookup(it, name) or Unknown())
+        it.heap.write(self, name, value)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return Unknown() if self._is_enum else self
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        it.entered.add(self.at)
+        return Unknown() if self._is_enum else super().call(it, call)
+
+    def stores(self, it: Interpreter) -> Iterator[tuple[str, frozenset[str]]]:
+        """Each method, inherited ones too, with the attributes that it assigns."""
+        for cls in self.mro:
+            if isinstance(cls, Class):
+                file = cls.at.file
+                it.reads.ask(reads.class_stores, file.path, file.unit_at(cls.node.lineno).key)
+                for node in cls.node.body:
+                    if isinstance(node, FunctionNode):
+                        yield node.name, file.stored_attributes(node)
+
+
+class ClassScope(Scope):
+    def __init__(self, cls: Class) -> None:
+        super().__init__(cls.scope)
+        self.cls = cls
+
+    def capture(self) -> Scope:
+        return self.cls.scope
+
+    def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        return self.fields.get(name) or self.cls.member(it, name) or super().lookup(it, name, at)
+
+
+def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Value:
+    if isinstance(member, Function):
+        return Partial(member, [instance])
+    if isinstance(member, Builtin) and member.receiver is None:
+        return Builtin(member.model, member.api, instance)
+    if isinstance(member, Descriptor):
+        if member.kind == "property":
+            return member.function.call(it, Call(at, [instance]))
+        return Partial(member.function, [instance.cls]) if member.kind == "classmethod" else member.function
+    return member
+
+
+class Instance(Value, Holder):
+    """Attributes are the fields with string keys. Libraries keep their own state under other keys."""
+
+    def __init__(self, cls: AnyClass, at: Place) -> None:
+        Holder.__init__(self)
+        self.cls = cls
+        self.at = at
+        self.types = None if cls.is_opaque else cls.natives
+        self.stand_in: Symbolic | None = None
+        """On the receiver of a method that has no visible caller: the source of its unseen attributes."""
+
+    def is_a(self, native: str) -> bool:
+        return native in self.cls.natives
+
+    def attributes(self) -> list[tuple[str, Value]]:
+        return [(name, value) for name, value in self.fields.items() if isinstance(name, str)]
+
+    def hook(self, it: Interpreter, name: str, at: Place, *args: Value) -> Value | None:
+        """Call a special method, if the class has it."""
+        method = self.cls.lookup(it, name)
+        return None if method is None else bound(it, method, self, at).call(it, Call(at, list(args)))
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        value: Value | None = self.fields.get(name)
+        if value is not None:
+            return value
+        if name == "__class__":
+            return self.cls
+        member = self.cls.lookup(it, name)
+        if member is not None:
+            return bound(it, member, self, at)
+        if name == "__dict__":
+            it.forget(self)
+            return Unknown()
+        if self.stand_in is not None:
+            return self.stand_in.attribute(it, name, at)
+        return self.hook(it, "__getattr__", at, Const(name)) or _Inherited(self)
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        if name in self.fields or self.cls.lookup(it, name):
+            return True
+        is_closed = not (self.cls.is_opaque or self.cls.natives or self.stand_in or OPEN in self.fields)
+        return False if is_closed and not self.cls.lookup(it, "__getattr__") else None
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        member = None if name in self.fields else self.cls.lookup(it, name)
+        if isinstance(member, Descriptor) and member.setter:
+            member.setter.call(it, Call(at, [self, value]))
+            return
+        if member is not None and not isinstance(member, Descriptor):
+            self.fields[name] = bound(it, member, self, at)  # what a path that skips this store goes on seeing
+        elif self.stand_in is not None and OPEN in self.fields and name not in self.fields:
+            self.fields[name] = self.stand_in.attribute(it, name, at)
+        it.heap.write(self, name, value)
+        self.hook(it, "__stored__", at, Const(name), value)
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        method = self.cls.lookup(it, "__call__")
+        return bound(it, method, self, call.at).call(it, call) if method else _Inherited(self).call(it, call)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return self.hook(it, "__getitem__", at, index) or Unknown()
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        if self.hook(it, "__setitem__", at, index, value) is None:
+            it.forget(self, value)
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        return self.hook(it, f"__{'r' * reflected}{operator.rstrip('_')}__", at, other)
+
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value | None:
+        return self.hook(it, f"__i{operator.rstrip('_')}__", at, other)
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        iterator = self.hook(it, "__iter__", at)
+        if iterator is not None and iterator is not self:
+            return iterator.iterate(it, at)
+        step = ("__next__", []) if iterator else ("__getitem__", [Plain("int")])
+        samples = [self.hook(it, step[0], at, *step[1]) or Unknown() for _ in range(2)]
+        return Items(tuple(samples), exact=False, uniform=True)
+
+    def length(self, it: Interpreter) -> Size | None:
+        count = self.hook(it, "__len__", self.at)
+        return (
+            count.size if isinstance(count, Number) else constant(count) if isinstance(constant(count), int) else None
+        )
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        it.contexts["opaque"] = True
+        return self.hook(it, "__enter__", at) or Unknown()
+
+    def truth(self, it: Interpreter) -> bool | None:
+        if self.cls.is_opaque or self.cls.lookup(it, "__len__") or self.cls.lookup(it, "__bool__"):
+            return None
+        return True
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        self.hook(it, "__forget__", self.at)
+        it.heap.write(self, OPEN, TRUE)
+        reachable = []
+        for name, value in self.attributes():
+            reachable.append(value)
+            if not isinstance(value, _KEPT) and self.hook(it, "__keeps__", self.at, Const(name)) is not TRUE:
+                it.heap.write(self, name, Unknown())
+        return reachable
+
+
+_KEPT = (Instance, Function, Partial, AnyClass, External, Unknown)
+"""Attributes that code outside the class is taken not to replace."""
+
+
+class _Inherited(Unknown):
+    """An attribute from a base that we cannot see. That base knows nothing of its subclass's attributes."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        if self._instance.cls.is_opaque:
+            self._instance.hook(it, "__forget__", call.at)
+        else:
+            it.forget(self._instance)
+        return it.unknown_call(call)
+
+
+class Super(Value):
+    def __init__(self, cls: AnyClass, receiver: Value) -> None:
+        self._cls, self._receiver = cls, receiver
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        receiver = self._receiver
+        if not isinstance(receiver, Instance):
+            return Unknown()
+        member = receiver.cls.lookup(it, name, after=self._cls)
+        if name != "__init__" or isinstance(member, Function):
+            return _Inherited(receiver) if member is None else bound(it, member, receiver, at)
+        if receiver.cls.is_opaque and len(receiver.cls.natives) <= 1:
+            return Unknown()
+        return bound(it, member, receiver, at) if member else Builtin(lambda it, call: NONE)

@@ -1,0 +1,94 @@
+"""What a test says: its outcome if that is known, else what each outcome would establish."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING, NamedTuple
+
+from torchwise.engine.heap import Guard, Path, flipped
+from torchwise.engine.values import Choice, Number, Plain, Value, boolean, identity
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+
+class Condition(NamedTuple):
+    truth: bool | None
+    guard: Guard = (None, True)
+    if_true: Path = {}
+    if_false: Path = {}
+
+    @staticmethod
+    def on(guard: Guard) -> Condition:
+        return Condition(None, guard, dict([guard]), dict([flipped(guard)]))
+
+    def negated(self) -> Condition:
+        if self.truth is not None:
+            return Condition(not self.truth)
+        return Condition(None, flipped(self.guard), self.if_false, self.if_true)
+
+    def as_value(self) -> Value:
+        return boolean(self.truth) if self.truth is not None else outcome_of(self.guard)
+
+
+def outcome_of(guard: Guard) -> Plain:
+    value = Plain("bool")
+    value.test = guard
+    return value
+
+
+def condition(it: Interpreter, node: ast.expr) -> Condition:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return condition(it, node.operand).negated()
+    if isinstance(node, ast.BoolOp):
+        either = isinstance(node.op, ast.Or)
+        result = _all_of(it, node.values, negate=either)
+        return result.negated() if either else result
+    return condition_of(it, it.evaluate(node))
+
+
+def _all_of(it: Interpreter, nodes: list[ast.expr], negate: bool) -> Condition:
+    before, undecided = it.path, []
+    try:
+        for node in nodes:
+            part = condition(it, node).negated() if negate else condition(it, node)
+            if part.truth is False:
+                return part
+            if part.truth is None:
+                undecided.append(part)
+                it.path = {**it.path, **part.if_true}
+    finally:
+        it.path = before
+    if len(undecided) < 2:
+        return undecided[0] if undecided else Condition(True)
+    whole = _assumed(it, (frozenset(part.guard for part in undecided), True))
+    implied = {key: outcome for part in undecided for key, outcome in part.if_true.items()}
+    return whole if whole.truth is not None else whole._replace(if_true={**implied, **whole.if_true})
+
+
+def condition_of(it: Interpreter, value: Value) -> Condition:
+    value = value.current(it)
+    if isinstance(value, Choice):
+        return _of_choice(it, value)
+    truth = value.truth(it)
+    if truth is not None:
+        return Condition(truth)
+    if isinstance(value, Number):
+        return _assumed(it, (("eq", value.size, ("const", 0)), False))
+    return _assumed(it, value.test or (identity(value), True))
+
+
+def _of_choice(it: Interpreter, choice: Choice) -> Condition:
+    then, otherwise = (condition_of(it, side).truth for side in (choice.then, choice.otherwise))
+    if then is not None and otherwise is not None:
+        return Condition(then) if then == otherwise else Condition.on(choice.guard if then else flipped(choice.guard))
+    result = _assumed(it, (choice, True))
+    for truth, excluded in ((then, choice.guard), (otherwise, flipped(choice.guard))):
+        if truth is not None and result.truth is None:  # the opposite outcome rules this side out
+            (result.if_false if truth else result.if_true).update([flipped(excluded)])
+    return result
+
+
+def _assumed(it: Interpreter, guard: Guard) -> Condition:
+    outcome = it.path.get(guard[0])
+    return Condition.on(guard) if outcome is None else Condition(outcome == guard[1])

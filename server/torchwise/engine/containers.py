@@ -1,0 +1,342 @@
+"""Tuples, lists, ranges and dicts. Their methods are in `library.python`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchwise.engine.heap import Guard, Holder, Mergeable
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size, fresh, least
+from torchwise.engine.values import (
+    ABSENT,
+    MAX_ITEMS,
+    Choice,
+    Const,
+    Items,
+    Number,
+    Plain,
+    Slice,
+    Unknown,
+    Value,
+    constant,
+    integer,
+    widened,
+)
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+UNKNOWN_ITEMS = Items((Unknown(),), exact=False)
+
+
+def equal(a: Value, b: Value) -> bool | None:
+    if isinstance(a, Const) and isinstance(b, Const):
+        return bool(a.value == b.value)
+    return True if a is b else None
+
+
+def pick(it: Interpreter, items: Items, index: Value) -> Value:
+    """`items[index]` for an index that is no slice."""
+    position = constant(index)
+    if isinstance(position, int) and items.exact:
+        return items.values[position] if -len(items.values) <= position < len(items.values) else Unknown()
+    if position in (0, -1) and items.values and not isinstance(items.values[position], Choice):
+        return items.values[position]
+    return items.any(it).vague(it)
+
+
+class Ordered(Value):
+    """What tuples and lists share."""
+
+    kind: str
+
+    @property
+    def items(self) -> Items:
+        raise NotImplementedError
+
+    def like(self, it: Interpreter, items: Items, at: Place) -> Value:
+        raise NotImplementedError
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return it.registry.method(self, f"builtins.{self.kind}.{name}") or Unknown()
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return hasattr([] if self.kind == "list" else (), name)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        if not isinstance(index, Slice):
+            return pick(it, self.items, index)
+        bounds = index.constant()
+        if bounds is not None and self.items.exact:
+            return self.like(it, Items(self.items.values[bounds]), at)
+        values = self.items.values if bounds == slice(None) else (self.items.any(it).vague(it),)
+        return self.like(it, Items(values, exact=False), at)
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if operator == "add" and isinstance(other, Ordered):
+            return self.like(it, other.items + self.items if reflected else self.items + other.items, at)
+        if operator == "mul" and isinstance(other, Plain | Unknown):
+            times = constant(other)
+            if isinstance(times, int) and times <= MAX_ITEMS:
+                return self.like(it, Items.of(self.items.values * times, self.items.exact), at)
+            return self.like(it, Items(self.items.values, exact=False, uniform=len(self.items.values) == 1), at)
+        return None
+
+    def contains(self, it: Interpreter, item: Value) -> bool | None:
+        answers = [equal(item, value) for value in self.items.values]
+        if not self.items.exact:
+            return None
+        return True if True in answers else None if None in answers else False
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        return self.items
+
+    def length(self, it: Interpreter) -> Size | None:
+        return self.items.size
+
+    def truth(self, it: Interpreter) -> bool | None:
+        return bool(self.items.values) if self.items.exact else None
+
+
+class Tuple(Ordered):
+    kind = "tuple"
+    types: tuple[str, ...] | None = ("builtins.tuple",)
+
+    def __init__(self, items: Items | Iterable[Value], names: Sequence[str | None] = ()) -> None:
+        self._items = items if isinstance(items, Items) else Items.of(items)
+        self.names = names
+
+    @property
+    def items(self) -> Items:
+        return self._items
+
+    def like(self, it: Interpreter, items: Items, at: Place) -> Value:
+        return Tuple(items)
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name in self.names and self.items.exact:
+            return self.items.values[self.names.index(name)]
+        return super().attribute(it, name, at)
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return None if self.names else super().has_attribute(it, name)
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        return self.items.values
+
+    def vague(self, it: Interpreter) -> Value:
+        return Tuple(self.items.map(lambda value: value.vague(it)), self.names)
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        if isinstance(other, Tuple) and len(other.items.values) == len(self.items.values):
+            return Tuple(self.items.join(it, other.items, guard), self.names)
+        return None
+
+    def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
+        if type(later) is not Tuple:
+            return later
+        return Tuple(self.items.widen(it, later.items, final), later.names)
+
+
+class List(Ordered, Holder):
+    kind = "list"
+    types = ("builtins.list",)
+
+    def __init__(self, items: Items, at: Place) -> None:
+        Holder.__init__(self)
+        self.fields["items"] = items
+        self.at = at
+
+    @property
+    def items(self) -> Items:
+        items: Items = self.fields["items"]
+        return items
+
+    def replace(self, it: Interpreter, items: Items) -> None:
+        it.heap.write(self, "items", items)
+
+    def like(self, it: Interpreter, items: Items, at: Place) -> Value:
+        return List(items, at)
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        values, position = list(self.items.values), constant(index)
+        if self.items.exact and isinstance(position, int) and -len(values) <= position < len(values):
+            values[position] = value
+            self.replace(it, Items(tuple(values)))
+        else:
+            it.forget(value)
+            self.replace(it, UNKNOWN_ITEMS)
+
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value:
+        self.replace(it, self.items + other.iterate(it, at) if operator == "add" else Items(self.items.values, False))
+        return self
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        values = self.items.values
+        self.replace(it, UNKNOWN_ITEMS)
+        return values
+
+    def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
+        if isinstance(later, List) and later.born > self.born:
+            later.replace(it, self.items.widen(it, later.items, final))
+        return later
+
+
+class Range(Value):
+    types = ("builtins.range",)
+
+    def __init__(self, start: Size, stop: Size, step: Size) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+    def length(self, it: Interpreter) -> Size | None:
+        if isinstance(self.start, int) and isinstance(self.stop, int) and isinstance(self.step, int) and self.step:
+            return max(0, -((self.start - self.stop) // self.step))
+        return self.stop - self.start if self.step == 1 else None
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        count = self.length(it)
+        if isinstance(count, int) and count <= MAX_ITEMS // 2:
+            return Items(tuple(integer(self.start + turn * self.step) for turn in range(count)), uniform=True)
+        first, step = least(self.start), least(self.step)
+        later = fresh(least=first + step if first is not None and step is not None and step > 0 else None)
+        return Items((integer(self.start), Number(later)), exact=False, uniform=True, count=count)
+
+
+def key_of(value: Value) -> Hashable | None:
+    """What a dict files a key under, if the key is known."""
+    if isinstance(value, Const):
+        return ("const", value.value)
+    return ("api", value.api) if value.api else None
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(Mergeable):
+    known: dict[Hashable, tuple[Value, Value]]
+    """Keys and values. A key that only some paths stored has a value that may be `ABSENT`."""
+    others: tuple[Value, ...] = ()
+    """Samples of the values under unknown keys."""
+
+    def stored(self, it: Interpreter, key: Value, value: Value) -> Entries:
+        filed = key_of(key)
+        if filed is not None and (filed in self.known or len(self.known) < 4 * MAX_ITEMS):
+            return Entries({**self.known, filed: (key, value)}, self.others)
+        if filed is not None:
+            return Entries(self.known, (Unknown(),))
+        known = {at: (name, value.join(it, old, (object(), True))) for at, (name, old) in self.known.items()}
+        return Entries(known, (*self.others[-1:], value))
+
+    def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:
+        known = {}
+        for filed, (key, _) in {**self.known, **other.known}.items():
+            mine, theirs = (side.known[filed][1] if filed in side.known else ABSENT for side in (self, other))
+            known[filed] = (
+                key,
+                Choice(guard, mine, theirs) if ABSENT in (mine, theirs) else mine.join(it, theirs, guard),
+            )
+        return Entries(known, (*self.others[-1:], *other.others[-1:]))
+
+    def widen(self, it: Interpreter, later: Entries, final: bool) -> Entries:
+        known = {
+            filed: (key, widened(it, self.known[filed][1], value, final) if filed in self.known else value)
+            for filed, (key, value) in later.known.items()
+        }
+        added = [value for filed, (_, value) in known.items() if filed not in self.known]
+        return Entries(known, later.others or (tuple(added[-1:]) if final else ()))
+
+    def pairs(self) -> Items:
+        values = Items(tuple(value for _, value in self.known.values()))
+        present = values.present()
+        pairs = [Tuple((key, value)) for (key, _), value in zip(self.known.values(), present, strict=True)]
+        exact = not self.others and all(a is b for a, b in zip(values.values, present, strict=True))
+        return Items.of([*pairs, *(Tuple((Unknown(), value)) for value in self.others)], exact)
+
+
+UNKNOWN_ENTRIES = Entries({}, (Unknown(),))
+
+
+class Dict(Value, Holder):
+    types = ("builtins.dict",)
+
+    def __init__(self, entries: Entries, at: Place) -> None:
+        Holder.__init__(self)
+        self.fields["entries"] = entries
+        self.at = at
+
+    @staticmethod
+    def of(values: dict[str, Value], at: Place, partial: bool = False) -> Dict:
+        known: dict[Hashable, tuple[Value, Value]] = {("const", k): (Const(k), v) for k, v in values.items()}
+        return Dict(Entries(known, (Unknown(),) if partial else ()), at)
+
+    @property
+    def entries(self) -> Entries:
+        entries: Entries = self.fields["entries"]
+        return entries
+
+    def replace(self, it: Interpreter, entries: Entries) -> None:
+        it.heap.write(self, "entries", entries)
+
+    def values(self) -> Items:
+        return self.entries.pairs().map(second)
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        method = it.registry.method(self, f"builtins.dict.{name}")
+        if method is None:
+            it.forget(self)
+        return method or Unknown()
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool:
+        return hasattr({}, name)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        filed = key_of(index)
+        if filed in self.entries.known:
+            return Items((self.entries.known[filed][1].current(it),)).present()[0]
+        return (self.values() if filed is None else Items(self.entries.others)).any(it).vague(it)
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        self.replace(it, self.entries.stored(it, index, value))
+
+    def contains(self, it: Interpreter, item: Value) -> bool | None:
+        filed = key_of(item)
+        if filed in self.entries.known:
+            value = self.entries.known[filed][1].current(it)
+            return None if isinstance(value, Choice) and ABSENT in value.options() else value is not ABSENT
+        return None if self.entries.others or (filed is None and self.entries.known) else False
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        return self.entries.pairs().map(lambda pair: pair.unpack(it, 2, at)[0])
+
+    def length(self, it: Interpreter) -> Size | None:
+        return self.entries.pairs().size
+
+    def truth(self, it: Interpreter) -> bool | None:
+        count = self.length(it)
+        return None if count is None else bool(count)
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        values = self.values().values
+        self.replace(it, UNKNOWN_ENTRIES)
+        return values
+
+
+def second(pair: Value) -> Value:
+    assert isinstance(pair, Tuple)
+    return pair.items.values[1]
+
+
+def contents(value: Value) -> Sequence[Value]:
+    """The values directly inside a container or choice."""
+    if isinstance(value, Ordered):
+        return value.items.present()
+    if isinstance(value, Dict):
+        return value.values().values
+    return value.options() if isinstance(value, Choice) else ()
+
+
+def leaves(value: Value, depth: int = 4) -> list[Value]:
+    """The values inside nested containers, or the value itself."""
+    if not isinstance(value, Ordered | Dict | Choice):
+        return [value]
+    return [leaf for inner in contents(value) for leaf in leaves(inner, depth - 1)] if depth else []

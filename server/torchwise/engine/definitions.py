@@ -1,0 +1,50 @@
+"""Runs `def`, `lambda` and `class`."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING
+
+from torchwise.engine.classes import Class, ClassScope
+from torchwise.engine.functions import Definition, Descriptor, Function, Partial, parameters
+from torchwise.engine.values import Builtin, Call, Value
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+
+def make_function(it: Interpreter, node: Definition) -> Function:
+    frame = it.frame
+    owner = frame.scope.cls if isinstance(frame.scope, ClassScope) else frame.function and frame.function.owner
+    function = Function(node, frame.file, frame.scope.capture(), owner)
+    if frame.function is not None:  # a closure's defaults may name variables that change later
+        function.defaults = {name.arg: it.evaluate(default) for name, default in parameters(node.args) if default}
+    return function
+
+
+def define_function(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    function = make_function(it, node)
+    value = _decorated(it, node, function)
+    if it.frame.file is it.file and it.frame.function is not None and it.frame.function.node is it.entry:
+        it.closures.append(
+            value if isinstance(value, Function) and value.node is node else function.within(opaque=True)
+        )
+    it.frame.scope.assign(it, node.name, value)
+    return True
+
+
+def define_class(it: Interpreter, node: ast.ClassDef) -> bool:
+    cls = Class(it, node, [it.evaluate(base) for base in node.bases], it.frame.scope.capture())
+    it.frame.scope.assign(it, node.name, _decorated(it, node, cls))
+    return True
+
+
+def _decorated(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value) -> Value:
+    """A decorator that we cannot follow is taken to keep the definition, but may run it in any context."""
+    for decorator in reversed(node.decorator_list):
+        result = it.evaluate(decorator).call(it, Call(it.at(decorator), [value])).current(it)
+        if isinstance(result, Function | Descriptor | Partial | Class | Builtin):
+            value = result
+        elif isinstance(value, Function):
+            value = value.within(opaque=True)
+    return value

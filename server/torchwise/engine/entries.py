@@ -1,0 +1,183 @@
+"""Entry points: the top level of a file, and each function and method as if nothing called it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.functions import Descriptor, Function, parameters
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.modules import ScriptScope, module_scope
+from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import TRUE, Call, Items, Unknown, Value
+from torchwise.project import reads
+from torchwise.project.bindings import dotted_name
+from torchwise.project.module import FunctionNode, ModuleFile
+
+SCRIPT_BUDGET = 40_000
+FUNCTION_BUDGET = 6_000
+"""Steps (statements and calls) after which calls are no longer followed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    key: Hashable
+    function: FunctionNode | None = None
+    cls: ast.ClassDef | None = None
+
+    def covers(self, line: int | None) -> bool:
+        node = self.function
+        return node is not None and line is not None and node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def entry_points(file: ModuleFile) -> list[Entry]:
+    found = [Entry(None)]
+    for function, cls in _definitions(file.tree.body, None):
+        unit = file.unit_at(function.lineno)
+        owner = cls and file.unit_at(cls.lineno).key
+        found.append(Entry((unit.key, function.lineno - unit.line, owner), function, cls))
+    return found
+
+
+def _definitions(body: list[ast.stmt], cls: ast.ClassDef | None) -> Iterator[tuple[FunctionNode, ast.ClassDef | None]]:
+    for node in body:
+        if isinstance(node, FunctionNode):
+            yield node, cls
+        elif isinstance(node, ast.ClassDef):
+            yield from _definitions(node.body, node)
+        elif isinstance(node, ast.If | ast.Try):
+            yield from _definitions([*node.body, *node.orelse], cls)
+
+
+def run_script(it: Interpreter) -> bool:
+    """Says whether the last line was reached."""
+    it.budget = SCRIPT_BUDGET
+    it.reads.ask(reads.top_level_digest, it.file.path)
+    return it.run_top_level(ScriptScope(it.file), it.file.tree.body)
+
+
+def run_function(it: Interpreter, node: FunctionNode) -> None:
+    _begin(it, node)
+    _call(it, _define(it, node), node, [], None)
+
+
+def construct(it: Interpreter, node: ast.ClassDef) -> Instance | None:
+    """Build an instance from made-up arguments."""
+    _begin(it, next((inner for inner in node.body if getattr(inner, "name", "") == "__init__"), node))
+    cls = _class(it, node)
+    if not isinstance(cls, Class):
+        return None
+    at = it.at(node)
+    instance = Instance(cls, at)
+    instance.stand_in = Symbolic("self", at)
+    constructor = cls.lookup(it, "__init__")
+    if isinstance(constructor, Function):
+        it.reads.unit(constructor.file, constructor.node.lineno)
+        call = _arguments(it, constructor, 1, instance)
+    else:
+        call = Call(at, [], partial=True)
+    cls.initialise(it, instance, call)
+    it.memo["constructors"] = {getattr(place.node, "name", "") for place in it.entered}
+    _run_closures(it)
+    return instance
+
+
+def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
+    """Any other method may have run since `__init__`, so the attributes that those assign are unknown."""
+    _begin(it, node)
+    cls, it.is_assuming = instance.cls, True
+    assert isinstance(cls, Class)
+    it.heap.write(instance, OPEN, TRUE)
+    already_run = {"__init__", node.name, *it.memo["constructors"]}
+    unsettled = {name for method, names in cls.stores(it) if method not in already_run for name in names}
+    for name, value in instance.attributes():
+        if (name in unsettled or "*" in unsettled) and not isinstance(value, Instance):
+            it.heap.write(instance, name, Unknown())
+    it.registry.assumptions.constructed(it, instance, it.at(node))
+    member = cls.member(it, node.name)
+    decorators = {dotted_name(decorator) for decorator in node.decorator_list}
+    receivers: list[Value] = [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]
+    function = member.function if isinstance(member, Descriptor) else member
+    _call(it, function or Unknown(), node, receivers, instance)
+
+
+def _begin(it: Interpreter, node: ast.stmt) -> None:
+    it.entry, it.steps, it.budget = node, 0, FUNCTION_BUDGET
+    it.reads.unit(it.file, node.lineno)
+
+
+def _define(it: Interpreter, node: FunctionNode | ast.ClassDef) -> Value:
+    scope = _Outermost(module_scope(it, it.file))
+    it.run_detached(it.file, scope, [node])
+    return scope.fields.get(node.name) or Unknown()
+
+
+def _class(it: Interpreter, node: ast.ClassDef) -> Value | None:
+    """The very class that the file's other code means by that name, so that `super(Name, self)` works."""
+    named = module_scope(it, it.file).own(it, node.name, it.at(node))
+    return named if isinstance(named, Class) and named.node is node else _define(it, node)
+
+
+class _Outermost(Scope):
+    def capture(self) -> Scope:
+        return self.module
+
+
+def _call(it: Interpreter, callee: Value, node: FunctionNode, receivers: list[Value], owner: Instance | None) -> None:
+    cls = owner.cls if owner and isinstance(owner.cls, Class) else None
+    bare = Function(node, it.file, cls.scope if cls else module_scope(it, it.file), cls)
+    if not isinstance(callee, Function) or (callee.node is not node and not node.decorator_list):
+        callee = bare.within(opaque=bool(node.decorator_list))
+    it.entered.discard(it.at(node))
+    for function in (callee, bare.within(opaque=True)):  # the second, if a decorator hid the first
+        if it.at(node) not in it.entered:
+            call = _arguments(it, bare, len(receivers), owner)
+            call = call.with_receiver(receivers[0]) if receivers else call
+            it.registry.assumptions.returned(it, function.call(it, call), it.at(node))
+    _run_closures(it)
+
+
+def _run_closures(it: Interpreter) -> None:
+    """Functions that the entry point defined, but that only unseen code calls."""
+    closures, it.closures = it.closures, []
+    for function in closures:
+        at = it.at(function.node)
+        if at not in it.entered:
+            mark, path = it.heap.checkpoint(), it.path
+            it.registry.assumptions.returned(it, function.call(it, _arguments(it, function, 0, None)), at)
+            it.heap.undo(mark)
+            it.path = path
+
+
+def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value | None) -> Call:
+    """Symbolic arguments. A default that is a string, a class or the like is a configuration, and is kept."""
+    spec, entry = function.node.args, it.at(it.entry or function.node)
+    at = Place(function.file, function.node, None if function.file is it.file else entry)
+    positional = len(spec.posonlyargs) + len(spec.args)
+    call = Call(entry, [], partial=spec.kwarg is not None)
+    for position, (parameter, default) in list(enumerate(parameters(spec)))[skipped:]:
+        it.is_assuming = True
+        if default is not None and not _is_scalar(default):
+            value = function.default(it, parameter.arg, default)
+        else:
+            value = it.registry.assumptions.parameter(it, at, parameter, owner)
+        if position < positional:
+            call.args.append(value)
+        else:
+            call.kwargs[parameter.arg] = value
+    if spec.vararg:
+        it.is_assuming = call.partial = True
+        rest = Symbolic(spec.vararg.arg, at.to(spec.vararg)).iterate(it, at)
+        call.spread = Items(tuple(call.args)) + rest
+    return call
+
+
+def _is_scalar(default: ast.expr) -> bool:
+    if isinstance(default, ast.Tuple | ast.List):
+        return bool(default.elts) and all(map(_is_scalar, default.elts))
+    literal = default.operand if isinstance(default, ast.UnaryOp) else default
+    return isinstance(literal, ast.Constant) and not isinstance(literal.value, str)

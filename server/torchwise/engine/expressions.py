@@ -1,0 +1,266 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from torchwise.engine.assignment import assign
+from torchwise.engine.conditions import Condition, condition, condition_of
+from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
+from torchwise.engine.definitions import make_function
+from torchwise.engine.operators import NAMES, compare, operate
+from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
+from torchwise.engine.values import (
+    ABSENT,
+    NONE,
+    Call,
+    Choice,
+    Const,
+    Items,
+    Plain,
+    Slice,
+    Text,
+    Unknown,
+    Value,
+    constant,
+)
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+MAX_COMPREHENSION_STEPS = 600
+
+
+def _name(it: Interpreter, node: ast.Name) -> Value:
+    scope = it.frame.scope
+    value = scope.fields.get(node.id) or scope.lookup(it, node.id, it.at(node))
+    if value is None:
+        return Unknown()
+    current: Value = value.current(it)
+    if current.api:
+        it.note_api(node, current.api)
+    return current
+
+
+def _attribute(it: Interpreter, node: ast.Attribute) -> Value:
+    value = it.evaluate(node.value).attribute(it, node.attr, it.at(node)).current(it)
+    if value.api:
+        it.note_api(node, value.api)
+    return value
+
+
+def _call(it: Interpreter, node: ast.Call) -> Value:
+    callee = it.evaluate(node.func)
+    sources: list[tuple[Value, ast.AST]] = []
+    if isinstance(node.func, ast.Attribute) and (receiver := getattr(callee, "receiver", None)):
+        sources.append((receiver, node.func.value))
+    call = Call(it.at(node), [], sources=sources)
+    for argument in node.args:
+        if isinstance(argument, ast.Starred):
+            items = it.evaluate(argument.value).iterate(it, it.at(argument.value))
+        else:
+            items = Items((it.evaluate(argument),))
+            sources.append((items.values[0], argument))
+        if call.spread is None and items.exact:
+            call.args += items.values
+        else:
+            call.spread, call.partial = (call.spread or Items(tuple(call.args))) + items, True
+    for keyword in node.keywords:
+        value = it.evaluate(keyword.value)
+        if keyword.arg is not None:
+            call.kwargs[keyword.arg] = value
+            sources.append((value, keyword.value))
+        else:
+            _spread_keywords(it, call, value)
+    it.steps += 1
+    return callee.call(it, call).current(it)
+
+
+def _spread_keywords(it: Interpreter, call: Call, mapping: Value) -> None:
+    if not isinstance(mapping, Dict):
+        call.partial = True
+        return
+    call.partial |= bool(mapping.entries.others)
+    for key, value in mapping.entries.known.values():
+        value = value.current(it)
+        if value is not ABSENT:
+            call.kwargs[str(constant(key))] = (
+                Unknown() if isinstance(value, Choice) and ABSENT in value.options() else value
+            )
+
+
+def _sequence(it: Interpreter, elements: Sequence[ast.expr]) -> Items:
+    values: list[Value] = []
+    exact = True
+    for element in elements:
+        if isinstance(element, ast.Starred):
+            items = it.evaluate(element.value).iterate(it, it.at(element.value))
+            values, exact = [*values, *items.values], exact and items.exact
+        else:
+            values.append(it.evaluate(element))
+    return Items.of(values, exact)
+
+
+def _dict(it: Interpreter, node: ast.Dict) -> Value:
+    entries = Entries({})
+    for key, value_node in zip(node.keys, node.values, strict=True):
+        if key is not None:
+            entries = entries.stored(it, it.evaluate(key), it.evaluate(value_node))
+        else:
+            entries = merged_entries(entries, it.evaluate(value_node))
+    return Dict(entries, it.at(node))
+
+
+def merged_entries(entries: Entries, mapping: Value) -> Entries:
+    if not isinstance(mapping, Dict) or mapping.entries.others:
+        return Entries(mapping.entries.known, mapping.entries.others) if isinstance(mapping, Dict) else UNKNOWN_ENTRIES
+    return Entries({**entries.known, **mapping.entries.known}, entries.others)
+
+
+def _comprehend(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
+    frame, outer = it.frame, it.frame.scope
+    frame.scope = Scope(outer)
+    try:
+        return _generate(it, generators, element)
+    finally:
+        frame.scope = outer
+
+
+def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
+    if not generators:
+        return Items((element(),))
+    generator, started = generators[0], it.steps
+    items = it.evaluate(generator.iter).iterate(it, it.at(generator.iter))
+    values: list[Value] = []
+    exact, whole = items.exact, len(generators) == 1 and not generator.ifs
+    for turn, item in enumerate(items.present()):
+        if items.uniform and turn >= 2 and it.steps - started > MAX_COMPREHENSION_STEPS:
+            exact = False
+            break
+        it.steps += 1
+        assign(it, generator.target, item)
+        tests = [condition(it, test) for test in generator.ifs]
+        if all(test.truth is not False for test in tests):
+            before = it.path
+            it.path = {**before, **{key: outcome for test in tests for key, outcome in test.if_true.items()}}
+            inner = _generate(it, generators[1:], element)
+            it.path = before
+            values += inner.values
+            exact = exact and inner.exact and all(test.truth for test in tests)
+    if not values and not exact:
+        return UNKNOWN_ITEMS
+    result = Items.of(values, exact)
+    return result if result.exact or not whole else Items(result.values, False, items.uniform, items.size)
+
+
+def _list_comprehension(it: Interpreter, node: ast.ListComp | ast.GeneratorExp) -> Value:
+    return List(_comprehend(it, node.generators, lambda: it.evaluate(node.elt)), it.at(node))
+
+
+def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
+    pairs = _comprehend(it, node.generators, lambda: Tuple((it.evaluate(node.key), it.evaluate(node.value))))
+    return Dict(entries_of(it, pairs, it.at(node)), it.at(node))
+
+
+def entries_of(it: Interpreter, pairs: Items, at: Place) -> Entries:
+    entries = Entries({})
+    for pair in pairs.present():
+        key, value = pair.unpack(it, 2, at)
+        entries = entries.stored(it, key, value)
+    return entries if pairs.exact or entries.others else Entries(entries.known, (Unknown(),))
+
+
+def _set(it: Interpreter, node: ast.Set) -> Value:
+    items = _sequence(it, node.elts)
+    return Tuple(items) if all(isinstance(value, Const) for value in items.values) else Unknown()
+
+
+def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
+    value = it.evaluate(node.values[position])
+    if position + 1 == len(node.values):
+        return value
+    test = condition_of(it, value)
+    stops = test if isinstance(node.op, ast.Or) else test.negated()
+    return it.fork(stops, lambda: value.current(it), lambda: _boolean(it, node, position + 1)) or Unknown()
+
+
+def _compare(it: Interpreter, node: ast.Compare) -> Value:
+    left, results = it.evaluate(node.left), []
+    for operator, operand in zip(node.ops, node.comparators, strict=True):
+        right = it.evaluate(operand)
+        results.append(compare(it, operator, left, right, it.at(node)))
+        left = right
+    if len(results) == 1:
+        return results[0]
+    truths = [condition_of(it, result).truth for result in results]
+    return Plain("bool") if None in truths and False not in truths else Condition(all(truths)).as_value()
+
+
+def _unary(it: Interpreter, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return condition(it, node).as_value()
+    return it.evaluate(node.operand).unary(it, NAMES[type(node.op)], it.at(node))
+
+
+def _formatted(it: Interpreter, node: ast.JoinedStr) -> Value:
+    text, known = "", True
+    for part in node.values:
+        value = it.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
+        plain = not isinstance(part, ast.FormattedValue) or (part.format_spec is None and part.conversion == -1)
+        known = known and plain and isinstance(value, Const)
+        text += str(constant(value)) if known else ""
+    return Const(text, it.at(node)) if known else Text(text)
+
+
+def _named(it: Interpreter, node: ast.NamedExpr) -> Value:
+    value = it.evaluate(node.value)
+    assign(it, node.target, value)
+    return value
+
+
+def _yield(it: Interpreter, node: ast.Yield | ast.YieldFrom) -> Value:
+    value = it.evaluate(node.value) if node.value else NONE
+    items = value.iterate(it, it.at(node)) if isinstance(node, ast.YieldFrom) else Items((value,))
+    collected = it.frame.yields
+    if isinstance(collected, List):
+        collected.replace(it, collected.items + items)
+    return Unknown()
+
+
+def _optional(it: Interpreter, node: ast.expr | None) -> Value:
+    return NONE if node is None else it.evaluate(node)
+
+
+EXPRESSIONS: dict[type, Callable[[Interpreter, Any], Value]] = {
+    ast.Name: _name,
+    ast.Attribute: _attribute,
+    ast.Call: _call,
+    ast.Constant: lambda it, node: NONE if node.value is None else Const(node.value, it.at(node)),
+    ast.BinOp: lambda it, node: operate(
+        it, NAMES[type(node.op)], it.evaluate(node.left), it.evaluate(node.right), it.at(node)
+    ),
+    ast.Subscript: lambda it, node: it.evaluate(node.value).item(it, it.evaluate(node.slice), it.at(node)).current(it),
+    ast.Slice: lambda it, node: Slice(_optional(it, node.lower), _optional(it, node.upper), _optional(it, node.step)),
+    ast.Tuple: lambda it, node: Tuple(_sequence(it, node.elts)),
+    ast.List: lambda it, node: List(_sequence(it, node.elts), it.at(node)),
+    ast.Set: _set,
+    ast.Dict: _dict,
+    ast.ListComp: _list_comprehension,
+    ast.GeneratorExp: _list_comprehension,
+    ast.DictComp: _dict_comprehension,
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.UnaryOp: _unary,
+    ast.IfExp: lambda it, node: (
+        it.fork(condition(it, node.test), lambda: it.evaluate(node.body), lambda: it.evaluate(node.orelse)) or Unknown()
+    ),
+    ast.JoinedStr: _formatted,
+    ast.NamedExpr: _named,
+    ast.Lambda: make_function,
+    ast.Await: lambda it, node: it.evaluate(node.value),
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
+}

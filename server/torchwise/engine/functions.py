@@ -1,0 +1,164 @@
+"""The user's functions, and how arguments reach their parameters."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from torchwise.engine.containers import Dict, Tuple
+from torchwise.engine.heap import Guard
+from torchwise.engine.junction import Junction
+from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
+from torchwise.engine.values import Call, Const, Items, Unknown, Value
+from torchwise.project.module import ModuleFile
+
+if TYPE_CHECKING:
+    from torchwise.engine.classes import Class
+    from torchwise.engine.interpreter import Interpreter
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+@dataclass(eq=False)
+class Frame:
+    file: ModuleFile
+    scope: Scope
+    returns: Junction
+    function: Function | None = None
+    called_at: Place | None = None
+    via: Place | None = None
+    receiver: Value | None = None
+    nesting: int = 0
+    """How many branches and loops are open in this frame."""
+    result: Value | None = None
+    loops: list[tuple[Junction, Junction]] = field(default_factory=list)
+    """Where `break` and `continue` lead."""
+    yields: Value | None = None
+
+
+class Function(Value):
+    types = ("types.FunctionType",)
+
+    def __init__(self, node: Definition, file: ModuleFile, scope: Scope, owner: Class | None = None) -> None:
+        self.node = node
+        self.file = file
+        self.scope = scope
+        self.owner = owner
+        self.defaults: dict[str, Value] = {}
+        """Those evaluated at definition. The others wait for the first call that needs them."""
+        self.contexts: dict[str, Any] = {}
+        """What its decorators put in force while it runs."""
+
+    def within(self, **contexts: Any) -> Function:
+        wrapped = copy.copy(self)
+        wrapped.contexts = {**contexts, **self.contexts}
+        return wrapped
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Const(getattr(self.node, "name", "<lambda>")) if name == "__name__" else Unknown()
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        pass
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        return it.invoke(self, call)
+
+    def truth(self, it: Interpreter) -> bool:
+        return True
+
+    def default(self, it: Interpreter, name: str, node: ast.expr) -> Value:
+        if name in self.defaults:
+            return self.defaults[name]
+        value: Value = it.remember((self.scope, node), lambda: it.evaluate_detached(self.file, self.scope, node))
+        return value
+
+    def bind(self, it: Interpreter, call: Call) -> dict[str, Value] | None:
+        """Parameters' values, or `None` if the call does not fit."""
+        spec = self.node.args
+        positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+        bound = dict(zip(positional, call.args, strict=False))
+        extra = call.args[len(positional) :]
+        if spec.vararg:
+            rest = Items(call.spread.values[len(positional) :], exact=False) if call.spread else Items.of(extra)
+            bound[spec.vararg.arg] = Tuple(rest if rest.exact or rest.values else Items((Unknown(),), exact=False))
+        elif extra:
+            return None
+        keywords = dict(call.kwargs)
+        for name, node in parameters(spec):
+            if name.arg in keywords:
+                bound[name.arg] = keywords.pop(name.arg)
+            elif name.arg not in bound:
+                if node is None and not call.partial:
+                    return None
+                bound[name.arg] = Unknown() if call.partial or node is None else self.default(it, name.arg, node)
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = Dict.of(keywords, call.at, call.partial)
+        elif keywords:
+            return None
+        return bound
+
+
+def parameters(spec: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]]:
+    """Each named parameter with its default."""
+    positional = [*spec.posonlyargs, *spec.args]
+    defaults: list[ast.expr | None] = [None] * (len(positional) - len(spec.defaults))
+    defaults += [*spec.defaults, *spec.kw_defaults]
+    return list(zip([*positional, *spec.kwonlyargs], defaults, strict=True))
+
+
+class Partial(Value):
+    """A bound method, or what `functools.partial` gives."""
+
+    def __init__(self, function: Value, args: list[Value], kwargs: dict[str, Value] | None = None) -> None:
+        self.function = function
+        self.args = args
+        self.kwargs = kwargs or {}
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        for value in reversed(self.args):
+            call = call.with_receiver(value)
+        if self.kwargs:
+            call = Call(call.at, call.args, {**self.kwargs, **call.kwargs}, call.partial, call.sources, call.spread)
+        return self.function.current(it).call(it, call)
+
+    def truth(self, it: Interpreter) -> bool:
+        return True
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        return (*self.args, *self.kwargs.values())
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        same = isinstance(other, Partial) and (other.function, other.args, other.kwargs) == (
+            self.function,
+            self.args,
+            self.kwargs,
+        )
+        return self if same else None
+
+
+class Descriptor(Value):
+    """What `property`, `staticmethod` and `classmethod` make of a function."""
+
+    def __init__(self, kind: str, function: Value, setter: Value | None = None) -> None:
+        self.kind = kind
+        self.function = function
+        self.setter = setter
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return _Accessor(self, name)
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        return self.function.call(it, call)
+
+
+class _Accessor(Value):
+    def __init__(self, descriptor: Descriptor, name: str) -> None:
+        self._descriptor, self._name = descriptor, name
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        old = self._descriptor
+        return Descriptor(old.kind, old.function, call.arg(0)) if self._name == "setter" else old

@@ -1,0 +1,155 @@
+"""All mutable state, kept so that a branch can be undone and its effects merged with another's."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+now = itertools.count().__next__
+"""A clock that orders everything an analysis does."""
+
+Guard = tuple[Hashable, bool]
+"""A condition, and the outcome that was assumed for it."""
+
+Path = dict[Hashable, bool]
+"""The guards that hold where execution is. Never changed in place."""
+
+
+def flipped(guard: Guard) -> Guard:
+    return guard[0], not guard[1]
+
+
+def contradict(a: Path, b: Path) -> bool:
+    return any(b.get(key, outcome) != outcome for key, outcome in a.items())
+
+
+def implies(path: Path, other: Path) -> bool:
+    return all(path.get(key) == outcome for key, outcome in other.items())
+
+
+class Mergeable:
+    """Anything that a holder's field may contain."""
+
+    merges_first = False
+    """True for state that the joins of other things read."""
+
+    def join(self, it: Interpreter, other: Any, guard: Guard) -> Mergeable | None:
+        """What the field holds after two paths meet: this where `guard` holds, else `other`."""
+        return None
+
+    def alone(self) -> Mergeable | None:
+        """What the field holds after meeting a path that never set it."""
+        return self
+
+    def widen(self, it: Interpreter, later: Any, final: bool) -> Mergeable | None:
+        """What the field holds after a loop turn changed this to `later`; `final` after the last turn."""
+        return later  # type: ignore[no-any-return]
+
+
+class Learned(Mergeable):
+    """Something known only on the paths that established it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def join(self, it: Interpreter, other: Learned, guard: Guard) -> Learned | None:
+        return self if self.value == other.value else None
+
+    def alone(self) -> None:
+        return None
+
+
+class Log(Mergeable):
+    """Things that happened on any path so far."""
+
+    def __init__(self, entries: tuple[Any, ...]) -> None:
+        self.entries = entries
+
+    def join(self, it: Interpreter, other: Log, guard: Guard) -> Log:
+        known = set(map(id, self.entries))
+        return Log((*self.entries, *(entry for entry in other.entries if id(entry) not in known)))
+
+
+class Holder:
+    """An object with state. Read `fields` freely; write only through the heap."""
+
+    def __init__(self) -> None:
+        self.fields: dict[Hashable, Any] = {}
+        self.born = now()
+        self.is_dead = False
+
+
+Slot = tuple[Holder, Hashable]
+
+
+class Mark(NamedTuple):
+    length: int
+    time: int
+
+
+class Heap:
+    MAX_LOG = 16
+
+    def __init__(self) -> None:
+        self._trail: list[tuple[Holder, Hashable, Mergeable | None]] = []
+        self._floor = 0
+
+    def write(self, holder: Holder, key: Hashable, value: Mergeable | None) -> None:
+        """`None` removes the field."""
+        fields = holder.fields
+        if holder.born < self._floor:  # no other path has seen a younger holder
+            self._trail.append((holder, key, fields.get(key)))
+        if value is None:
+            fields.pop(key, None)
+        else:
+            fields[key] = value
+
+    def append(self, holder: Holder, key: Hashable, entry: object) -> None:
+        self.write(holder, key, Log((*entries(holder, key)[-self.MAX_LOG :], entry)))
+
+    def mark(self) -> Mark:
+        return Mark(len(self._trail), now())
+
+    def checkpoint(self) -> Mark:
+        """A mark that `undo` can return to exactly."""
+        self._floor = now()
+        return self.mark()
+
+    def changes(self, mark: Mark) -> dict[Slot, Mergeable | None]:
+        """The present value of every field written since the mark."""
+        self._floor = now()
+        trail = self._trail[mark.length :]
+        return {(holder, key): holder.fields.get(key) for holder, key, _ in trail if not holder.is_dead}
+
+    def previous(self, mark: Mark) -> dict[Slot, Mergeable | None]:
+        """The value at the mark of every field that existed then and was written since."""
+        trail = reversed(self._trail[mark.length :])
+        return {(holder, key): old for holder, key, old in trail if holder.born < mark.time}
+
+    def undo(self, mark: Mark) -> None:
+        trail = self._trail
+        while len(trail) > mark.length:
+            holder, key, old = trail.pop()
+            if old is None:
+                holder.fields.pop(key, None)
+            else:
+                holder.fields[key] = old
+
+    def keep(self, mark: Mark) -> None:
+        """Make the writes since the mark true on every path."""
+        del self._trail[mark.length :]
+        self._floor = now()
+
+
+def entries(holder: Holder, key: Hashable) -> tuple[Any, ...]:
+    log: Log | None = holder.fields.get(key)
+    return log.entries if log else ()
+
+
+def learned(holder: Holder, key: Hashable) -> Any:
+    fact: Learned | None = holder.fields.get(key)
+    return fact.value if fact else None

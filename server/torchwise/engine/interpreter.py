@@ -1,0 +1,245 @@
+"""The state of one run, and the operations that values need from it."""
+
+from __future__ import annotations
+
+import ast
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from torchwise.engine.conditions import Condition
+from torchwise.engine.containers import List
+from torchwise.engine.expressions import EXPRESSIONS
+from torchwise.engine.functions import Frame, Function
+from torchwise.engine.heap import Guard, Heap, Holder, Path
+from torchwise.engine.junction import Junction
+from torchwise.engine.loops import Loop
+from torchwise.engine.place import Place
+from torchwise.engine.registry import Registry
+from torchwise.engine.scopes import Scope
+from torchwise.engine.statements import STATEMENTS
+from torchwise.engine.values import NONE, Call, Choice, Items, Unknown, Value
+from torchwise.project.module import ModuleFile
+from torchwise.project.reads import Reads
+
+log = logging.getLogger("torchwise")
+Result = TypeVar("Result")
+
+MAX_CALL_DEPTH = 40
+MAX_RECURSION = 3
+
+
+class Interrupted(BaseException):
+    """Raised by the caller's poll, through every guard against crashes."""
+
+
+class Interpreter:
+    def __init__(self, registry: Registry, reads: Reads, file: ModuleFile, world: str | None) -> None:
+        self.registry = registry
+        self.reads = reads
+        self.file = file
+        """The file being analysed."""
+        self.world = world
+        """The one switch that this run flips."""
+        self.switches: set[str] = set()
+        self.heap = Heap()
+        self.state = Holder()
+        """The process's state, as libraries model it."""
+        self.path: Path = {}
+        self.contexts: dict[str, Any] = {}
+        """What the open `with` blocks and decorators have put in force."""
+        self.memo: dict[Hashable, Any] = {}
+        self.frame = Frame(file, Scope(None), Junction(self))
+        self.frames = [self.frame]
+        self.loops: list[Loop] = []
+        self.branches = 0
+        self.splits = 0
+        """How many of the open branches are over a choice, whose sides may not both be possible here."""
+        self.steps = 0
+        self.budget = 0
+        self.entry: ast.AST | None = None
+        self.is_assuming = False
+        """Whether the arguments of the entry point are made up."""
+        self.closures: list[Function] = []
+        self.entered: set[Place] = set()
+        self.apis: dict[ast.AST, str] = {}
+        self.listener: Callable[[Interpreter, object], None] = lambda it, event: None
+        self.poll: Callable[[], None] = lambda: None
+        self._quiet = 0
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self.steps > self.budget
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether reaching this point depends on a test whose outcome is unknown."""
+        return bool(self.branches) or any(frame.returns.arrivals for frame in self.frames)
+
+    def at(self, node: ast.AST) -> Place:
+        return Place(self.frame.file, node, self.frame.via)
+
+    def switch(self, name: str) -> bool:
+        """A yes-or-no fact about the machine or command line. The entry point is run with each answer."""
+        self.switches.add(name)
+        return self.world == name
+
+    def emit(self, event: object) -> None:
+        if not self._quiet:
+            self.listener(self, event)
+
+    def note_api(self, node: ast.AST, name: str) -> None:
+        if self.frame.file is self.file:
+            self.apis[node] = name
+
+    def evaluate(self, node: ast.expr) -> Value:
+        handler = EXPRESSIONS.get(type(node))
+        return handler(self, node) if handler else Unknown()
+
+    def execute(self, body: Sequence[ast.stmt]) -> bool:
+        """Run statements, and say whether their end is reached."""
+        for statement in body:
+            self.steps += 1
+            handler = STATEMENTS.get(type(statement))
+            if handler and not handler(self, statement):
+                return False
+        return True
+
+    def fork(
+        self, test: Condition, then: Callable[[], Value | None], otherwise: Callable[[], Value | None]
+    ) -> Value | None:
+        """Run the arm that the test selects, or both. An arm gives `None` if its path ends."""
+        if test.truth is not None:
+            return then() if test.truth else otherwise()
+        mark, path, frame = self.heap.checkpoint(), self.path, self.frame
+        junction = Junction(self)
+        self.branches += 1
+        frame.nesting += 1
+        try:
+            self.path = {**path, **test.if_true}
+            value = then()
+            if value is not None:
+                junction.arrive(value)
+            self.heap.undo(mark)
+            since = self.heap.mark().time
+            self.path = {**path, **test.if_false}
+            return junction.finish(otherwise(), since)
+        finally:
+            frame.nesting -= 1
+            self.branches -= 1
+
+    def branch(self, guard: Guard, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
+        merged = self.fork(Condition.on(guard), lambda: NONE if then() else None, lambda: NONE if otherwise() else None)
+        return merged is not None
+
+    def split(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
+        self.steps += 1
+        sides = (lambda: action(choice.then.current(self)), lambda: action(choice.otherwise.current(self)))
+        outcome = self.path.get(choice.guard[0])
+        test = Condition.on(choice.guard) if outcome is None else Condition(outcome == choice.guard[1])
+        self.splits += outcome is None
+        try:
+            return self.fork(test, *sides) or Unknown()
+        finally:
+            self.splits -= outcome is None
+
+    def invoke(self, function: Function, call: Call) -> Value:
+        self.poll()
+        node = function.node
+        depth = sum(frame.function is not None and frame.function.node is node for frame in self.frames)
+        if self.is_exhausted or depth >= MAX_RECURSION or len(self.frames) > MAX_CALL_DEPTH:
+            return self.unknown_call(call)
+        self.reads.unit(function.file, node.lineno)
+        arguments = function.bind(self, call)
+        if arguments is None:
+            return self.unknown_call(call)
+        self.entered.add(Place(function.file, node))
+        scope = Scope(function.scope)
+        scope.fields.update(arguments)
+        via = None if function.file is self.file else call.at.via or call.at
+        frame = Frame(function.file, scope, Junction(self), function, call.at, via, call.get(0))
+        contexts = {**self.contexts, **function.contexts} if function.contexts else self.contexts
+        result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
+        scope.is_dead = not scope.is_captured
+        return result or self.unknown_call(call)
+
+    def _run_body(self, function: Function, frame: Frame) -> Value | None:
+        node = function.node
+        if isinstance(node, ast.Lambda):
+            return self.evaluate(node.body)
+        if function.file.is_generator(node):
+            frame.yields = List(Items(()), self.at(node))
+        result = frame.returns.finish(NONE if self.execute(node.body) else frame.result)
+        return result and (frame.yields or result)
+
+    def _contained(self, frame: Frame, contexts: dict[str, Any], run: Callable[[], Value | None]) -> Value | None:
+        """Run in a new frame. If its code always raises, or our analysis of it does, nothing is known."""
+        outer = self.frame, self.contexts, self.path
+        self.frames.append(frame)
+        self.frame, self.contexts, result = frame, contexts, None
+        try:
+            result = run()
+        except Exception:
+            line = frame.function.node.lineno if frame.function else 1
+            log.exception("Could not analyse the code at %s:%d", frame.file.path, line)
+        finally:
+            self.frames.pop()
+            self.frame, self.contexts = outer[:2]
+        if result is None:
+            self.path = outer[2]
+        return result
+
+    def run_top_level(self, scope: Scope, body: Sequence[ast.stmt]) -> bool:
+        frame = Frame(self.file, scope, Junction(self))
+        return self._contained(frame, {}, lambda: NONE if self.execute(body) else None) is not None
+
+    def run_detached(self, file: ModuleFile, scope: Scope, body: Sequence[ast.stmt]) -> None:
+        """Run code that really ran earlier, at import, and whose findings belong to another entry point."""
+        self._detached(file, scope, lambda: NONE if self.execute(body) else None)
+
+    def evaluate_detached(self, file: ModuleFile, scope: Scope, node: ast.expr) -> Value:
+        return self._detached(file, scope, lambda: self.evaluate(node)) or Unknown()
+
+    def _detached(self, file: ModuleFile, scope: Scope, run: Callable[[], Value | None]) -> Value | None:
+        outer = self.path, self.loops, self.branches
+        via = None if file is self.file else self.frame.via or self.frame.called_at
+        self.path, self.loops, self.branches = {}, [], 0
+        try:
+            with self.permanently():
+                return self.quietly(lambda: self._contained(Frame(file, scope, Junction(self), via=via), {}, run))
+        finally:
+            self.path, self.loops, self.branches = outer
+
+    @contextmanager
+    def permanently(self) -> Iterator[None]:
+        mark = self.heap.mark()
+        yield
+        self.heap.keep(mark)
+
+    def quietly(self, run: Callable[[], Result]) -> Result:
+        self._quiet += 1
+        try:
+            return run()
+        finally:
+            self._quiet -= 1
+
+    def remember(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """One value for the key, the same on every path."""
+        if key not in self.memo:
+            self.memo[key] = make()
+        value: Result = self.memo[key]
+        return value
+
+    def unknown_call(self, call: Call) -> Value:
+        self.forget(*call.values())
+        return Unknown()
+
+    def forget(self, *values: Value) -> None:
+        pending, seen = list(values), set()
+        while pending:
+            value = pending.pop().current(self)
+            if value not in seen:
+                seen.add(value)
+                pending += value.forget(self)
+        self.steps += len(seen) // 8

@@ -1,0 +1,107 @@
+"""Runs loops: short ones in full, the others twice, which exposes what one turn leaves for the next."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from torchwise.engine.assignment import assign
+from torchwise.engine.conditions import condition
+from torchwise.engine.heap import Mark
+from torchwise.engine.junction import Junction
+from torchwise.engine.values import ABSENT, NONE, Choice, Value
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+MAX_UNROLLED_STEPS = 150
+"""A counting loop that has cost more than this after two turns is not followed to its end."""
+MAX_WHILE_TURNS = 16
+
+
+class Loop:
+    """One run of a loop, and the turn that it is in."""
+
+    def __init__(self, it: Interpreter, node: ast.For | ast.AsyncFor | ast.While) -> None:
+        self._it = it
+        self.node = node
+        self.at = it.at(node)
+        self.turns = 0
+        self.is_long = True
+        """Whether it may run many more turns than are followed."""
+        self._started = it.steps
+        self._breaks = Junction(it)
+        self.turn_mark: Mark = it.heap.mark()
+        self.mark = self.turn_mark
+
+    @property
+    def is_costly(self) -> bool:
+        return self.turns >= 2 and self._it.steps - self._started > MAX_UNROLLED_STEPS
+
+    def turn(self, body: Callable[[], bool]) -> bool:
+        it, frame = self._it, self._it.frame
+        self.turn_mark = it.heap.checkpoint()
+        self.turns += 1
+        continues = Junction(it)
+        frame.loops.append((self._breaks, continues))
+        frame.nesting += 1
+        it.loops.append(self)
+        try:
+            return continues.finish(NONE if body() else None) is not None
+        finally:
+            it.loops.pop()
+            frame.nesting -= 1
+            frame.loops.pop()
+
+    def widen(self, final: bool) -> None:
+        """Blur what the last turn changed, so that it also covers the turns that are not followed."""
+        it = self._it
+        for (holder, key), earlier in it.heap.previous(self.turn_mark).items():
+            later = holder.fields.get(key)
+            if earlier is not None and later is not None and later is not earlier and not holder.is_dead:
+                it.heap.write(holder, key, earlier.widen(it, later, final))
+
+    def finish(self, alive: bool) -> bool:
+        alive = alive and self._it.execute(self.node.orelse)
+        return self._breaks.finish(NONE if alive else None) is not None
+
+
+def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
+    items = it.evaluate(node.iter).iterate(it, it.at(node.iter))
+    loop = Loop(it, node)
+    loop.is_long = items.uniform or not items.exact
+
+    def body(item: Value) -> bool:
+        item = item.current(it)
+        if item is ABSENT:
+            return True
+        if isinstance(item, Choice) and ABSENT in item.options():
+            return it.branch(item.guard, lambda: body(item.then), lambda: body(item.otherwise))
+        assign(it, node.target, item)
+        return it.execute(node.body)
+
+    for item in items.values:
+        if not loop.turn(partial(body, item)):
+            return loop.finish(alive=False)
+        is_last = loop.turns == len(items.values)
+        gives_up = not is_last and (it.is_exhausted or (items.uniform and loop.is_costly))
+        if gives_up or not items.exact:
+            loop.widen(final=gives_up or is_last or not items.uniform)
+        if gives_up:
+            break
+    return loop.finish(alive=True)
+
+
+def while_loop(it: Interpreter, node: ast.While) -> bool:
+    loop, is_counted = Loop(it, node), not isinstance(node.test, ast.Constant)
+    while (truth := condition(it, node.test).truth) is not False:
+        if not loop.turn(lambda: it.execute(node.body)):
+            return loop.finish(alive=False)
+        is_counted = is_counted and truth is True and loop.turns < MAX_WHILE_TURNS and not loop.is_costly
+        if not is_counted:
+            loop.widen(final=True)
+            if loop.turns >= 2 or it.is_exhausted:
+                break
+    return loop.finish(alive=True)

@@ -1,0 +1,249 @@
+"""Imports, and the globals of files that are not being run from top to bottom."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
+from torchwise.engine.values import Call, Const, Unknown, Value
+from torchwise.project import reads
+from torchwise.project.module import ModuleFile
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+
+class External(Value):
+    """A name in a library whose source is not read."""
+
+    def __init__(self, name: str) -> None:
+        self.name = self.api = name
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return external(it, f"{self.name}.{name}", at) if self.name.count(".") < 8 else Unknown()
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        model = it.registry.model(self.name)
+        return model(it, call) if model else it.unknown_call(call)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return self if self.name.startswith("typing.") else Unknown()
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        return Unknown()
+
+    def merge(self, it: Interpreter, other: Value, guard: object) -> Value | None:
+        return self if isinstance(other, External) and other.name == self.name else None
+
+
+def external(it: Interpreter, name: str, at: Place) -> Value:
+    registry = it.registry
+    name = registry.aliases.get(name, name)
+    if name in registry.getters:
+        return registry.getters[name](it, at)
+    found: Value = registry.native_class(name) or it.remember(name, lambda: External(name))
+    return found
+
+
+class Module(Value):
+    """One of the project's modules, or a folder of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def find(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        if self.path.suffix == ".py" and it.reads.ask(reads.is_readable, self.path):
+            value = module_scope(it, it.reads.project.module(self.path)).own(it, name, at)
+            if value is not None:
+                return value
+        inner = it.reads.ask(reads.submodule_path, self.path, name)
+        return _module(it, inner) if inner else None
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return self.find(it, name, at) or Unknown()
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        if self.path.suffix == ".py" and it.reads.ask(reads.is_readable, self.path):
+            scope = module_scope(it, it.reads.project.module(self.path))
+            scope.fields.setdefault(name, self.attribute(it, name, at))
+            scope.assign(it, name, value)
+
+    def truth(self, it: Interpreter) -> bool:
+        return True
+
+
+def _module(it: Interpreter, path: Path) -> Module:
+    module: Module = it.remember(path, lambda: Module(path))
+    return module
+
+
+def import_module(it: Interpreter, name: str, level: int, at: Place) -> Value:
+    if level or name.partition(".")[0] not in it.registry.packages:
+        path = it.reads.ask(reads.module_path, at.file.path, name, level)
+        if path is not None:
+            return _module(it, path)
+    if level:
+        return Unknown()
+    first, *rest = name.split(".")
+    value = external(it, first, at)
+    for part in rest:
+        value = value.attribute(it, part, at)
+    return value
+
+
+def module_scope(it: Interpreter, file: ModuleFile) -> ModuleScope:
+    scope: ModuleScope = it.remember(file, lambda: ModuleScope(file))
+    return scope
+
+
+class ModuleScope(Scope):
+    """Finds each global on first use, by running only the statements that write it."""
+
+    def __init__(self, file: ModuleFile) -> None:
+        super().__init__(None)
+        self.file = file
+        self.born = 0  # as old as the analysis, however late it is first needed
+
+    def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        return self.own(it, name, at) or builtin(it, name, at)
+
+    def own(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        value: Value | None = self.fields.get(name)
+        if value is not None:
+            return value
+        key = (self, name)
+        if key not in it.memo:
+            it.memo[key] = None  # an import cycle finds nothing
+            it.memo[key] = self._compute(it, name, at)
+        value = it.memo[key]
+        return value
+
+    def _compute(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        file = self.file
+        if name == "__name__":
+            return Const("__main__" if file is it.file else file.path.stem)
+        it.reads.ask(reads.global_digest, file.path, name)
+        statements = file.bindings.slice(name)
+        if name in file.bindings.rebound or any(map(_repeats, statements)):
+            return Unknown()
+        if not statements:
+            return from_stars(it, file, name, at)
+        scope = _TopLevel(self)
+        it.run_detached(file, scope, statements)
+        value: Value | None = scope.fields.get(name)
+        is_data = value is not None and not all(isinstance(node, _DEFINITIONS) for node in statements)
+        if (
+            value is not None
+            and is_data
+            and (it.registry.assumptions.may_move(value) or it.reads.ask(reads.global_is_filled, file.path, name))
+        ):
+            with it.permanently():
+                it.forget(value)
+        return value
+
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+
+
+def _repeats(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return any(map(_repeats, [*statement.body, *statement.orelse]))
+    return isinstance(statement, ast.For | ast.While | ast.With)
+
+
+class _TopLevel(Scope):
+    """Where one global's statements run. They must not see a value that the file assigns further down."""
+
+    def __init__(self, module: ModuleScope) -> None:
+        super().__init__(module)
+        self._module = module
+
+    def capture(self) -> Scope:
+        return self._module
+
+    def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        file = self._module.file
+        if name not in self.fields and at.file is file:
+            line: int = getattr(at.node, "lineno", 1)
+            unit = file.unit_at(line)
+            if it.reads.ask(reads.is_assigned_after, file.path, name, unit.key, line - unit.line):
+                return Unknown()
+        return super().lookup(it, name, at)
+
+
+class ScriptScope(Scope):
+    """The globals of the file that runs from top to bottom."""
+
+    def __init__(self, file: ModuleFile) -> None:
+        super().__init__(None)
+        self.file = file
+        self.fields["__name__"] = Const("__main__")
+
+    def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        return self.fields.get(name) or from_stars(it, self.file, name, at) or builtin(it, name, at)
+
+
+def from_stars(it: Interpreter, file: ModuleFile, name: str, at: Place) -> Value | None:
+    for star in reversed(file.bindings.stars):
+        module = import_module(it, star.module or "", star.level, Place(file, star, at.via))
+        if isinstance(module, Module):
+            found = None if name.startswith("_") else module.find(it, name, at)
+        elif isinstance(module, External) and f"builtins.{name}" not in it.registry.functions:
+            found = module.attribute(it, name, at) if it.registry.exports(module.name, name) else None
+        else:
+            continue
+        if found is not None:
+            return found
+    return None
+
+
+def builtin(it: Interpreter, name: str, at: Place) -> Value | None:
+    return external(it, f"builtins.{name}", at) if name in _BUILTINS else None
+
+
+_BUILTINS = frozenset(dir(builtins))
+
+
+def run_import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> Iterable[tuple[str, Value]]:
+    """The names that an import binds. Each is resolved when first read, as most never are."""
+    at = it.at(node)
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            if alias.name != "*":
+                yield alias.asname or alias.name, Imported(node.module or "", node.level, (alias.name,), at)
+        elif alias.asname:
+            yield alias.asname, Imported(alias.name, 0, (), at)
+        else:
+            yield alias.name.partition(".")[0], Imported(alias.name.partition(".")[0], 0, (), at)
+
+
+class Imported(Value):
+    def __init__(self, module: str, level: int, names: Sequence[str], at: Place) -> None:
+        self._module, self._level, self._names, self._at = module, level, names, at
+
+    def current(self, it: Interpreter) -> Value:
+        key = (self, "value")
+        if key not in it.memo:
+            it.memo[key] = self._cycle(it)
+            value = import_module(it, self._module, self._level, self._at)
+            for name in self._names:
+                value = value.attribute(it, name, self._at).current(it)
+            it.memo[key] = value
+        found: Value = it.memo[key]
+        return found.current(it)
+
+    def _cycle(self, it: Interpreter) -> Value:
+        """What `from . import name` finds when the package's own `name` is this very import."""
+        if not self._names or (not self._level and self._module.partition(".")[0] in it.registry.packages):
+            return Unknown()
+        package = it.reads.ask(reads.module_path, self._at.file.path, self._module, self._level)
+        inner = package and it.reads.ask(reads.submodule_path, package, self._names[0])
+        return _module(it, inner) if inner else Unknown()
+
+    def join(self, it: Interpreter, other: Value, guard: tuple[object, bool]) -> Value:
+        return self

@@ -1,0 +1,44 @@
+"""Where in the source something happened."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from torchwise.project.module import ModuleFile
+from torchwise.source.span import Span
+
+
+class Place(NamedTuple):
+    file: ModuleFile
+    node: ast.AST
+    via: Place | None = None
+    """Outside the file being analysed: the call in that file which led here."""
+
+    @property
+    def span(self) -> Span:
+        return self.file.span(self.node)
+
+    @property
+    def text(self) -> str:
+        return self.file.text(self.span)
+
+    @property
+    def parent(self) -> Place | None:
+        node = self.file.parent(self.node)
+        return None if node is None else self.to(node)
+
+    @property
+    def statement(self) -> Place:
+        place = self
+        while not isinstance(place.node, ast.stmt) and (outer := place.parent):
+            place = outer
+        return place
+
+    @property
+    def is_discarded(self) -> bool:
+        """Whether this expression is a whole statement."""
+        return isinstance(self.file.parent(self.node), ast.Expr)
+
+    def to(self, node: ast.AST) -> Place:
+        return Place(self.file, node, self.via)

@@ -1,0 +1,44 @@
+"""Variables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from torchwise.engine.heap import Holder
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+
+class Scope(Holder):
+    def __init__(self, parent: Scope | None) -> None:
+        super().__init__()
+        self.parent = parent
+        self.outer_names: dict[str, Scope] = {}
+        """Where the names declared `global` or `nonlocal` live."""
+        self.is_captured = False
+
+    @property
+    def module(self) -> Scope:
+        return self.parent.module if self.parent else self
+
+    def capture(self) -> Scope:
+        """The scope that a function defined here closes over."""
+        self.is_captured = True
+        if self.parent:
+            self.parent.capture()
+        return self
+
+    def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        value: Value | None = self.fields.get(name)
+        if value is not None:
+            return value
+        return self.parent.lookup(it, name, at) if self.parent else None
+
+    def assign(self, it: Interpreter, name: str, value: Value | None) -> None:
+        it.heap.write(self.outer_names.get(name, self), name, value)
+
+    def owner_of(self, name: str) -> Scope:
+        return self if name in self.fields or self.parent is None else self.parent.owner_of(name)

@@ -1,0 +1,216 @@
+"""Runs statements. Each handler says whether execution goes on to the next one."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from torchwise.engine.assignment import assign, augmented_assign
+from torchwise.engine.classes import AnyClass, Instance
+from torchwise.engine.conditions import Condition, condition, condition_of
+from torchwise.engine.definitions import define_class, define_function
+from torchwise.engine.loops import for_loop, while_loop
+from torchwise.engine.modules import External, Module, run_import
+from torchwise.engine.operators import operate
+from torchwise.engine.values import NONE, Unknown, Value
+from torchwise.project.bindings import dotted_name
+from torchwise.source.parsing import BROKEN
+
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
+_EXITS = frozenset({"sys.exit", "exit", "quit", "os._exit"})
+_BROAD = frozenset({None, "Exception", "BaseException"})
+
+
+def _expression(it: Interpreter, node: ast.Expr) -> bool:
+    name = dotted_name(node.value.func) if isinstance(node.value, ast.Call) else None
+    if name == BROKEN and isinstance(node.value, ast.Call):
+        _forget_names(it, node.value.args)
+    else:
+        it.evaluate(node.value)
+    return name not in _EXITS
+
+
+def _forget_names(it: Interpreter, names: Sequence[ast.expr]) -> None:
+    """A half-typed statement may assign its names. Objects are kept, or every squiggle they feed would blink."""
+    for name in names:
+        if isinstance(name, ast.Name) and not isinstance(it.evaluate(name), Instance | AnyClass | External | Module):
+            assign(it, name, Unknown())
+
+
+def _assign(it: Interpreter, node: ast.Assign | ast.AnnAssign) -> bool:
+    if node.value is not None:
+        value = it.evaluate(node.value)
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            assign(it, target, value)
+    return True
+
+
+def _augmented(it: Interpreter, node: ast.AugAssign) -> bool:
+    augmented_assign(it, node)
+    return True
+
+
+def _return(it: Interpreter, node: ast.Return) -> bool:
+    value, frame = it.evaluate(node.value) if node.value else NONE, it.frame
+    if frame.nesting:
+        frame.returns.arrive(value)
+    else:
+        frame.result = value
+    return False
+
+
+def _jump(it: Interpreter, node: ast.Break | ast.Continue) -> bool:
+    if it.frame.loops:
+        it.frame.loops[-1][isinstance(node, ast.Continue)].arrive(NONE)
+    return False
+
+
+def _choose(it: Interpreter, test: Condition, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
+    return it.fork(test, lambda: NONE if then() else None, lambda: NONE if otherwise() else None) is not None
+
+
+def _if(it: Interpreter, node: ast.If) -> bool:
+    return _choose(it, condition(it, node.test), lambda: it.execute(node.body), lambda: it.execute(node.orelse))
+
+
+def _assert(it: Interpreter, node: ast.Assert) -> bool:
+    test = condition(it, node.test)
+    it.path = {**it.path, **test.if_true}
+    return test.truth is not False
+
+
+def _with(it: Interpreter, node: ast.With | ast.AsyncWith) -> bool:
+    outer = it.contexts
+    it.contexts = dict(outer)
+    try:
+        for item in node.items:
+            value = it.evaluate(item.context_expr).enter(it, it.at(item.context_expr))
+            called = item.context_expr.func if isinstance(item.context_expr, ast.Call) else item.context_expr
+            if "raises" in (dotted_name(called) or "").lower():
+                it.contexts["caught"] = "expected"
+            if item.optional_vars:
+                assign(it, item.optional_vars, value)
+        return it.execute(node.body)
+    finally:
+        it.contexts = outer
+
+
+def _try(it: Interpreter, node: ast.Try) -> bool:
+    caught = {name for handler in node.handlers if not _reraises(handler) for name in _exception_names(handler.type)}
+
+    def body() -> bool:
+        outer = it.contexts
+        if caught & {"RuntimeError", "TypeError", "ValueError"}:
+            it.contexts = {**outer, "caught": "expected"}
+        elif caught & _BROAD:
+            it.contexts = {"caught": "swallowed", **outer}
+        try:
+            alive = it.execute(node.body)
+        finally:
+            it.contexts = outer
+        return alive and it.execute(node.orelse)
+
+    def handle(handlers: Sequence[ast.ExceptHandler]) -> bool:
+        if handlers[0].name:
+            it.frame.scope.assign(it, handlers[0].name, Unknown())
+        if len(handlers) == 1:
+            return it.execute(handlers[0].body)
+        return it.branch((object(), True), lambda: it.execute(handlers[0].body), lambda: handle(handlers[1:]))
+
+    # Which statement raised is unknown, so a handler's state is too. Only its way out is followed.
+    recovers = [handler for handler in node.handlers if not _reraises(handler)]
+    if recovers and not any(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body):
+        alive = it.branch((object(), True), body, lambda: it.quietly(lambda: handle(recovers)))
+    else:
+        alive = body()
+    return it.execute(node.finalbody) and alive if alive or not it.frame.nesting else False
+
+
+def _reraises(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.body[-1], ast.Raise)
+
+
+def _exception_names(node: ast.expr | None) -> list[str | None]:
+    if isinstance(node, ast.Tuple):
+        return [name for element in node.elts for name in _exception_names(element)]
+    return [None if node is None else dotted_name(node) or ""]
+
+
+def _match(it: Interpreter, node: ast.Match) -> bool:
+    subject = it.evaluate(node.subject)
+
+    def try_cases(cases: Sequence[ast.match_case]) -> bool:
+        if not cases:
+            return True
+        case = cases[0]
+        for pattern in ast.walk(case.pattern):
+            if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
+                it.frame.scope.assign(it, name, Unknown())
+        test = Condition.on((object(), True)) if case.guard else _matches(it, subject, case.pattern)
+        return _choose(it, test, lambda: it.execute(case.body), lambda: try_cases(cases[1:]))
+
+    return try_cases(node.cases)
+
+
+def _matches(it: Interpreter, subject: Value, pattern: ast.pattern) -> Condition:
+    if isinstance(pattern, ast.MatchValue):
+        return condition_of(it, operate(it, "eq", subject, it.evaluate(pattern.value), it.at(pattern)))
+    return (
+        Condition(True) if isinstance(pattern, ast.MatchAs) and not pattern.pattern else Condition.on((object(), True))
+    )
+
+
+def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> bool:
+    for name, value in run_import(it, node):
+        it.frame.scope.assign(it, name, value)
+    return True
+
+
+def _declare(it: Interpreter, node: ast.Global | ast.Nonlocal) -> bool:
+    scope = it.frame.scope
+    for name in node.names:
+        scope.outer_names[name] = (
+            scope.module if isinstance(node, ast.Global) else (scope.parent or scope).owner_of(name)
+        )
+    return True
+
+
+def _delete(it: Interpreter, node: ast.Delete) -> bool:
+    for target in node.targets:
+        if isinstance(target, ast.Subscript):
+            it.evaluate(target.value).forget(it)
+        else:
+            assign(it, target, Unknown())
+    return True
+
+
+STATEMENTS: dict[type, Callable[[Interpreter, Any], bool]] = {
+    ast.Expr: _expression,
+    ast.Assign: _assign,
+    ast.AnnAssign: _assign,
+    ast.AugAssign: _augmented,
+    ast.Return: _return,
+    ast.If: _if,
+    ast.For: for_loop,
+    ast.AsyncFor: for_loop,
+    ast.While: while_loop,
+    ast.Break: _jump,
+    ast.Continue: _jump,
+    ast.With: _with,
+    ast.AsyncWith: _with,
+    ast.Try: _try,
+    ast.Match: _match,
+    ast.Assert: _assert,
+    ast.Raise: lambda it, node: False,
+    ast.Import: _import,
+    ast.ImportFrom: _import,
+    ast.Global: _declare,
+    ast.Nonlocal: _declare,
+    ast.Delete: _delete,
+    ast.FunctionDef: define_function,
+    ast.AsyncFunctionDef: define_function,
+    ast.ClassDef: define_class,
+}

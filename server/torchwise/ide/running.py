@@ -1,0 +1,268 @@
+"""Runs entry points under the rules, and freezes what they find."""
+
+from __future__ import annotations
+
+import ast
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torchwise.engine import entries
+from torchwise.engine.classes import Instance
+from torchwise.engine.entries import Entry
+from torchwise.engine.heap import Mark
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.ide.anchors import Anchor
+from torchwise.library import catalogue, process
+from torchwise.library.events import Finished
+from torchwise.project.module import ModuleFile
+from torchwise.project.project import Project
+from torchwise.project.reads import Question, Reads
+from torchwise.rules.finding import Severity
+from torchwise.rules.registry import RULES
+from torchwise.rules.rule import ENTERED, ERROR, WARNING, Check, Evidence, Judge, Report, Rule
+from torchwise.source.span import Span
+
+log = logging.getLogger("torchwise")
+MAX_WORLDS = 4
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A report with every position anchored."""
+
+    rule: Rule
+    severity: Severity
+    message: tuple[str | Anchor, ...]
+    at: Anchor
+    site: Anchor
+    """Where it goes wrong, which may be in another file than `at`."""
+    cause: Anchor
+    notes: tuple[tuple[Anchor, str], ...]
+    fixes: tuple[tuple[str, tuple[tuple[Anchor, str], ...], bool], ...]
+    doubt: tuple[str, Anchor] | None
+
+    @property
+    def key(self) -> Hashable:
+        return self.rule.code[:3], self.cause
+
+
+@dataclass
+class Outcome:
+    reports: list[Frozen] = field(default_factory=list)
+    evidence: set[tuple[str, Anchor]] = field(default_factory=set)
+    apis: dict[Anchor, str] = field(default_factory=dict)
+    asked: dict[Question, Hashable] = field(default_factory=dict)
+    entered: Anchor | None = None
+    """How others' evidence names this entry point's function."""
+
+
+@cache
+def _checks() -> dict[type, list[tuple[Rule, Check[Any]]]]:
+    found = defaultdict(list)
+    for rule in RULES:
+        for kind, check in rule.checks:
+            found[kind].append((rule, check))
+    return dict(found)
+
+
+class _Run:
+    """One entry point in one world."""
+
+    def __init__(self, it: Interpreter, baseline: frozenset[Evidence]) -> None:
+        self.it = it
+        self.judge = Judge(it, baseline)
+        self.reports: list[tuple[Rule, Report]] = []
+        it.listener = self._hear
+
+    def _hear(self, it: Interpreter, event: object) -> None:
+        for rule, check in _checks().get(type(event), ()):
+            for report in check(event, self.judge) or ():
+                caught = it.contexts.get("caught") if report.raises else None
+                if caught == "expected":
+                    continue
+                if report.severity is ERROR and (caught or it.is_assuming or it.splits):
+                    report.severity = WARNING
+                called = [
+                    frame.called_at
+                    for frame in it.frames
+                    if frame.called_at and isinstance(frame.called_at.node, ast.Call)
+                ]
+                report.notes = [*report.notes, *((place, "Reached through this call") for place in called[:-3:-1])]
+                self.reports.append((rule, report))
+
+
+@dataclass
+class _Built:
+    """A class's instance just after `__init__`, from which each method starts."""
+
+    run: _Run
+    instance: Instance | None
+    mark: Mark
+    state: tuple[Any, ...]
+
+
+class Runner:
+    def __init__(
+        self, project: Project, file: ModuleFile, answers: dict[Question, Hashable], poll: Callable[[], None]
+    ) -> None:
+        self._project, self._file, self._answers, self._poll = project, file, answers, poll
+        self._built: dict[tuple[ast.ClassDef, str | None], _Built] = {}
+
+    def run(self, entry: Entry) -> Outcome:
+        outcome = Outcome()
+        reads = Reads(self._project, self._answers)
+        try:
+            self._run_worlds(entry, outcome, reads)
+        except Exception:
+            line = entry.function.lineno if entry.function else 1
+            log.exception("Could not analyse the code at %s:%d", self._file.path, line)
+            self._built.clear()
+            outcome = Outcome()
+            reads.ask(_whole_text, self._file.path)
+        outcome.asked = reads.asked
+        return outcome
+
+    def _run_worlds(self, entry: Entry, outcome: Outcome, reads: Reads) -> None:
+        worlds: list[str | None] = [None]
+        baseline: frozenset[Evidence] = frozenset()
+        found: list[list[Frozen]] = []
+        if entry.function:
+            outcome.entered = Anchor.of(_header(Place(self._file, entry.function)), reads)
+        for world in worlds:
+            run = self._execute(entry, world, baseline)
+            it, evidence = run.it, run.judge.evidence
+            worlds += [name for name in sorted(it.switches) if name not in worlds][: MAX_WORLDS - len(worlds)]
+            spans = {(topic, place.span) for topic, place in evidence}
+            baseline = frozenset(spans) if world is None else baseline
+            kept = [
+                (rule, report)
+                for rule, report in run.reports
+                if not any((topic, place.span) in spans for topic, place in report.unless)
+            ]
+            found.append([frozen for rule, report in kept if (frozen := self._freeze(rule, report, run, reads))])
+            spans |= {(ENTERED, _header(place)) for place in it.entered}
+            outcome.evidence |= {
+                (topic, Anchor.of(span, reads)) for topic, span in spans if world is None or topic == ENTERED
+            }
+            outcome.apis.update(
+                {Anchor.of(_name_span(self._file, node), reads): name for node, name in it.apis.items()}
+            )
+            reads.asked.update(it.reads.asked)
+        everywhere = set.intersection(*({report.key for report in reports} for reports in found))
+        outcome.reports = [
+            replace(report, severity=WARNING) if report.severity is ERROR and report.key not in everywhere else report
+            for reports in found
+            for report in reports
+        ]
+
+    def _start(self, world: str | None, baseline: frozenset[Evidence]) -> _Run:
+        it = Interpreter(catalogue.load(), Reads(self._project, self._answers), self._file, world)
+        it.poll = self._poll
+        process.start(it)
+        return _Run(it, baseline)
+
+    def _execute(self, entry: Entry, world: str | None, baseline: frozenset[Evidence]) -> _Run:
+        is_complete = True
+        if entry.cls is None or entry.function is None or entry.function.name == "__init__":
+            run = self._start(world, baseline)
+            if entry.function is None:
+                is_complete = entries.run_script(run.it)
+            elif entry.cls is None:
+                entries.run_function(run.it, entry.function)
+            else:
+                entries.construct(run.it, entry.cls)
+        else:
+            instance, run = self._after_construction(entry.cls, world, baseline)
+            if instance is not None:
+                entries.run_method(run.it, instance, entry.function)
+        run.it.emit(Finished(is_complete))
+        return run
+
+    def _after_construction(
+        self, cls: ast.ClassDef, world: str | None, baseline: frozenset[Evidence]
+    ) -> tuple[Instance | None, _Run]:
+        """Methods share one run of `__init__`, which is rewound for each."""
+        if (cls, world) not in self._built:
+            self._built = {key: built for key, built in self._built.items() if key[0] is cls}
+            run = self._start(world, frozenset())
+            instance = run.it.quietly(lambda: entries.construct(run.it, cls))
+            it = run.it
+            self._built[cls, world] = _Built(
+                run, instance, it.heap.checkpoint(), (it.path, it.memo, it.switches, it.reads.asked)
+            )
+        built = self._built[cls, world]
+        it = built.run.it
+        it.heap.undo(built.mark)
+        it.path, it.memo, it.switches, it.reads.asked = (part.copy() for part in built.state)
+        it.entered, it.apis = set(), {}
+        return built.instance, _Run(it, baseline)
+
+    def _freeze(self, rule: Rule, report: Report, run: _Run, reads: Reads) -> Frozen | None:
+        def anchor(place: Place) -> Anchor:
+            return Anchor.of(_header(place), reads)
+
+        at = report.at if report.at.file is self._file else report.at.via
+        if (
+            at is None
+            or at.file is not self._file
+            or not isinstance(at.node, ast.expr | ast.stmt)
+            or _is_definition(at)
+        ):
+            return None
+        notes = [(report.at, "It goes wrong here")] if at is not report.at else []
+        notes += [(place, text) for place, text in report.notes if place is not None and place[:2] != at[:2]]
+        parts = report.message.split("\0")
+        message = tuple(anchor(run.judge.lines[int(part)]) if index % 2 else part for index, part in enumerate(parts))
+        fixes = [
+            (fix.title, tuple((Anchor.of(edit.span, reads), edit.text) for edit in fix.edits), fix.safe)
+            for fix in report.fixes
+            if fix
+        ]
+        doubt = None
+        if run.it.is_assuming and not report.is_intrinsic:
+            doubt = (report.doubt[0], anchor(report.doubt[1])) if report.doubt else (ENTERED, anchor(report.at))
+        unique = {place: text for place, text in reversed([(anchor(place), text) for place, text in notes])}
+        ordered = tuple((place, unique[place]) for place in dict.fromkeys(anchor(place) for place, _ in notes))
+        return Frozen(
+            rule,
+            report.severity,
+            message,
+            anchor(at),
+            anchor(report.at),
+            anchor(report.cause or report.at),
+            ordered,
+            tuple(fixes),
+            doubt,
+        )
+
+
+def _is_definition(place: Place) -> bool:
+    return isinstance(place.node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+
+
+def _header(place: Place) -> Span:
+    """A definition or compound statement is shown by its first line."""
+    span = place.span
+    if not isinstance(getattr(place.node, "body", None), list):
+        return span
+    return span._replace(end_line=span.line, end_column=len(place.file.document.lines[span.line - 1].rstrip()))
+
+
+def _name_span(file: ModuleFile, node: ast.AST) -> Span:
+    span = file.span(node)
+    return (
+        span._replace(line=span.end_line, column=span.end_column - len(node.attr))
+        if isinstance(node, ast.Attribute)
+        else span
+    )
+
+
+def _whole_text(project: Project, path: Path) -> int:
+    file = project.readable_module(path)
+    return hash(file and file.document.text)

@@ -1,0 +1,95 @@
+"""Context managers that also work as decorators: grad mode and autocast."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.functions import Function
+from torchwise.engine.heap import learned
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import NONE, TRUE, Call, Value, boolean
+from torchwise.library import process
+from torchwise.library.registry import function
+
+
+class Context(Value):
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        it.contexts.update(self._settings)
+        return NONE
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        wrapped = call.arg(0)
+        return wrapped.within(**self._settings) if isinstance(wrapped, Function) else wrapped
+
+
+def _context(it: Interpreter, call: Call, **settings: Any) -> Value:
+    """`@torch.no_grad` works without parentheses."""
+    context = Context(**settings)
+    return context.call(it, call) if isinstance(call.get(0), Function) else context
+
+
+@function("torch.no_grad", "torch.autograd.no_grad")
+def _no_grad(it: Interpreter, call: Call) -> Value:
+    return _context(it, call, grad=False, grad_at=call.at)
+
+
+@function("torch.enable_grad", "torch.autograd.enable_grad")
+def _enable_grad(it: Interpreter, call: Call) -> Value:
+    return _context(it, call, grad=True)
+
+
+@function("torch.inference_mode")
+def _inference_mode(it: Interpreter, call: Call) -> Value:
+    is_on = condition_of(it, call.arg(0, "mode", default=TRUE)).truth
+    return _context(it, call, grad=False if is_on else None, grad_at=call.at)
+
+
+@function("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
+def _set_grad_enabled(it: Interpreter, call: Call) -> Value:
+    mode = condition_of(it, call.arg(0, "mode")).truth
+    if call.at.is_discarded:
+        process.put(it, "grad", mode)
+        if "grad" in it.contexts:
+            it.contexts["grad"] = mode
+    return Context(grad=mode, grad_at=call.at)
+
+
+@function("torch.is_grad_enabled")
+def _is_grad_enabled(it: Interpreter, call: Call) -> Value:
+    return boolean(None if it.entry else it.contexts.get("grad", learned(it.state, "grad")))
+
+
+@function("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
+def _autocast(it: Interpreter, call: Call) -> Value:
+    return Context(autocast=True)
+
+
+@function(
+    "contextlib.nullcontext", "contextlib.closing", "torch.autograd.detect_anomaly", "torch.autograd.set_detect_anomaly"
+)
+@function(
+    "torch.profiler.record_function",
+    "torch.jit.script_if_tracing",
+    "torch.jit.export",
+    "torch.jit.unused",
+    "torch.jit.ignore",
+)
+def _without_effect(it: Interpreter, call: Call) -> Value:
+    return _context(it, call)
+
+
+@function(
+    "torch.jit.is_scripting", "torch.jit.is_tracing", "torch.onnx.is_in_onnx_export", "torch.compiler.is_compiling"
+)
+def _is_compiling(it: Interpreter, call: Call) -> Value:
+    return boolean(False)
+
+
+@function("torch.compile", "torch.jit.script")
+def _compile(it: Interpreter, call: Call) -> Value:
+    return call.get(0, "model", "obj") or Context()

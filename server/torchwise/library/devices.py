@@ -1,0 +1,118 @@
+"""`torch.device`, and reading a device from any of the ways to write one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from torchwise.engine.heap import Guard
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import (
+    TRUE,
+    Call,
+    Choice,
+    Const,
+    Number,
+    Plain,
+    Text,
+    Unknown,
+    Value,
+    boolean,
+    constant,
+    is_none,
+)
+from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
+from torchwise.library.registry import function
+
+_SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
+SOME_GPU = Device("cuda", leader="?")
+"""A GPU whose index is given, but not known."""
+
+
+class DeviceValue(Value):
+    types = ("torch.device",)
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name == "type" and (self.device.is_cpu or self.device.is_gpu):
+            return Const(self.device.kind)
+        note_device_test(it)
+        return Unknown()
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if operator not in ("eq", "ne") or not isinstance(other, DeviceValue):
+            note_device_test(it)
+            return Plain("bool") if operator in ("eq", "ne") else None
+        same = self.device.same(other.device)
+        if same is None:
+            note_device_test(it)
+        return boolean(None if same is None else same == (operator == "eq"))
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        it.contexts["device"] = self.device.from_(Origin(How.PLACED, at))
+        return self
+
+    def truth(self, it: Interpreter) -> bool:
+        return True
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        if is_none(other) or not isinstance(other, DeviceValue | Symbolic | Plain):
+            return None
+        return DeviceValue(either(self.device, device_of(it, other)))
+
+
+def note_device_test(it: Interpreter) -> None:
+    """The code asks where a tensor is, so its branches may each be right for one device."""
+    it.heap.write(it.state, "device tested", TRUE)
+
+
+def either(a: Device, b: Device) -> Device:
+    """One of two devices that the program picks between."""
+    if a.kind == b.kind and not a.follows:
+        return a if a.index == b.index else replace(a, index=None, leader="?")
+    if "unknown" in (a.kind, b.kind):
+        return UNKNOWN
+    return a if a.follows else b if b.follows else Device("follows", leader="the chosen device", is_chosen=True)
+
+
+def is_spelling(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return all(map(is_spelling, value.options()))
+    text = value.prefix if isinstance(value, Text) else constant(value)
+    return isinstance(text, str) and (text.startswith(("cpu", "cuda", "mps", "xpu", "meta", "xla")))
+
+
+def device_of(it: Interpreter, value: Value) -> Device:
+    """The device that a value names, given that it names one."""
+    value = value.current(it)
+    if isinstance(value, DeviceValue):
+        return value.device
+    if isinstance(value, Choice):
+        return either(device_of(it, value.then), device_of(it, value.otherwise))
+    if isinstance(value, Symbolic):
+        return Device("follows", leader=f"`{value.label}`", origin=Origin(How.ARGUMENT, value.root.at), is_chosen=True)
+    if isinstance(value, Number) or (isinstance(value, Text) and value.prefix.startswith("cuda")):
+        return SOME_GPU
+    spelling = constant(value)
+    if type(spelling) is int and spelling >= 0:
+        return Device("cuda", spelling, spelled_at=getattr(value, "at", None))
+    match = _SPELLING.fullmatch(spelling) if isinstance(spelling, str) else None
+    if match is None:
+        return UNKNOWN
+    return (
+        CPU
+        if match[1] == "cpu"
+        else Device(match[1], int(match[2]) if match[2] else None, spelled_at=getattr(value, "at", None))
+    )
+
+
+@function("torch.device")
+def _device(it: Interpreter, call: Call) -> Value:
+    device, index = device_of(it, call.arg(0, "type", "device")), call.get(1, "index")
+    if index is not None and device.kind == "cuda":
+        device = device_of(it, index) if type(constant(index)) is int else SOME_GPU
+    return DeviceValue(device)

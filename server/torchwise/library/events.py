@@ -1,0 +1,217 @@
+"""What the models tell the rules. An event is valid only while it is being handled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchwise.engine.classes import Class, Instance
+from torchwise.engine.containers import List
+from torchwise.engine.heap import Path
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size
+from torchwise.engine.values import Call, Value
+from torchwise.library.facts.device import Device
+from torchwise.library.facts.graph import Node
+from torchwise.library.facts.memory import Memory, Write
+from torchwise.library.facts.shape import Shape
+
+if TYPE_CHECKING:
+    from torchwise.library.nn.state import StateDict
+    from torchwise.library.numpy.array import Array
+    from torchwise.library.ops.op import Op, Operand
+    from torchwise.library.tensor import Tensor
+
+
+@dataclass
+class Applied:
+    """An op is about to run."""
+
+    op: Op
+
+
+@dataclass
+class Computed:
+    op: Op
+    result: Tensor
+
+
+@dataclass
+class DevicesMeet:
+    """Two operands that must share a device, but do not or may not. `stray` is the likelier culprit."""
+
+    op: Op
+    stray: Operand
+    other: Operand
+
+
+@dataclass
+class Agreed:
+    """All operands of an op were known to be on one device."""
+
+    at: Place
+
+
+@dataclass
+class Placed:
+    """A tensor or module is made on a device, or moved to it."""
+
+    call: Call
+    subject: Value | None
+    device: Device
+    source: Device | None = None
+
+
+@dataclass
+class MoveDiscarded:
+    at: Place
+    source: Device
+    target: Device
+
+
+@dataclass
+class VisibleDevicesSet:
+    at: Place
+
+
+@dataclass
+class ToNumpy:
+    tensor: Tensor
+    at: Place
+    source: Place | None
+    """The expression that gives the tensor, if it is written in the call."""
+    consumer: str
+
+
+@dataclass
+class FromNumpy:
+    array: Array
+    call: Call
+    name: str
+
+
+@dataclass
+class Packed:
+    call: Call
+    lengths: Tensor
+    data: Tensor | None
+
+
+@dataclass
+class Shuffled:
+    """A loader starts to draw indices with torch's default generator."""
+
+    loader: Call
+    at: Place
+
+
+@dataclass
+class SizeMismatch:
+    op: Op
+    problem: str
+    """With `{name}` for each operand that it mentions."""
+    option: str | None = None
+    """The layer's argument that is wrong, if changing it to `wanted` would mend this."""
+    wanted: Size | None = None
+
+
+@dataclass
+class Broadcast:
+    """A column and a row of one length made a square."""
+
+    op: Op
+    column: Operand
+    row: Operand
+
+
+@dataclass
+class Reshaped:
+    op: Op
+    source: Tensor
+    shape: Shape
+    is_allowed: bool | None
+    """Whether the strides permit a view."""
+
+
+@dataclass
+class Written:
+    """An in-place write is about to happen."""
+
+    write: Write
+    target: Value
+    memory: Memory
+    op: Op | None = None
+    value: Value | None = None
+
+
+@dataclass
+class Appended:
+    collection: List
+    value: Value
+    call: Call
+
+
+@dataclass
+class Backward:
+    at: Place
+    root: Tensor
+    nodes: Sequence[tuple[Node, Path]]
+    call: Call | None
+    """`None` where the unseen caller is taken to run it."""
+    is_whole: bool = True
+    """False if only part of the graph may be visited, as with `autograd.grad`."""
+
+
+@dataclass
+class GradRead:
+    tensor: Tensor
+    at: Place
+
+
+@dataclass
+class FlagSet:
+    tensor: Tensor
+    at: Place
+    value: bool | None
+    by_method: bool
+
+
+@dataclass
+class Optimized:
+    """A tensor is given to an optimizer."""
+
+    tensor: Tensor
+    call: Call
+
+
+@dataclass
+class FunctionApplied:
+    cls: Class
+    call: Call
+
+
+@dataclass
+class FunctionMisused:
+    cls: Class
+    call: Call
+    instance: Instance | None
+
+
+@dataclass
+class SnapshotUsed:
+    state: StateDict
+    call: Call
+
+
+@dataclass
+class Escaped:
+    """A tensor reaches code that is not analysed."""
+
+    tensor: Tensor
+
+
+@dataclass
+class Finished:
+    is_complete: bool
+    """False if the entry point raised or exited before its end."""

@@ -1,0 +1,105 @@
+"""Where a tensor lives, and what put it there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from torchwise.engine.place import Place
+
+REPLICA = -1
+"""The index of the GPU that a DataParallel replica other than the first runs on."""
+
+
+class How(Enum):
+    FACTORY = auto()
+    """Made by a call that takes `device=`, without one."""
+    HOST = auto()
+    """Made by a call that gives CPU tensors only, such as `from_numpy`."""
+    BATCH = auto()
+    WEIGHTS = auto()
+    PLACED = auto()
+    """Given its device in so many words."""
+    ATTRIBUTE = auto()
+    """A plain attribute, which moving its module left behind."""
+    CONTAINER = auto()
+    """A weight in a plain list or dict, which moving its module left behind."""
+    ARGUMENT = auto()
+
+
+@dataclass(frozen=True)
+class Origin:
+    how: How
+    at: Place
+    name: str = ""
+    """The function that made it, or the attribute that holds it."""
+    made: Origin | None = None
+    """For a tensor left behind or moved: how it was made."""
+    moved_at: Place | None = None
+    """For a tensor left behind: the move that missed it."""
+    is_whole: bool = False
+    """For a tensor left behind: it is the attribute itself, rather than an item in it."""
+    wrapper: str = ""
+    """For a weight left behind: the `torch.nn` container that would have registered it."""
+    made_fresh: bool = False
+    """For a placed tensor: it was made here or on the CPU, rather than passed in."""
+    is_literal: bool = False
+    """The device is spelled out in the call, and no condition guards it."""
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    """A device type, or `follows` (the same as `leader`'s), or `unknown`."""
+    index: int | None = None
+    origin: Origin | None = None
+    leader: str = ""
+    spelled_at: Place | None = None
+    is_chosen: bool = False
+    """It follows a model's weights or a device argument, which are there to be put on a GPU."""
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.kind == "cpu"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind in ("cuda", "mps", "xpu")
+
+    @property
+    def follows(self) -> bool:
+        return self.kind == "follows"
+
+    @property
+    def how(self) -> How | None:
+        return self.origin.how if self.origin else None
+
+    def from_(self, origin: Origin) -> Device:
+        return replace(self, origin=origin)
+
+    def same(self, other: Device) -> bool | None:
+        if self.follows and other.follows:
+            return True if self.leader == other.leader else None
+        if not (self.is_cpu or self.is_gpu) or not (other.is_cpu or other.is_gpu):
+            return None
+        if self.kind != other.kind or self.is_cpu:
+            return self.kind == other.kind
+        return None if self.index is None or other.index is None else self.index == other.index
+
+    def join(self, other: Device) -> Device:
+        """A tensor made on the CPU on one path still counts, unless the other path placed it on purpose."""
+        if self.kind == other.kind != "unknown":
+            return self if self.index == other.index else replace(self, index=None)
+        for host, rest in ((self, other), (other, self)):
+            if host.is_cpu and host.how is not How.PLACED and rest.follows and rest.how is not How.PLACED:
+                return host
+        return UNKNOWN
+
+    def __str__(self) -> str:
+        if self.index == REPLICA:
+            return "its replica's GPU"
+        return "the CPU" if self.is_cpu else "the GPU" if self.index is None else f"{self.kind}:{self.index}"
+
+
+UNKNOWN = Device("unknown")
+CPU = Device("cpu")

@@ -1,0 +1,111 @@
+"""The autograd graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from torchwise.engine.heap import Guard, Holder, Path, contradict, flipped
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library.facts.memory import Memory
+
+MAX_WALK = 4000
+
+
+class Cut(NamedTuple):
+    """An op that took a tensor with a graph and gave a value without one."""
+
+    at: Place
+    name: str
+    is_deliberate: bool = False
+
+
+class Kept(NamedTuple):
+    """A tensor that a node keeps for backward."""
+
+    memory: Memory
+    role: str
+    """`input`, `result` or `weight`."""
+    is_certain: bool
+
+
+class Node(Holder):
+    """An op that backward will pass through, or the leaf where a gradient ends."""
+
+    def __init__(self, name: str, at: Place, parents: Sequence[Node] = (), path: Path | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.at = at
+        self.parents = parents
+        self.path = path or {}
+        self.kept: Sequence[Kept] = ()
+        self.frees = False
+        """Whether passing through it twice raises."""
+        self.leaf: Value | None = None
+        self.is_additive = False
+        """A sum, mean or constant multiple: the ops that put a loss together from its terms."""
+        self.lost: Cut | None = None
+        """A term of this sum that had lost its graph."""
+
+
+class Grad(NamedTuple):
+    requires: bool | None = None
+    node: Node | None = None
+    at: Place | None = None
+    """What made it require grad, or not."""
+    cut: Cut | None = None
+    assumed: str = ""
+    """`weights` or `input`, where only our idea of the unseen caller makes it require grad."""
+    base: Value | None = None
+    """The tensor that it is a differentiable view of."""
+    split_at: Place | None = None
+    """It is one of several views that one op returned."""
+    is_retained: bool = False
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.requires is True and self.node is not None and self.node.leaf is not None
+
+    @property
+    def is_computed(self) -> bool:
+        return self.requires is True and self.node is not None and self.node.leaf is None and self.node.name != "either"
+
+    def join(self, other: Grad, guard: Guard) -> Grad:
+        if self == other:
+            return self
+        if self.requires is not other.requires or self.requires is None:
+            return UNKNOWN
+        if not self.requires or self.node is None or other.node is None:
+            return Grad(self.requires, at=self.at, cut=self.cut and other.cut)
+        if self.node is other.node:
+            return self._replace(is_retained=self.is_retained or other.is_retained)
+        arms = [
+            Node("arm", node.at, [node], dict([arm]))
+            for node, arm in ((self.node, guard), (other.node, flipped(guard)))
+        ]
+        node = Node("merge" if self.is_computed and other.is_computed else "either", self.node.at, arms)
+        for joint in (node, *arms):
+            joint.is_additive = True
+        retained = self.is_retained or other.is_retained
+        return Grad(True, node, self.at, assumed=self.assumed or other.assumed, is_retained=retained)
+
+
+UNKNOWN = Grad()
+NO_GRAD = Grad(False)
+
+
+def walk(root: Node, path: Path) -> Iterator[tuple[Node, Path]]:
+    """The nodes that backward reaches, each with the conditions under which it does."""
+    seen, pending = {root}, [(root, path)]
+    while pending and len(seen) < MAX_WALK:
+        node, conditions = pending.pop()
+        if node.path:
+            if contradict(node.path, conditions):
+                continue
+            conditions = {**conditions, **node.path}
+        yield node, conditions
+        for parent in node.parents:
+            if parent not in seen:
+                seen.add(parent)
+                pending.append((parent, conditions))

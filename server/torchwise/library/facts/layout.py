@@ -1,0 +1,100 @@
+"""Strides. Symbolic sizes stand as large distinct numbers, so torch's integer rules apply to them too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import sample
+from torchwise.library.facts.shape import Shape
+
+
+class Layout(NamedTuple):
+    strides: tuple[int, ...] | None = None
+    is_contiguous: bool | None = None
+    at: Place | None = None
+    """The op that made it other than contiguous."""
+
+    def of(self, shape: Shape) -> tuple[int, ...] | None:
+        sizes = sampled(shape)
+        if sizes is None:
+            return None
+        if self.is_contiguous:
+            return dense(sizes, range(len(sizes)))
+        return self.strides if self.strides is not None and len(self.strides) == len(sizes) else None
+
+    def repeats(self, shape: Shape) -> list[int]:
+        """The dimensions along which every element is the same memory."""
+        strides = None if self.is_contiguous else self.of(shape)
+        return [axis for axis, stride in enumerate(strides or ()) if stride == 0 and shape.dims[axis] not in (0, 1)]
+
+
+CONTIGUOUS = Layout(is_contiguous=True)
+UNKNOWN = Layout()
+
+
+def sampled(shape: Shape) -> list[int] | None:
+    sizes = [sample(size) for size in shape.dims]
+    return None if shape.rest or any(size <= 0 for size in sizes) else sizes
+
+
+def dense(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """Strides without gaps, given the dimensions from outermost to innermost."""
+    strides, step = [0] * len(sizes), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * sizes[axis]
+    return tuple(strides)
+
+
+def strided(shape: Shape, strides: Sequence[int] | None, at: Place | None) -> Layout:
+    sizes = sampled(shape)
+    if sizes is None or strides is None:
+        return UNKNOWN
+    plain = dense(sizes, range(len(sizes)))
+    if all(size == 1 or a == b for size, a, b in zip(sizes, strides, plain, strict=True)):
+        return CONTIGUOUS
+    return Layout(tuple(strides), False, at)
+
+
+def view_strides(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> tuple[int, ...] | None:
+    """The strides of a view with as many elements, or `None` if one dimension would span a break in memory."""
+    runs: list[tuple[int, int]] = []  # stretches of evenly spaced elements, innermost first: (count, step)
+    for size, stride in zip(reversed(old), reversed(strides), strict=True):
+        if size == 1:
+            continue
+        if runs and stride == math.prod(runs[-1]):
+            runs[-1] = (runs[-1][0] * size, runs[-1][1])
+        else:
+            runs.append((size, stride))
+    result, left, step, pending = [], 1, 1, iter(runs)
+    for size in reversed(new):
+        if left == 1 and size != 1:
+            left, step = next(pending, (1, 1))
+        if left % size:
+            return None
+        result.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(result))
+
+
+def elementwise(shape: Shape, inputs: Sequence[tuple[Shape, Layout]]) -> Layout:
+    """An elementwise result is dense, in the order of the first input that spans all its dimensions."""
+    if all(layout.is_contiguous for _, layout in inputs):
+        return CONTIGUOUS
+    sizes = sampled(shape)
+    for given, layout in inputs if sizes else ():
+        if given.rank == 0:
+            continue
+        strides = layout.of(given)
+        if sizes is None or strides is None or given.rank != shape.rank:
+            break
+        axes = [axis for axis, size in enumerate(sizes) if size != 1]
+        if any(given.dims[axis] == 1 or strides[axis] == 0 for axis in axes):
+            break
+        if len({strides[axis] for axis in axes}) == len(axes):
+            order = sorted(range(len(sizes)), key=lambda axis: -strides[axis])
+            return strided(shape, dense(sizes, order), layout.at)
+        break
+    return UNKNOWN

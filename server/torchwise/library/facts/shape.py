@@ -1,0 +1,108 @@
+"""Shapes with symbolic sizes, and possibly an unknown number of leading dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from torchwise.engine.sizes import Size, fresh, product
+
+MAX_RANK = 12
+
+
+class Rest:
+    """Unknown leading dimensions. Shapes that share one have those dimensions in common."""
+
+    def __init__(self, is_present: bool = False, first: Size | None = None) -> None:
+        self.is_present = is_present
+        """Whether there is taken to be at least one."""
+        self._front: dict[int, Size] = {} if first is None else {0: first}
+
+    def front(self, index: int) -> Size:
+        if index not in self._front:
+            self._front[index] = fresh(least=1)
+        return self._front[index]
+
+    @cached_property
+    def split(self) -> tuple[Rest, Size]:
+        """All but the last dimension, and the last."""
+        return Rest(first=self.front(0)), fresh(least=1)
+
+    def dimensions(self, count: int) -> tuple[Size, ...]:
+        rest, found = self, []
+        for index in reversed(range(count)):
+            rest, last = rest.split
+            found.append(self._front.get(index, last))
+        return tuple(reversed(found))
+
+
+class Shape(NamedTuple):
+    dims: tuple[Size, ...]
+    rest: Rest | None = None
+
+    @staticmethod
+    def of(dims: Iterable[Size]) -> Shape:
+        return Shape(tuple(dims))
+
+    @staticmethod
+    def unknown(has_dimensions: bool = False) -> Shape:
+        return Shape((), Rest(has_dimensions))
+
+    @staticmethod
+    def of_rank(rank: int) -> Shape:
+        return Shape(tuple(fresh() for _ in range(rank)))
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.rest else len(self.dims)
+
+    @property
+    def has_dimensions(self) -> bool:
+        return bool(self.dims) or (self.rest is not None and self.rest.is_present)
+
+    @property
+    def count(self) -> Size | None:
+        return None if self.rest else product(self.dims)
+
+    @property
+    def is_concrete(self) -> bool:
+        return self.rest is None and all(isinstance(size, int) for size in self.dims)
+
+    def with_last(self, count: int) -> Shape:
+        """The same shape, with at least `count` trailing dimensions spelled out where the rank allows."""
+        dims, rest = self.dims, self.rest
+        while rest and len(dims) < min(count, MAX_RANK):
+            rest, last = rest.split
+            dims = (last, *dims)
+        return Shape(dims, rest)
+
+    def with_rank(self, rank: int) -> Shape | None:
+        if self.rest is None or rank < len(self.dims):
+            return self if self.rank == rank else None
+        return Shape((*self.rest.dimensions(rank - len(self.dims)), *self.dims))
+
+    def size(self, index: int) -> Size | None:
+        if self.rest and index >= 0:
+            return self.rest.front(index)
+        dims = self.with_last(-index).dims
+        return dims[index] if -len(dims) <= index < len(dims) else None
+
+    def replacing(self, dims: Sequence[Size]) -> Shape:
+        return Shape(tuple(dims), self.rest)
+
+    def join(self, other: Shape) -> Shape:
+        if self == other:
+            return self
+        pairs = list(zip(reversed(self.dims), reversed(other.dims), strict=False))[::-1]
+        dims = tuple(a if a == b else fresh() for a, b in pairs)
+        if len(self.dims) == len(other.dims) and self.rest is other.rest:
+            return Shape(dims, self.rest)
+        return Shape(dims, Rest(self.has_dimensions and other.has_dimensions))
+
+    def __str__(self) -> str:
+        parts = [*("…" if self.rest else ""), *map(str, self.dims)]
+        return f"({', '.join(parts)}{',' if self.rank == 1 else ''})"
+
+
+SCALAR = Shape(())

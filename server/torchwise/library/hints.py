@@ -1,0 +1,105 @@
+"""What is known of a symbolic value before anything proves it a tensor, and the proof itself."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from torchwise.engine.heap import Learned
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.symbolic import PROVEN, Symbolic
+from torchwise.engine.values import Call, Choice, Unknown, Value, is_none
+from torchwise.library.events import MoveDiscarded
+from torchwise.library.facts import device as devices
+from torchwise.library.facts import graph, layout
+from torchwise.library.facts.device import Device
+from torchwise.library.facts.graph import Grad, Node
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+from torchwise.library.registry import function
+from torchwise.library.tensor import Facts, Tensor
+
+
+class Hint(NamedTuple):
+    device: Device = devices.UNKNOWN
+    """Where it is, should it be a tensor."""
+    is_array: bool = False
+    """It is used as only tensors and arrays are."""
+    holds_arrays: bool = False
+    is_plain: bool = False
+    """Its default or annotation says that it is no tensor."""
+    is_activation: bool = False
+    """It is the input of a module's `forward`."""
+
+
+def hint(it: Interpreter, value: Symbolic) -> Hint:
+    found: Hint = it.memo.get((value, "hint")) or _inherited(it, value)
+    return found._replace(device=devices.UNKNOWN) if "moved" in value.fields else found
+
+
+def set_hint(it: Interpreter, value: Symbolic, new: Hint) -> Symbolic:
+    it.memo[value, "hint"] = new
+    return value
+
+
+def _inherited(it: Interpreter, value: Symbolic) -> Hint:
+    if value.parent is None:
+        return Hint()
+    outer = hint(it, value.parent)
+    if value.step.startswith("."):
+        return Hint(outer.device, outer.is_array and value.step in (".T", ".data", ".mT"))
+    # The parts of what a loop draws from an argument are most likely a loader's batch, which is on the CPU.
+    is_batch = value.parent.step == "iter" and not outer.is_array
+    return Hint(
+        devices.UNKNOWN if is_batch else outer.device, outer.is_array or outer.holds_arrays, False, outer.is_plain
+    )
+
+
+def stand_in(it: Interpreter, value: Symbolic) -> Tensor:
+    """The tensor that a symbolic value is, should it be one."""
+    return it.remember((value, "tensor"), lambda: _new_stand_in(it, value))
+
+
+def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
+    known = hint(it, value)
+    is_given = value.parent is None or value.step == "()" and not hint(it, value.parent).is_array
+    grad = Grad(True, Node("either", value.at), value.at, assumed="input") if known.is_activation else graph.UNKNOWN
+    memory = Memory.new(value if is_callers(value) else None)
+    facts = Facts(known.device, None, Shape.unknown(), layout.CONTIGUOUS if is_given else layout.UNKNOWN, memory, grad)
+    tensor = Tensor(facts, value.at)
+    tensor.born = memory.storages[0][0].born = value.born
+    return tensor
+
+
+def is_callers(value: Symbolic) -> bool:
+    """Whether it is an argument or a part of one, rather than something computed."""
+    return value.parent is None or (value.step not in ("()", "op") and is_callers(value.parent))
+
+
+def prove(it: Interpreter, value: Symbolic) -> Tensor:
+    tensor = stand_in(it, value)
+    it.heap.write(value, PROVEN, Learned(tensor))
+    if "moved" in value.fields:
+        it.emit(MoveDiscarded(*value.fields["moved"].entries[-1]))
+        tensor.change(it, device=devices.UNKNOWN)
+    return tensor
+
+
+def as_tensor(it: Interpreter, value: Value | None, is_required: bool = True) -> Tensor | None:
+    """The value as a tensor. Where torch requires one, passing a symbolic value is the proof."""
+    value = value and value.current(it)
+    if isinstance(value, Symbolic):
+        known = hint(it, value)
+        return prove(it, value) if not known.is_plain and (is_required or known.is_array) else None
+    if isinstance(value, Choice):
+        sides = [as_tensor(it, side, is_required) for side in (value.then, value.otherwise) if not is_none(side)]
+        if len(sides) == 2 and sides[0] and sides[1]:
+            facts = sides[0].facts.join(it, sides[1].facts, value.guard)
+            return Tensor(facts, sides[0].at)
+        return sides[0] if len(sides) == 1 else None
+    return value if isinstance(value, Tensor) else None
+
+
+@function("torch.Tensor.__stand_in__")
+def _for_merging(it: Interpreter, call: Call) -> Value:
+    value = call.args[0]
+    return stand_in(it, value) if isinstance(value, Symbolic) and not hint(it, value).is_plain else Unknown()

@@ -1,0 +1,144 @@
+"""`Sequential`, `ModuleList` and their kin."""
+
+from __future__ import annotations
+
+from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Value, constant, is_none, widened
+from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
+from torchwise.library.nn.module import method
+from torchwise.library.python.containers import updated
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor
+
+SEQUENTIAL = "torch.nn.Sequential"
+_LISTS = (SEQUENTIAL, "torch.nn.ModuleList", "torch.nn.ParameterList")
+_DICTS = ("torch.nn.ModuleDict", "torch.nn.ParameterDict")
+
+
+def _contents(it: Interpreter, module: Instance) -> Value:
+    if CHILDREN not in module.fields:
+        it.heap.write(module, CHILDREN, List(UNKNOWN_ITEMS, module.at))
+    contents: Value = module.fields[CHILDREN]
+    return contents.current(it)
+
+
+def _registered(it: Interpreter, module: Instance, value: Value) -> Value:
+    """The parameter containers wrap plain tensors."""
+    if isinstance(value, Tensor) and not value.is_parameter:
+        return it.registry.functions["torch.nn.Parameter"](it, Call(module.at, [value]))
+    return value
+
+
+def _init_list(it: Interpreter, module: Instance, call: Call) -> Value:
+    given = call.arg(1, "modules", "values", default=NONE)
+    if not module.is_a(SEQUENTIAL):
+        items = Items(()) if is_none(given) else given.iterate(it, call.at)
+    elif isinstance(given, Dict):
+        items = given.values()
+        for key, value in given.entries.known.values():
+            it.heap.write(module, str(constant(key)), value)
+            it.heap.write(module, ("stored", str(constant(key))), Stored(call.at, is_buffer=False))
+    else:
+        items = call.without_receiver().spread or Items.of(call.args[1:])
+    values = tuple(_registered(it, module, value) for value in items.values)
+    it.heap.write(module, CHILDREN, List(Items(values, items.exact, count=items.count), call.at))
+    return NONE
+
+
+def _init_dict(it: Interpreter, module: Instance, call: Call) -> Value:
+    given = [value for value in call.values()[1:2] if not is_none(value)]
+    contents = Dict(updated(it, Entries({}), Call(call.at, given)), call.at)
+    it.heap.write(module, CHILDREN, contents)
+    for key, value in contents.entries.known.values():
+        contents.set_item(it, key, _registered(it, module, value), call.at)
+    return NONE
+
+
+def _get(it: Interpreter, module: Instance, call: Call) -> Value:
+    found = _contents(it, module).item(it, call.args[1], call.at)
+    if not isinstance(call.args[1], Slice):
+        return found
+    part = Instance(next(cls for cls in module.cls.mro if cls.name in _LISTS), module.at)
+    part.fields.update({CHILDREN: found, "training": module.fields["training"]})
+    return part
+
+
+def _set(it: Interpreter, module: Instance, call: Call) -> Value:
+    _contents(it, module).set_item(it, call.args[1], _registered(it, module, call.args[2]), call.at)
+    return NONE
+
+
+def _delegate(name: str) -> None:
+    def run(it: Interpreter, module: Instance, call: Call) -> Value:
+        inner = Call(call.at, [_registered(it, module, value) for value in call.args[1:]], call.kwargs)
+        result = _contents(it, module).attribute(it, "extend" if name == "__iadd__" else name, call.at).call(it, inner)
+        return module if is_none(result) else result
+
+    for owner in _DICTS if name in ("items", "keys", "values", "update") else _LISTS:
+        method(name, owner=owner)(run)
+
+
+def _forget(it: Interpreter, module: Instance, call: Call) -> Value:
+    it.forget(*leaves(_contents(it, module)))
+    return NONE
+
+
+for _owner in (*_LISTS, *_DICTS):
+    REGISTRY.classes[_owner] = NativeClass(_owner, MODULE_CLASS)
+    method("__init__", owner=_owner)(_init_list if _owner in _LISTS else _init_dict)
+    method("__getitem__", owner=_owner)(_get)
+    method("__setitem__", owner=_owner)(_set)
+    method("__forget__", owner=_owner)(_forget)
+    method("__iter__", owner=_owner)(lambda it, module, call: _contents(it, module))
+    method("__len__", owner=_owner)(
+        lambda it, module, call: it.registry.functions["builtins.len"](it, call.with_args(_contents(it, module)))
+    )
+for _name in ("append", "extend", "insert", "pop", "__iadd__", "items", "keys", "values", "update"):
+    _delegate(_name)
+
+
+@method("__getattr__", owner="torch.nn.ModuleDict")
+def _by_name(it: Interpreter, module: Instance, call: Call) -> Value:
+    return _contents(it, module).item(it, call.args[1], call.at)
+
+
+def _add_module(it: Interpreter, module: Instance, call: Call) -> Value:
+    name, child = constant(call.arg(1, "name")), call.arg(2, "module")
+    if isinstance(name, str):
+        module.set_attribute(it, name, child, call.at)
+    else:
+        _contents(it, module).update(it, "add", List(Items((child,)), call.at), call.at)
+    return NONE
+
+
+def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
+    """A child assigned by name joins the sequence. One that replaces another leaves the order unknown."""
+    name, child, contents = constant(call.args[1]), call.args[2], _contents(it, module)
+    if isinstance(contents, List) and not isinstance(child, Tensor) and (child.types is None or is_module(child)):
+        if is_module(child) and ("stored", name) not in module.fields:
+            contents.update(it, "add", List(Items((child,)), call.at), call.at)
+        else:
+            it.forget(contents, child)
+    return it.registry.functions["torch.nn.Module.__stored__"](it, call)
+
+
+for _owner in _LISTS[:2]:
+    method("add_module", owner=_owner)(_add_module)
+    method("__stored__", owner=_owner)(_stored)
+
+
+@method("forward", owner=SEQUENTIAL)
+def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
+    items, value = _contents(it, module).iterate(it, call.at), call.arg(1, "input")
+    for layer in items.values:
+        result = _step(it, layer.current(it), value, call)
+        value = result if items.exact else widened(it, value.current(it), result, final=True)
+    return value
+
+
+def _step(it: Interpreter, layer: Value, value: Value, call: Call) -> Value:
+    if isinstance(layer, Choice):
+        return it.split(layer, lambda side: _step(it, side, value, call))
+    return value if layer is ABSENT else layer.call(it, call.with_args(value.current(it))).current(it)

@@ -1,0 +1,89 @@
+"""Custom autograd functions, initialisers, and the utilities of `torch.nn.utils`."""
+
+from __future__ import annotations
+
+from torchwise.engine.classes import Class, Instance, NativeClass
+from torchwise.engine.containers import Tuple
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.sizes import fresh
+from torchwise.engine.values import Call, Unknown, Value
+from torchwise.library.events import FunctionApplied, FunctionMisused, Packed
+from torchwise.library.facts import graph, layout
+from torchwise.library.facts.device import CPU, How, Origin
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import as_tensor
+from torchwise.library.registry import REGISTRY, function
+from torchwise.library.tensor import Facts, Tensor, unknown_tensor
+
+FUNCTION = "torch.autograd.Function"
+REGISTRY.classes[FUNCTION] = NativeClass(FUNCTION)
+REGISTRY.aliases["torch.autograd.function.Function"] = FUNCTION
+REGISTRY.class_methods.add(f"{FUNCTION}.apply")
+
+
+@function(f"{FUNCTION}.apply")
+def _apply(it: Interpreter, call: Call) -> Value:
+    if isinstance(call.args[0], Class):
+        it.emit(FunctionApplied(call.args[0], call.without_receiver()))
+    return it.unknown_call(call.without_receiver())
+
+
+@function(f"{FUNCTION}.__call__")
+def _called(it: Interpreter, call: Call) -> Value:
+    instance = call.args[0]
+    if isinstance(instance, Instance) and isinstance(instance.cls, Class):
+        it.emit(FunctionMisused(instance.cls, call, instance))
+    return Unknown()
+
+
+def _like(source: Tensor, call: Call) -> Tensor:
+    """Other data, with the same device and dtype."""
+    grad = graph.UNKNOWN if source.grad.requires is not False else source.grad
+    return Tensor(
+        source.facts.but(shape=Shape.unknown(True), layout=layout.UNKNOWN, memory=Memory.new(), grad=grad), call.at
+    )
+
+
+@function("torch.nn.utils.rnn.pack_padded_sequence")
+def _pack(it: Interpreter, call: Call) -> Value:
+    data, lengths = as_tensor(it, call.arg(0, "input")), as_tensor(it, call.arg(1, "lengths"), is_required=False)
+    if lengths is not None:
+        it.emit(Packed(call, lengths, data))
+    return Unknown() if data is None else PackedSequence(_like(data, call))
+
+
+class PackedSequence(Unknown):
+    def __init__(self, data: Tensor) -> None:
+        self.data = data
+
+
+@function("torch.nn.utils.rnn.pad_packed_sequence")
+def _unpack(it: Interpreter, call: Call) -> Value:
+    packed = call.arg(0, "sequence")
+    device = CPU.from_(Origin(How.HOST, call.at, "pad_packed_sequence"))
+    lengths = Tensor(
+        Facts(device, "int64", Shape((fresh(),)), layout.CONTIGUOUS, Memory.new(), graph.NO_GRAD, call.at), call.at
+    )
+    return Tuple((_like(packed.data, call) if isinstance(packed, PackedSequence) else Unknown(), lengths))
+
+
+@function("torch.nn.utils.rnn.pad_sequence")
+def _pad_sequence(it: Interpreter, call: Call) -> Value:
+    first = call.arg(0, "sequences").iterate(it, call.at).any(it)
+    return _like(first, call) if isinstance(first, Tensor) else unknown_tensor(call.at)
+
+
+@function("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_value_", "torch.nn.utils.clip_grad_norm")
+def _clip(it: Interpreter, call: Call) -> Value:
+    return Unknown()
+
+
+@function("torch.utils.checkpoint.checkpoint")
+def _checkpoint(it: Interpreter, call: Call) -> Value:
+    """Its graph is rebuilt during backward, so nothing is claimed about it."""
+    outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
+    try:
+        return call.arg(0).call(it, Call(call.at, call.args[1:], partial=call.partial, sources=call.sources))
+    finally:
+        it.contexts = outer

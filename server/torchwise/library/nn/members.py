@@ -1,0 +1,173 @@
+"""What a module has registered, and moving it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchwise.engine.classes import OPEN, Class, Instance, NativeClass
+from torchwise.engine.containers import Dict, Ordered, contents, leaves
+from torchwise.engine.heap import Learned, Mergeable
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Choice, Plain, Value
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
+from torchwise.library.facts.memory import Memory
+from torchwise.library.ops.moves import SAME
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor
+
+MODULE = "torch.nn.Module"
+MODULE_CLASS = REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = NativeClass(MODULE)
+CHILDREN = ("children",)
+"""The field in which a container module keeps its items."""
+MOVED = ("moved",)
+_MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
+
+
+class Stored(Mergeable):
+    """Where an attribute was last assigned, and whether as a buffer."""
+
+    def __init__(self, at: Place, is_buffer: bool) -> None:
+        self.at = at
+        self.is_buffer = is_buffer
+
+    def join(self, it: Interpreter, other: Stored, guard: object) -> Stored:
+        return self if self.is_buffer else other
+
+
+class Member(NamedTuple):
+    owner: Instance
+    name: str
+    tensor: Tensor
+
+
+def is_module(value: Value | None) -> bool:
+    return isinstance(value, Instance) and value.is_a(MODULE)
+
+
+def stored(module: Instance, name: str) -> Stored | None:
+    record: Stored | None = module.fields.get(("stored", name))
+    return record
+
+
+def _options(value: Value) -> list[Value]:
+    return value.options() if isinstance(value, Choice) else [value]
+
+
+def _held(module: Instance) -> Iterator[tuple[str, Value]]:
+    for name, value in module.attributes():
+        for option in _options(value):
+            yield name, option
+    if CHILDREN in module.fields:
+        yield from (("", leaf) for leaf in leaves(module.fields[CHILDREN]))
+
+
+def children(module: Instance) -> list[Instance]:
+    return [value for _, value in _held(module) if isinstance(value, Instance) and value.is_a(MODULE)]
+
+
+def modules(root: Instance) -> list[Instance]:
+    found, pending = {}, [root]
+    while pending:
+        module = pending.pop()
+        if module not in found:
+            found[module] = None
+            pending += reversed(children(module))
+    return list(found)
+
+
+def tensors(root: Instance) -> Iterator[Member]:
+    for module in modules(root):
+        yield from (Member(module, name, value) for name, value in _held(module) if isinstance(value, Tensor))
+
+
+def is_buffer(member: Member) -> bool:
+    record = stored(member.owner, member.name)
+    return record is not None and record.is_buffer
+
+
+def parameters(root: Instance) -> list[Tensor]:
+    return list({member.tensor: None for member in tensors(root) if member.tensor.is_parameter})
+
+
+def is_whole(root: Instance) -> bool:
+    """Whether we have seen every member."""
+    return not any(OPEN in module.fields or module.cls.is_opaque for module in modules(root))
+
+
+def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtype: str | None = SAME) -> None:
+    everything = modules(root)
+    it.steps += len(everything) // 4
+    for member in list(tensors(root)):
+        facts = member.tensor.facts
+        changes = {
+            "device": device or facts.device,
+            "dtype": facts.dtype if dtype == SAME or dtypes.is_integral(facts.dtype) else dtype,
+        }
+        if member.tensor.is_parameter:
+            member.tensor.change(it, **changes)
+        elif is_buffer(member):
+            it.heap.write(
+                member.owner, member.name, Tensor(facts.but(memory=Memory.new(), **changes), member.tensor.at)
+            )
+    if device is not None:
+        it.heap.write(root, MOVED, Learned(at))
+        for module in everything if not device.is_cpu else ():
+            _leave_behind(it, module, at, device)
+
+
+def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) -> None:
+    moves_them_itself = any(
+        isinstance(cls, Class) and cls.member(it, name) for cls in module.cls.mro for name in _MOVE_METHODS
+    )
+    for name, value in module.attributes():
+        record = stored(module, name)
+        for leaf in leaves(value) if record and not record.is_buffer else ():
+            is_contained = any(isinstance(option, Ordered | Dict) for option in _options(value))
+            if isinstance(leaf, Tensor) and (is_contained or not leaf.is_parameter):
+                missed = [leaf]
+            else:
+                missed = (
+                    [member.tensor for member in tensors(leaf)]
+                    if is_contained and isinstance(leaf, Instance) and is_module(leaf)
+                    else []
+                )
+            how = How.ATTRIBUTE if missed == [leaf] and not missed[0].is_parameter else How.CONTAINER
+            for tensor in missed:
+                before = tensor.facts.device
+                if before.is_cpu and record:
+                    made = before.origin.made if before.origin and before.origin.moved_at else before.origin
+                    origin = Origin(how, record.at, name, made, at, not is_contained, _wrapper(value, leaf))
+                    tensor.change(it, device=UNKNOWN if moves_them_itself else before.from_(origin))
+
+
+def _wrapper(container: Value, item: Value) -> str:
+    """Only a flat container of one kind of thing can be wrapped as it is."""
+    inside = contents(container)
+    if not all(isinstance(other, type(item)) for other in inside):
+        return ""
+    if isinstance(container, Dict) and not all(
+        key.types == ("builtins.str",) for key, _ in container.entries.known.values()
+    ):
+        return ""
+    return ("Parameter" if isinstance(item, Tensor) else "Module") + ("Dict" if isinstance(container, Dict) else "List")
+
+
+def settle(it: Interpreter, module: Instance) -> None:
+    """The unseen owner of a module may move it anywhere, cast it, freeze it, and put it in either mode."""
+    at = module.at
+    move(
+        it,
+        module,
+        at,
+        Device("follows", None, Origin(How.WEIGHTS, at), "the module's weights", is_chosen=True),
+        dtypes.SOME_FLOAT,
+    )
+    mode = Plain("bool")
+    for inner in modules(module):
+        it.heap.write(inner, "training", mode)
+    for parameter in parameters(module):
+        if parameter.grad.requires:
+            parameter.change(it, grad=parameter.grad._replace(assumed="weights"))

@@ -1,0 +1,185 @@
+"""The methods of `nn.Module`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.containers import List, Tuple
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.values import FALSE, NONE, TRUE, Call, Items, Plain, Unknown, Value, boolean, constant
+from torchwise.library.facts.device import UNKNOWN, Device
+from torchwise.library.hints import as_tensor
+from torchwise.library.nn import members
+from torchwise.library.nn.members import MODULE, Stored
+from torchwise.library.ops.attributes import set_requires_grad
+from torchwise.library.ops.moves import placed, read_target
+from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor
+
+HOOKED, HOOKED_BEFORE = ("hooked",), ("hooked before",)
+ModuleModel = Callable[[Interpreter, Instance, Call], Value]
+
+
+def method(*names: str, owner: str = MODULE) -> Callable[[ModuleModel], ModuleModel]:
+    def register(model: ModuleModel) -> ModuleModel:
+        @function(*(f"{owner}.{name}" for name in names))
+        def run(it: Interpreter, call: Call) -> Value:
+            module = call.arg(0)
+            return model(it, module, call) if isinstance(module, Instance) else it.unknown_call(call)
+
+        return model
+
+    return register
+
+
+@method("__created__")
+def _created(it: Interpreter, module: Instance, call: Call) -> Value:
+    it.heap.write(module, "training", TRUE)
+    return NONE
+
+
+method("__init__", "zero_grad", "share_memory", "flatten_parameters", "reset_parameters", "extra_repr")(
+    lambda it, module, call: NONE
+)
+
+
+@method("__stored__")
+def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
+    name, before = constant(call.args[1]), members.stored(module, constant(call.args[1]))
+    is_buffer = (before is not None and before.is_buffer) or "is buffer" in getattr(call.args[2], "fields", ())
+    it.heap.write(module, ("stored", name), Stored(call.at, is_buffer))
+    return NONE
+
+
+@function("torch.nn.Buffer")
+def _buffer(it: Interpreter, call: Call) -> Value:
+    data = as_tensor(it, call.arg(0, "data"))
+    if data is None:
+        return Unknown()
+    buffer = Tensor(data.facts, call.at)
+    buffer.fields["is buffer"] = TRUE
+    return buffer
+
+
+def _register(it: Interpreter, module: Instance, call: Call, value: Value, is_buffer: bool) -> Value:
+    name = constant(call.arg(1, "name"))
+    name = name if isinstance(name, str) else f"<{len(module.fields)}>"
+    it.heap.write(module, name, value)
+    it.heap.write(module, ("stored", name), Stored(call.at, is_buffer))
+    return NONE
+
+
+@method("register_buffer")
+def _register_buffer(it: Interpreter, module: Instance, call: Call) -> Value:
+    value = call.arg(2, "tensor")
+    return _register(it, module, call, as_tensor(it, value) or value, True)
+
+
+method("register_parameter", "add_module", "register_module")(
+    lambda it, module, call: _register(it, module, call, call.arg(2, "param", "module"), False)
+)
+
+
+@method("__call__")
+def _call(it: Interpreter, module: Instance, call: Call) -> Value:
+    forward, outer = module.attribute(it, "forward", call.at), it.contexts
+    it.contexts = {**outer, "modules": (*outer.get("modules", ()), (module, call))}
+    try:
+        if HOOKED_BEFORE in module.fields:
+            it.forget(module)
+            return it.unknown_call(call.without_receiver())
+        result = forward.call(it, call.without_receiver())
+        return it.unknown_call(call.with_args(result)) if HOOKED in module.fields else result
+    finally:
+        it.contexts = outer
+
+
+@method("register_forward_hook")
+def _hook(it: Interpreter, module: Instance, call: Call) -> Value:
+    it.heap.write(module, HOOKED, TRUE)
+    return it.unknown_call(call.without_receiver())
+
+
+@method("register_forward_pre_hook")
+def _pre_hook(it: Interpreter, module: Instance, call: Call) -> Value:
+    it.heap.write(module, HOOKED_BEFORE, TRUE)
+    return it.unknown_call(call.without_receiver())
+
+
+method("register_full_backward_hook", "register_backward_hook")(lambda it, module, call: Unknown())
+
+
+@method("__forget__")
+def _forget(it: Interpreter, module: Instance, call: Call) -> Value:
+    """Called alone when a base that we cannot see may have moved or frozen the module."""
+    if module.cls.is_opaque and module.stand_in is None:
+        it.forget(*members.parameters(module))
+        members.move(it, module, call.at, UNKNOWN, None)
+    return NONE
+
+
+@method("__keeps__")
+def _keeps(it: Interpreter, module: Instance, call: Call) -> Value:
+    return boolean(getattr(module.fields[constant(call.args[1])], "is_parameter", False))
+
+
+def _mover(name: str) -> ModuleModel:
+    def move(it: Interpreter, module: Instance, call: Call) -> Value:
+        target = read_target(it, name, call.without_receiver())
+        device: Device | None = target.device and placed(it, call, module, target.device)
+        members.move(it, module, call.at, device, target.dtype)
+        return module
+
+    return move
+
+
+for _name in ("to", "cuda", "cpu", "type", "float", "double", "half", "bfloat16"):
+    method(_name)(_mover(_name))
+
+
+@method("train")
+def _train(it: Interpreter, module: Instance, call: Call) -> Value:
+    mode = condition_of(it, call.arg(1, "mode", default=TRUE)).as_value()
+    for inner in members.modules(module):
+        it.heap.write(inner, "training", mode)
+    return module
+
+
+method("eval")(lambda it, module, call: _train(it, module, call.with_args(module, FALSE)))
+
+
+@method("requires_grad_")
+def _requires_grad(it: Interpreter, module: Instance, call: Call) -> Value:
+    wanted = condition_of(it, call.arg(1, "requires_grad", default=TRUE)).truth
+    for parameter in members.parameters(module):
+        set_requires_grad(it, parameter, wanted, call)
+    return module
+
+
+@method("apply")
+def _apply(it: Interpreter, module: Instance, call: Call) -> Value:
+    for inner in reversed(members.modules(module)):
+        call.arg(1, "fn").call(it, Call(call.at, [inner]))
+    return module
+
+
+def _listed(call: Call, values: Iterable[Value], is_named: bool) -> Value:
+    """Members are listed as samples: layers such as an LSTM hold more tensors than we keep."""
+    found = [Tuple((Plain("str"), value)) if is_named else value for value in values]
+    return List(Items(tuple(found) or (Unknown(),), exact=False), call.at)
+
+
+def _buffers(module: Instance) -> list[Tensor]:
+    return [member.tensor for member in members.tensors(module) if members.is_buffer(member)]
+
+
+for _name, _find in {
+    "parameters": members.parameters,
+    "buffers": _buffers,
+    "modules": members.modules,
+    "children": members.children,
+}.items():
+    method(_name)(lambda it, module, call, find=_find: _listed(call, find(module), False))  # type: ignore[misc]
+    method(f"named_{_name}")(lambda it, module, call, find=_find: _listed(call, find(module), True))  # type: ignore[misc]

@@ -1,0 +1,194 @@
+"""A NumPy array: its dtype, shape, memory and whether it runs backwards."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from torchwise.engine.containers import Tuple
+from torchwise.engine.heap import Guard
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import (
+    Builtin,
+    Const,
+    Items,
+    Number,
+    Plain,
+    Slice,
+    Unknown,
+    Value,
+    constant,
+    integer,
+    is_none,
+)
+from torchwise.library import autograd
+from torchwise.library.facts import dtypes
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.graph import Cut
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import is_callers, stand_in
+from torchwise.library.ops.sizes import rank_of, shape_value
+from torchwise.library.shapes.base import broadcast
+from torchwise.library.shapes.indexing import indexed
+from torchwise.library.tensor import Tensor
+
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+
+
+@dataclass(eq=False)
+class Array(Value):
+    dtype: str | None
+    shape: Shape
+    memory: Memory
+    dtype_at: Place | None = None
+    is_contiguous: bool = False
+    reversed_at: Place | None = None
+    """What gave it a negative stride."""
+    cut: Cut | None = None
+
+    def __post_init__(self) -> None:
+        self.types = ("numpy.ndarray",) if self.shape.has_dimensions else None
+
+    def view(self, shape: Shape, step: object = None) -> Array:
+        return replace(self, shape=shape, memory=self.memory.narrowed(step or object()), is_contiguous=False)
+
+    def copy(self, shape: Shape | None = None) -> Array:
+        return Array(self.dtype, shape or self.shape, Memory.new(), self.dtype_at, cut=self.cut)
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name == "shape":
+            return shape_value(self.shape)
+        if name == "ndim":
+            return integer(rank_of(it, self.shape))
+        if name == "T":
+            return self.view(Shape(self.shape.dims[::-1]) if self.shape.rest is None else Shape.unknown(True))
+        return it.registry.method(self, f"numpy.ndarray.{name}") or (
+            Plain() if name in ("size", "dtype") else Builtin(lambda it, call: Unknown())
+        )
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        parts = parts_of(index)
+        found = indexed(None, self.shape, layouts.UNKNOWN, parts)
+        if not found.is_view or found.shape.rank == 0:
+            return self.copy(found.shape)
+        result = self.view(found.shape, found.step)
+        if _reverses(parts):
+            is_undone = self.reversed_at is not None or 1 in found.shape.dims
+            return replace(result, reversed_at=None if is_undone else at)
+        return (
+            result
+            if all(isinstance(part, Slice) or is_none(part) for part in parts)
+            else replace(result, reversed_at=None)
+        )
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        autograd.write(
+            it, self, self.memory, "item", at.statement, at.to(getattr(at.node, "value", at.node)), value=value
+        )
+
+    def write_back(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        autograd.write(it, self, self.memory, "augmented", at.statement, at.to(getattr(at.node, "value", at.node)))
+
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value | None:
+        if not self.shape.has_dimensions or not isinstance(at.node, ast.AugAssign):
+            return None
+        autograd.write(it, self, self.memory, "augmented", at, at.to(at.node.target))
+        return self
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if not isinstance(other, Array | Plain):
+            return None if isinstance(other, Tensor) else Unknown()
+        shape = broadcast(self.shape, other.shape) if isinstance(other, Array) else self.shape
+        dtype = "bool" if operator in _COMPARISONS else _result_type(operator, self, other)
+        shape = Shape.unknown() if shape is None or operator == "matmul" else shape
+        origin = next((side.dtype_at for side in (self, other) if isinstance(side, Array) and side.dtype == dtype), at)
+        return Array(dtype, shape, Memory.new(), origin, cut=self.cut)
+
+    def unary(self, it: Interpreter, operator: str, at: Place) -> Value:
+        return self.copy()
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        rows = (self.item(it, Const(0), at), self.item(it, Number(fresh(least=1)), at))
+        return Items(rows, exact=False, uniform=True, count=self.length(it))
+
+    def length(self, it: Interpreter) -> Size | None:
+        return self.shape.size(0)
+
+    def vague(self, it: Interpreter) -> Value:
+        return self.copy(Shape.unknown() if self.shape.rest else Shape.of_rank(len(self.shape.dims)))
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        if not isinstance(other, Array):
+            return None
+        dtype = self.dtype if self.dtype == other.dtype else None
+        reversed_at = self.reversed_at or other.reversed_at
+        return Array(
+            dtype,
+            self.shape.join(other.shape),
+            self.memory.join(other.memory, guard),
+            self.dtype_at,
+            reversed_at=reversed_at,
+        )
+
+    def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
+        if final and isinstance(later, Array) and later.shape != self.shape:
+            return replace(later, shape=self.shape.join(later.shape))
+        return later
+
+
+def _result_type(operator: str, array: Array, other: Array | Plain) -> str | None:
+    """Only the cases on which NumPy 1 and 2 agree."""
+    mine = array.dtype
+    theirs = other.dtype if isinstance(other, Array) else dtypes.SCALARS.get(other.kind or "")
+    if mine is None or theirs is None:
+        return "float64" if mine == "float64" and array.shape.has_dimensions and isinstance(other, Plain) else None
+    if dtypes.is_integral(mine) and dtypes.is_integral(theirs):
+        keeps = mine == theirs != "bool" or (isinstance(other, Plain) and mine == "int64")
+        return "float64" if operator == "truediv" else mine if keeps else None
+    if isinstance(other, Plain):
+        return (
+            mine
+            if dtypes.is_float(mine) and array.shape.has_dimensions
+            else "float64"
+            if mine not in ("float16", "float32")
+            else None
+        )
+    if mine == theirs:
+        return mine
+    both_have_dimensions = array.shape.has_dimensions and other.shape.has_dimensions
+    return "float64" if both_have_dimensions and {mine, theirs} & {"float64", "int64", "int32"} else None
+
+
+def parts_of(index: Value) -> Sequence[Value]:
+    return index.items.values if type(index) is Tuple and index.items.exact else [index]
+
+
+def _reverses(parts: Iterable[Value]) -> bool:
+    return any(
+        isinstance(part, Slice) and isinstance(constant(part.step), int) and constant(part.step) < 0 for part in parts
+    )
+
+
+def reversed_view(index: Value, at: Place) -> Array | None:
+    """Only an array can be indexed with several parts of which one steps backwards."""
+    if isinstance(index, Tuple) and _reverses(parts_of(index)):
+        return Array(None, Shape.unknown(has_dimensions=True), Memory.new(), reversed_at=at)
+    return None
+
+
+def as_array(it: Interpreter, value: Value, at: Place) -> Array:
+    """A value that has to be an array."""
+    value = value.current(it)
+    if isinstance(value, Array):
+        return value
+    is_given = isinstance(value, Symbolic) and is_callers(value)
+    return Array(
+        None,
+        Shape.unknown(),
+        stand_in(it, value).facts.memory if is_given and isinstance(value, Symbolic) else Memory.new(),
+    )

@@ -1,0 +1,264 @@
+"""A tensor's attributes, and the methods that ask about it or change its grad state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.containers import List
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.modules import external
+from torchwise.engine.operators import size_of
+from torchwise.engine.sizes import fresh
+from torchwise.engine.values import NONE, TRUE, Call, Const, Items, Plain, Unknown, Value, boolean, integer
+from torchwise.library import autograd
+from torchwise.library.devices import DeviceValue, note_device_test
+from torchwise.library.events import FlagSet, GradRead, SizeMismatch, ToNumpy
+from torchwise.library.facts import dtypes, graph
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.dtypes import DType
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import as_tensor
+from torchwise.library.numpy.array import Array
+from torchwise.library.ops.apply import apply
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.ops.scalars import scalar_of
+from torchwise.library.ops.sizes import rank_of, shape_from, shape_value
+from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor, unknown_facts
+
+TensorModel = Callable[[Interpreter, Tensor, Call], Value]
+
+
+def method(*names: str) -> Callable[[TensorModel], TensorModel]:
+    """Register a model under `torch.Tensor`, or under a full name."""
+
+    def register(model: TensorModel) -> TensorModel:
+        @function(*(name if name.startswith("torch.") else f"torch.Tensor.{name}" for name in names))
+        def run(it: Interpreter, call: Call) -> Value:
+            tensor = as_tensor(it, call.arg(0, "input"))
+            return Unknown() if tensor is None else model(it, tensor, call)
+
+        return model
+
+    return register
+
+
+def _is_on(kind: str) -> TensorModel:
+    def ask(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+        device = tensor.facts.device
+        if device.is_cpu or device.is_gpu:
+            return boolean(device.kind == kind)
+        note_device_test(it)
+        return it.remember((device.leader or tensor, kind), lambda: Plain("bool"))
+
+    return ask
+
+
+def _known(it: Interpreter, tensor: Tensor, name: str, answer: bool | None) -> Value:
+    return (
+        it.remember((tensor, name), lambda: Plain("bool")) if answer is None or tensor.grad.assumed else boolean(answer)
+    )
+
+
+method("shape.get")(lambda it, tensor, call: shape_value(tensor.shape, tensor))
+method("ndim.get", "dim", "ndimension")(lambda it, tensor, call: integer(rank_of(it, tensor.shape)))
+method("device.get")(lambda it, tensor, call: DeviceValue(tensor.facts.device))
+method("dtype.get")(lambda it, tensor, call: DType(tensor.facts.dtype))
+method("is_cuda.get")(_is_on("cuda"))
+method("is_cpu.get")(_is_on("cpu"))
+method("requires_grad.get")(lambda it, tensor, call: _known(it, tensor, "requires_grad", tensor.grad.requires))
+method("mT.get")(
+    lambda it, tensor, call: apply(it, "torch.Tensor.transpose", call.with_args(tensor, Const(-2), Const(-1)))
+)
+for _name in (
+    "grad_fn",
+    "is_leaf",
+    "real",
+    "imag",
+    "H",
+    "mH",
+    "layout",
+    "names",
+    "is_sparse",
+    "is_meta",
+    "is_mps",
+    "is_nested",
+):
+    method(f"{_name}.get")(lambda it, tensor, call: Unknown())
+
+
+@method("T.get")
+def _reversed(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    rank = tensor.shape.rank
+    if rank is None:
+        return apply(it, "torch.Tensor.t", call.with_args(tensor))
+    return (
+        apply(it, "torch.Tensor.permute", call.with_args(tensor, *map(Const, reversed(range(rank)))))
+        if rank > 1
+        else tensor
+    )
+
+
+@method("size")
+def _size(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    axis = call.get(1, "dim")
+    return shape_value(tensor.shape, tensor) if axis is None else shape_value(tensor.shape).item(it, axis, call.at)
+
+
+@method("numel", "nelement", "torch.numel")
+def _numel(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    count = tensor.shape.count
+    return integer(fresh(least=0) if count is None else count)
+
+
+@method("is_floating_point", "torch.is_floating_point")
+def _is_floating_point(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    return boolean(dtypes.is_float(tensor.facts.dtype) if tensor.facts.dtype else None)
+
+
+@method("get_device")
+def _get_device(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    note_device_test(it)
+    return Unknown()
+
+
+@method("is_contiguous")
+def _is_contiguous(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    if tensor.facts.layout.is_contiguous is False:  # the code takes care of it
+        tensor.change(it, layout=layouts.UNKNOWN)
+    return Plain("bool")
+
+
+@method("contiguous")
+def _contiguous(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    facts, is_plain = tensor.facts, len(call.values()) == 1
+    if facts.layout.is_contiguous and is_plain:
+        return tensor
+    grad = autograd.derived(it, "contiguous", call.at, [tensor.grad])
+    if tensor.grad.is_leaf and (facts.layout.is_contiguous is None or not is_plain):
+        grad = graph.UNKNOWN
+    return Tensor(
+        facts.but(layout=layouts.CONTIGUOUS if is_plain else layouts.UNKNOWN, memory=Memory.new(), grad=grad), call.at
+    )
+
+
+@method("item")
+def _item(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    count = tensor.shape.count
+    if isinstance(count, int) and count != 1:
+        op = Op(it, "item", "torch.Tensor.item", call, {}, operands=[Operand("input", tensor, call.source(tensor))])
+        it.emit(
+            SizeMismatch(
+                op, f"`item()` needs exactly one element, but {{input}} has {count}: its shape is {tensor.shape}"
+            )
+        )
+    return scalar_of(tensor, "item", call.at)
+
+
+@method("tolist")
+def _tolist(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    if tensor.shape.rank != 1:
+        return scalar_of(tensor, "tolist", call.at) if tensor.shape.rank == 0 else Unknown()
+    samples = (scalar_of(tensor, "tolist", call.at), scalar_of(tensor, "tolist", call.at))
+    return List(Items(samples, exact=False, uniform=True, count=tensor.shape.dims[0]), call.at)
+
+
+def array_of(tensor: Tensor, call: Call) -> Array:
+    facts = tensor.facts
+    memory = facts.memory._replace(bridge=call.at) if facts.device.is_cpu else Memory.new()
+    dtype = facts.dtype if dtypes.is_exact(facts.dtype) else None
+    return Array(dtype, facts.shape, memory, call.at, bool(facts.layout.is_contiguous), cut=facts.grad.cut)
+
+
+@method("numpy")
+def _numpy(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    if "force" not in call.kwargs and not call.partial:
+        it.emit(ToNumpy(tensor, call.at, call.source(tensor), "`.numpy()`"))
+    return array_of(tensor, call)
+
+
+@method("detach", "torch.detach")
+def _detach(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    return Tensor(tensor.facts.but(grad=autograd.cut(tensor.grad, "detach", call.at, is_deliberate=True)), call.at)
+
+
+@method("detach_")
+def _detach_in_place(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    tensor.change(it, grad=autograd.cut(tensor.grad, "detach_", call.at, is_deliberate=True))
+    return tensor
+
+
+@method("data.get")
+def _data(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    grad = autograd.cut(tensor.grad, "data", call.at, is_deliberate=True)
+    return Tensor(tensor.facts.but(grad=grad, memory=tensor.facts.memory._replace(is_versioned=False)), call.at)
+
+
+@method("data.set")
+def _set_data(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    new = as_tensor(it, call.args[1])
+    facts = new.facts if new else unknown_facts()
+    tensor.change(
+        it, device=facts.device, dtype=facts.dtype, shape=facts.shape, layout=facts.layout, memory=Memory.new()
+    )
+    return NONE
+
+
+@method("grad.get")
+def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    it.emit(GradRead(tensor, call.at))
+    facts = tensor.facts.but(layout=layouts.UNKNOWN, memory=Memory.new(), grad=graph.UNKNOWN)
+    gradient = Tensor(facts, call.at)
+    return gradient.join(it, NONE, ((tensor, "has grad"), True))
+
+
+@method("retain_grad", "register_hook")
+def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    tensor.change(it, grad=tensor.grad._replace(is_retained=True))
+    return Unknown()
+
+
+def set_requires_grad(it: Interpreter, tensor: Tensor, wanted: bool | None, call: Call) -> None:
+    if wanted is None or (wanted and tensor.grad.requires is None):
+        tensor.change(it, grad=graph.UNKNOWN)
+    elif not wanted:
+        tensor.change(it, grad=graph.UNKNOWN if tensor.grad.is_computed else graph.Grad(False, at=call.at))
+    elif tensor.grad.requires is False:
+        tensor.make_leaf(it, call.at)
+
+
+@method("requires_grad.set", "requires_grad_")
+def _requires_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    wanted = condition_of(it, call.arg(1, "requires_grad", default=TRUE)).truth
+    it.emit(FlagSet(tensor, call.at, wanted, by_method=hasattr(call.at.node, "func")))
+    set_requires_grad(it, tensor, wanted, call)
+    return tensor
+
+
+@method("resize_", "resize_as_", "set_")
+def _resize(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    if any(size_of(value) == -1 for value in call.args[1:]):
+        op = Op(
+            it, "resize", "torch.Tensor.resize_", call, {}, operands=[Operand("input", tensor, call.source(tensor))]
+        )
+        it.emit(SizeMismatch(op, "`resize_` cannot infer a size of -1; only `view` and `reshape` can"))
+    tensor.change(it, shape=Shape.unknown(), layout=layouts.UNKNOWN)
+    return tensor
+
+
+@method("pin_memory", "share_memory_")
+def _same_values(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    return Tensor(tensor.facts.but(memory=Memory.new(), grad=graph.UNKNOWN), call.at)
+
+
+@function("torch.is_tensor")
+def _is_tensor(it: Interpreter, call: Call) -> Value:
+    tensor_class = it.registry.functions["builtins.isinstance"]
+    return tensor_class(it, call.with_args(call.arg(0, "obj"), external(it, "torch.Tensor", call.at)))
+
+
+@function("torch.Size")
+def _size_from(it: Interpreter, call: Call) -> Value:
+    return shape_value(shape_from(it, call.arg(0)))

@@ -1,0 +1,188 @@
+"""Changing a tensor's device or dtype."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import FALSE, Call, Choice, Model, Number, Plain, Unknown, Value, constant, is_none
+from torchwise.library import autograd, process
+from torchwise.library.devices import SOME_GPU, DeviceValue, device_of, is_spelling
+from torchwise.library.events import MoveDiscarded, Placed
+from torchwise.library.facts import dtypes, graph
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
+from torchwise.library.facts.dtypes import DType
+from torchwise.library.facts.memory import Memory
+from torchwise.library.hints import as_tensor, hint
+from torchwise.library.registry import REGISTRY, function
+from torchwise.library.tensor import Tensor
+from torchwise.library.usage import usage_of
+
+SAME = "same"
+
+
+class Target(NamedTuple):
+    device: Device | None = None
+    """`None` leaves it where it is."""
+    dtype: str | None = SAME
+    is_vague: bool = False
+    """The argument may be a device, a dtype or a tensor."""
+
+
+def _is_device(value: Value) -> bool:
+    if isinstance(value, Choice):
+        return all(_is_device(option) or is_none(option) for option in value.options())
+    if isinstance(value, Symbolic):
+        function = value.at.parent and value.at.parent.parent
+        is_argument = value.parent is None and isinstance(value.at.node, ast.arg) and function is not None
+        return is_argument and usage_of(function, value.at.node).is_device  # type: ignore[arg-type]
+    return isinstance(value, DeviceValue | Number) or is_spelling(value) or type(constant(value)) is int
+
+
+def read_target(it: Interpreter, method: str, call: Call) -> Target:
+    """What `to`, `cuda`, `cpu`, `type` or a cast asks for. The call has no receiver."""
+    first, dtype = call.get(0, "other", "tensor"), call.get(1 if method == "to" else None, "dtype")
+    if method in dtypes.CASTS:
+        return Target(None, dtypes.CASTS[method])
+    if method in ("cpu", "cuda"):
+        index = call.get(0, "device")
+        device = Device("cuda") if index is None or is_none(index) else device_of(it, index)
+        return Target(CPU if method == "cpu" else device if device.kind == "cuda" else SOME_GPU)
+    if method == "type":
+        return _legacy_type(first or dtype)
+    like = as_tensor(it, first, is_required=method == "type_as")
+    if like is not None:
+        return Target(like.facts.device, like.facts.dtype)
+    if call.partial or method == "type_as":
+        return Target(UNKNOWN, None)
+    if isinstance(first, DType):
+        first, dtype = None, first
+    wanted = SAME if dtype is None or is_none(dtype) or isinstance(constant(dtype), bool) else dtypes.named(dtype)
+    named = call.kwargs.get("device")
+    if first is not None and not is_none(first) and len(call.args) == 1 and dtype is None and not _is_device(first):
+        return Target(device_of(it, first) if isinstance(first, Symbolic) else UNKNOWN, None, is_vague=True)
+    given = named or first
+    return Target(None if given is None or is_none(given) else device_of(it, given), wanted)
+
+
+def _legacy_type(kind: Value | None) -> Target:
+    if isinstance(kind, DType):
+        return Target(None, kind.dtype)
+    name = str(constant(kind) or (kind and kind.api) or "")
+    dtype = dtypes.named(kind)
+    return Target(UNKNOWN if dtype is None else Device("cuda") if ".cuda." in name else CPU, dtype)
+
+
+def _is_literal(call: Call) -> bool:
+    """Whether the device is spelled out in the call: `.cuda()`, `.to("cuda")`, `device=torch.device("cuda:0")`."""
+    node = call.at.node
+    if not isinstance(node, ast.Call):
+        return False
+    arguments = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg == "device")]
+    callee = ast.unparse(node.func) if not isinstance(node.func, ast.Attribute) else node.func.attr
+    if callee == "cuda":
+        return all(isinstance(argument, ast.Constant) for argument in arguments)
+    inner = [
+        argument.args[0] if isinstance(argument, ast.Call) and argument.args else argument for argument in arguments
+    ]
+    spelled = any(isinstance(item, ast.Constant) and str(item.value).startswith("cuda") for item in inner)
+    return spelled or (isinstance(node.func, ast.Attribute) and getattr(node.func.value, "attr", "") == "cuda")
+
+
+def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -> Device:
+    """Announce that something goes to a device, and give that device as its tensors will have it."""
+    source = (
+        subject.facts.device
+        if isinstance(subject, Tensor)
+        else hint(it, subject).device
+        if isinstance(subject, Symbolic)
+        else None
+    )
+    made = source.origin if source else None
+    is_literal = device.is_gpu and _is_literal(call) and not it.is_conditional
+    device = process.resolve(it, device).from_(
+        Origin(
+            How.PLACED,
+            call.at,
+            made=made,
+            made_fresh=subject is None or (source is not None and source.is_cpu),
+            is_literal=is_literal,
+        )
+    )
+    it.emit(Placed(call, subject, device, source))
+    if device.is_gpu:
+        process.start_cuda(it, call.at)
+    return UNKNOWN if device.is_gpu and it.world == process.NO_GPU else device
+
+
+def vague_device(current: Device, target: Target) -> Device:
+    """After `.to(something)`, a tensor that followed an argument still follows one."""
+    return current if current.follows and target.device is not None and target.device.follows else UNKNOWN
+
+
+def converted(
+    it: Interpreter, tensor: Tensor, call: Call, device: Device, dtype: str | None, copies: bool = False
+) -> Tensor:
+    facts = tensor.facts
+    same_dtype = (
+        True
+        if dtype == SAME
+        else facts.dtype == dtype
+        if dtypes.is_exact(dtype) and dtypes.is_exact(facts.dtype)
+        else None
+    )
+    same_device = True if device is facts.device else facts.device.same(device)
+    if same_dtype and same_device and not copies:
+        if device is not facts.device and not tensor.is_parameter:
+            tensor.change(it, device=device)
+        return tensor
+    is_copy = copies or False in (same_dtype, same_device)
+    dtype, grad = facts.dtype if dtype == SAME else dtype, tensor.grad
+    if dtypes.is_integral(dtype):
+        grad = autograd.cut(grad, "an integer cast", call.at)
+    elif is_copy:
+        grad = autograd.derived(it, "to", call.at, [grad])
+        if grad.node is not None:
+            grad.node.is_additive = True
+    elif grad.is_leaf or (grad.requires and process.grad_mode(it) is not True):
+        grad = graph.UNKNOWN
+    layout = layouts.elementwise(facts.shape, [(facts.shape, facts.layout)])
+    if not is_copy and layout.strides != facts.layout.strides:
+        layout = layouts.UNKNOWN
+    changed = facts.but(
+        device=device, dtype=dtype, grad=grad._replace(base=None, split_at=None), memory=Memory.new(), layout=layout
+    )
+    return Tensor(changed if same_dtype else changed.but(dtype_at=call.at), call.at)
+
+
+def _mover(method: str) -> Model:
+    def move(it: Interpreter, call: Call) -> Value:
+        tensor, rest = as_tensor(it, call.arg(0)), call.without_receiver()
+        if tensor is None or (method == "type" and not rest.values()):
+            return Unknown() if tensor is None else Plain("str")
+        target, before = read_target(it, method, rest), tensor.facts.device
+        if target.device is None:
+            device = before
+        else:
+            device = placed(it, call, tensor, target.device)
+            device = vague_device(before, target) if target.is_vague else device
+        if call.at.is_discarded and method in ("to", "cuda", "cpu") and target.device is not None:
+            it.emit(MoveDiscarded(call.at, before, target.device if target.is_vague else device))
+            tensor.change(it, device=before if before.same(device) else UNKNOWN)
+        copies = condition_of(it, call.kwargs.get("copy", FALSE)).truth is not False
+        result = converted(it, tensor, call, device, target.dtype, copies)
+        if "memory_format" in call.kwargs:
+            return Tensor(result.facts.but(layout=layouts.UNKNOWN, memory=Memory.new()), call.at)
+        return result
+
+    return move
+
+
+for _name in ("to", "cuda", "cpu", "type", "type_as", *dtypes.CASTS):
+    function(f"torch.Tensor.{_name}")(_mover(_name))
+for _alias, _dtype in dtypes.NAMES.items():
+    REGISTRY.getters[f"torch.{_alias}"] = lambda it, at, dtype=_dtype: DType(dtype)  # type: ignore[misc]

@@ -1,0 +1,109 @@
+"""One use of a function, method or layer, with its arguments bound to their names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.containers import Ordered
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.operators import size_of
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.values import Call, Const, Value, is_none
+from torchwise.library.table import Row
+from torchwise.library.tensor import Tensor
+
+
+class Operand(NamedTuple):
+    name: str
+    tensor: Tensor
+    source: Place | None = None
+    """The expression that gave it, if it is written in the call."""
+
+
+@dataclass(eq=False)
+class Op:
+    it: Interpreter
+    name: str
+    """The functional name without its module or trailing underscore: `add`, `conv2d`."""
+    api: str
+    call: Call
+    args: dict[str, Value]
+    row: Row | None = None
+    layer: Instance | None = None
+    operands: list[Operand] = field(default_factory=list)
+    others: list[tuple[str, Value]] = field(default_factory=list)
+    """What was passed where a tensor may be, but is not known to be one."""
+    is_in_place: bool = False
+    has_failed: bool = False
+
+    @property
+    def at(self) -> Place:
+        return self.call.at
+
+    def operand(self, *names: str) -> Operand | None:
+        return next((operand for operand in self.operands if operand.name in names), None)
+
+    def tensor(self, *names: str) -> Tensor | None:
+        operand = self.operand(*names)
+        return operand.tensor if operand else None
+
+    @property
+    def input(self) -> Tensor | None:
+        """The first argument, if it is a tensor."""
+        first = self.row.params[0] if self.row and self.row.params else "input"
+        return self.tensor(first)
+
+    def given(self, *names: str) -> Value | None:
+        value = next((self.args[name] for name in names if name in self.args), None)
+        return None if is_none(value) else value
+
+    def constant(self, *names: str, default: object = None) -> object:
+        """Raises `Undecided` unless the argument is a constant, or is certainly left out."""
+        value = self.given(*names)
+        if value is None and (not self.call.partial or any(name in self.args for name in names)):
+            return default
+        if isinstance(value, Const):
+            return value.value
+        raise Undecided
+
+    def integer(self, *names: str, default: int | None = None) -> int:
+        value = self.constant(*names, default=default)
+        if not isinstance(value, int):
+            raise Undecided
+        return value
+
+    def flag(self, name: str, default: bool = False) -> bool | None:
+        value = self.args.get(name)
+        return (None if self.call.partial else default) if value is None else condition_of(self.it, value).truth
+
+    def size(self, *names: str, default: int | None = None) -> Size:
+        value = self.given(*names)
+        known = size_of(value) if value is not None else None if self.call.partial else default
+        return fresh() if known is None else known
+
+    def sizes(self, *names: str, count: int, default: int | None = None) -> list[Size]:
+        """An argument that is one number for all dimensions, or one for each."""
+        value = self.given(*names)
+        if not isinstance(value, Ordered):
+            known = self.size(*names, default=default)
+            return [known if isinstance(known, int) or value and value.types else fresh() for _ in range(count)]
+        found = [size_of(item) for item in value.items.values] * (count if len(value.items.values) == 1 else 1)
+        return [
+            fresh() if size is None else size
+            for size in (found if value.items.exact and len(found) == count else [None] * count)
+        ]
+
+    def integers(self, *names: str) -> list[int]:
+        value = self.given(*names)
+        items = value.items.values if isinstance(value, Ordered) and value.items.exact else (value,)
+        if not all(isinstance(item, Const) and isinstance(item.value, int) for item in items):
+            raise Undecided
+        return [item.value for item in items if isinstance(item, Const)]
+
+
+class Undecided(Exception):
+    """A shape rule lacks a fact that it needs."""

@@ -1,0 +1,63 @@
+"""Python's operators on tensors, as the methods that they call."""
+
+from __future__ import annotations
+
+import ast
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.values import Call, Plain, Unknown, Value, constant, is_none
+from torchwise.library.ops.apply import apply
+from torchwise.library.registry import function
+
+_METHODS = {
+    "truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "and_": "bitwise_and", "or_": "bitwise_or",
+    "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "invert": "bitwise_not",
+}  # fmt: skip
+
+
+def _method(operator: Value) -> str:
+    name = str(constant(operator))
+    return f"torch.Tensor.{_METHODS.get(name, name)}"
+
+
+def _call(call: Call, left: Value, right: Value) -> Call:
+    node = call.at.node
+    sides: tuple[ast.AST, ...] = ()
+    if isinstance(node, ast.BinOp):
+        sides = (node.left, node.right)
+    elif isinstance(node, ast.AugAssign):
+        sides = (node.target, node.value)
+    elif isinstance(node, ast.Compare) and len(node.ops) == 1:
+        sides = (node.left, node.comparators[0])
+    return Call(call.at, [left, right], sources=list(zip((left, right), sides, strict=False)))
+
+
+@function("torch.Tensor.__operate__")
+def _operate(it: Interpreter, call: Call) -> Value:
+    tensor, operator, other, reflected = call.args
+    if is_none(other) or isinstance(constant(other), str):
+        return Plain("bool") if constant(operator) in ("eq", "ne") else Unknown()
+    if not constant(reflected):
+        return apply(it, _method(operator), _call(call, tensor, other), is_operator=constant(operator) != "matmul")
+    flipped = _call(call, other, tensor)
+    if isinstance(other, Plain) and constant(operator) in ("truediv", "pow", "floordiv", "mod"):
+        # These are made of other ops, which keep other tensors: `2 / x` is `x.reciprocal() * 2`.
+        inner = (
+            apply(it, "torch.Tensor.reciprocal", flipped.with_args(tensor)) if constant(operator) == "truediv" else None
+        )
+        if inner is not None:
+            return apply(it, "torch.Tensor.mul", flipped.with_args(inner, other), is_operator=True)
+    return apply(it, _method(operator), flipped, is_operator=constant(operator) != "matmul")
+
+
+@function("torch.Tensor.__update__")
+def _update(it: Interpreter, call: Call) -> Value:
+    tensor, operator, other = call.args
+    apply(it, f"{_method(operator)}_", _call(call, tensor, other), is_operator=True)
+    return tensor
+
+
+@function("torch.Tensor.__unary__")
+def _unary(it: Interpreter, call: Call) -> Value:
+    tensor, operator = call.args
+    return tensor if constant(operator) == "pos" else apply(it, _method(operator), Call(call.at, [tensor]))

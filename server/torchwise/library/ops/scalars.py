@@ -1,0 +1,29 @@
+"""Python numbers taken out of tensors."""
+
+from __future__ import annotations
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Plain, Value
+from torchwise.library import autograd
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.graph import Cut
+from torchwise.library.tensor import Tensor
+
+
+class Scalar(Plain):
+    """Remembers the graph that it lost, through arithmetic."""
+
+    def __init__(self, kind: str | None, cut: Cut | None) -> None:
+        super().__init__(kind)
+        self.cut = cut
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if self.cut and isinstance(other, Plain) and operator in ("add", "sub", "mul", "truediv"):
+            return Scalar("float", self.cut)
+        return None
+
+
+def scalar_of(tensor: Tensor, name: str, at: Place) -> Scalar:
+    kind = "float" if name == "float" or dtypes.is_float(tensor.facts.dtype) else None
+    return Scalar(kind, autograd.cut(tensor.grad, name, at).cut)

@@ -1,0 +1,71 @@
+"""The state of torch that no object holds: grad mode, defaults and the GPUs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchwise.engine.heap import Learned, learned
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.device import CPU, REPLICA, UNKNOWN, Device
+from torchwise.project import reads
+
+NO_GPU = "no-gpu"
+"""The switch for a machine without a GPU."""
+
+_SETS_DEVICE = r"set_default_(?:device\(|tensor_type\((?!\W*torch\.\w+Tensor))|set_default_tensor_type.*cuda"
+_SETS_DTYPE = r"set_default_(?:dtype|tensor_type)\("
+
+
+def start(it: Interpreter) -> None:
+    for key, value in (("grad", True), ("default device", CPU), ("default dtype", "float32"), ("gpu", 0)):
+        put(it, key, value)
+
+
+def put(it: Interpreter, key: str, value: object) -> None:
+    it.heap.write(it.state, key, None if value is None else Learned(value))
+
+
+def grad_mode(it: Interpreter) -> bool | None:
+    mode: bool | None = it.contexts.get("grad", learned(it.state, "grad"))
+    return None if mode and it.contexts.get("opaque") else mode
+
+
+def is_autocast(it: Interpreter) -> bool:
+    return bool(it.contexts.get("autocast") or it.contexts.get("opaque"))
+
+
+def _changed_unseen(it: Interpreter, pattern: str) -> bool:
+    """Whether code that this run does not cover may have changed a default."""
+
+    def ask() -> bool:
+        in_file = it.entry is not None and it.reads.ask(reads.file_matches, it.file.path, pattern)
+        return in_file or it.reads.ask(reads.program_matches, it.file.path, pattern)
+
+    return it.remember(pattern, ask)
+
+
+def default_device(it: Interpreter) -> Device:
+    device: Device = it.contexts.get("device") or learned(it.state, "default device") or UNKNOWN
+    return UNKNOWN if device is CPU and _changed_unseen(it, _SETS_DEVICE) else device
+
+
+def default_dtype(it: Interpreter) -> str:
+    dtype: str = learned(it.state, "default dtype") or dtypes.SOME_FLOAT
+    return dtypes.SOME_FLOAT if _changed_unseen(it, _SETS_DTYPE) else dtype
+
+
+def resolve(it: Interpreter, device: Device) -> Device:
+    """Plain `cuda` means the current GPU."""
+    if device.kind != "cuda" or device.index is not None or device.leader:
+        return device
+    if "replica" in it.contexts:
+        return replace(device, index=REPLICA)
+    unseen = it.entry is not None or it.contexts.get("opaque")
+    return replace(device, index=None if unseen else it.contexts.get("gpu", learned(it.state, "gpu")))
+
+
+def start_cuda(it: Interpreter, at: Place) -> None:
+    if learned(it.state, "cuda started") is None:
+        put(it, "cuda started", at)

@@ -1,0 +1,135 @@
+"""Libraries that we do not model, but know to leave their arguments alone."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from torchwise.engine.containers import leaves
+from torchwise.engine.functions import Function, Partial
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Call, Items, Model, Plain, Unknown, Value
+from torchwise.library.events import ToNumpy
+from torchwise.library.facts.device import How
+from torchwise.library.hints import as_tensor, hint
+from torchwise.library.numpy.array import reversed_view
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor
+
+_PACKAGES = (
+    "numpy",
+    "matplotlib",
+    "sklearn",
+    "scipy",
+    "seaborn",
+    "pandas",
+    "PIL",
+    "cv2",
+    "skimage",
+    "tqdm",
+    "yaml",
+    "loguru",
+)
+_STANDARD = sys.stdlib_module_names - {
+    "threading",
+    "multiprocessing",
+    "concurrent",
+    "asyncio",
+    "heapq",
+    "bisect",
+    "operator",
+    "contextlib",
+    "weakref",
+    "collections",
+    "queue",
+    "functools",
+}
+_PLOTS = frozenset(
+    {
+        "plot",
+        "scatter",
+        "imshow",
+        "matshow",
+        "imsave",
+        "contour",
+        "contourf",
+        "pcolormesh",
+        "fill_between",
+        "semilogy",
+        "loglog",
+        "heatmap",
+    }
+)
+_FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
+_CONVERTING = frozenset({
+    "abs", "allclose", "append", "argmax", "argmin", "argsort", "array_equal", "average", "bincount", "clip", "corrcoef",
+    "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median", "minimum", "norm",
+    "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
+})  # fmt: skip
+_CONVERTING_LISTS = frozenset({"sum", "mean", "std", "var", "max", "min"})
+"""Given a tensor itself, these call its method of the same name."""
+
+
+def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer: str) -> None:
+    for value in values:
+        for leaf in leaves(value.current(it)):
+            leaf = leaf.current(it)
+            is_moved = isinstance(leaf, Symbolic) and hint(it, leaf).device.how is How.PLACED
+            tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
+            if tensor is not None:
+                it.emit(ToNumpy(tensor, call.at, call.source(leaf), consumer))
+
+
+class Foreign(Unknown):
+    def __init__(self, package: str, name: str = "") -> None:
+        self._package = package
+        self._name = name
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Foreign(self._package, name)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return reversed_view(index, at) or Foreign(self._package)
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        return Items((Foreign(self._package), Foreign(self._package)), exact=False, uniform=True)
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        return self
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        name, package = self._name.rpartition(".")[2], self._package
+        if package == "numpy" and self._name.startswith("numpy."):
+            arguments = (
+                call.args
+                if name in _CONVERTING
+                else [
+                    value
+                    for value in call.args
+                    if name in _CONVERTING_LISTS and not isinstance(value, Tensor | Symbolic)
+                ]
+            )
+            hand_to_numpy(it, call, arguments, f"`np.{name}`")
+        elif package in ("matplotlib", "seaborn") and name in _PLOTS:
+            hand_to_numpy(it, call, call.args, f"`{name}`")
+        elif package == "sklearn" and (name in _FITS or (self._name.startswith("sklearn.metrics.") and name.islower())):
+            hand_to_numpy(it, call, call.args, f"scikit-learn's `{name}`")
+        if name == "shuffle" or any(isinstance(value, Function | Partial) for value in call.values()):
+            it.forget(*call.values())
+        return (
+            Plain("float")
+            if package in ("math", "time") and name not in ("ceil", "floor", "prod")
+            else Foreign(package)
+        )
+
+
+def _inert(name: str) -> Model:
+    return Foreign(name.partition(".")[0], name).call
+
+
+REGISTRY.packages.update(dict.fromkeys((*_PACKAGES, *_STANDARD), _inert))
+REGISTRY.packages["builtins"] = lambda name: (
+    _inert(name) if name not in ("builtins.exec", "builtins.eval", "builtins.vars") else None
+)

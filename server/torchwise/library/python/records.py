@@ -1,0 +1,169 @@
+"""Dataclasses, named tuples, namespaces and the command line that fills one."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from torchwise.engine.classes import Class, Instance, NativeClass
+from torchwise.engine.containers import Dict, Tuple
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.values import NONE, Builtin, Call, Unknown, Value, boolean, constant, is_none
+from torchwise.library.registry import REGISTRY, function
+
+NAMESPACE = REGISTRY.classes["argparse.Namespace"] = NativeClass("argparse.Namespace")
+REGISTRY.aliases["types.SimpleNamespace"] = "argparse.Namespace"
+REGISTRY.classes["typing.NamedTuple"] = NativeClass("typing.NamedTuple")
+PARSER = REGISTRY.classes["argparse.ArgumentParser"] = NativeClass("argparse.ArgumentParser")
+
+_ACCELERATOR_FLAG = re.compile(r"cuda|gpu|accel|cpu")
+"""Both settings of such a flag are analysed. Other options keep their defaults."""
+
+
+@function("argparse.Namespace.__init__")
+def _fill(it: Interpreter, call: Call) -> Value:
+    for name, value in call.kwargs.items():
+        call.args[0].set_attribute(it, name, value, call.at)
+    return NONE
+
+
+@function("builtins.vars")
+def _vars(it: Interpreter, call: Call) -> Value:
+    owner = call.arg(0)
+    is_unpacked = isinstance((call.at.parent or call.at).node, ast.keyword)
+    if isinstance(owner, Instance) and is_unpacked and not owner.stand_in:
+        return Dict.of(dict(owner.attributes()), call.at, partial=len(owner.attributes()) < len(owner.fields))
+    parent = (call.at.parent or call.at).node
+    is_shown = isinstance(parent, ast.Call | ast.FormattedValue) or getattr(parent, "attr", "") == "items"
+    return Unknown() if is_shown else it.unknown_call(call)
+
+
+class _Field(Value):
+    def __init__(self, call: Call) -> None:
+        self.options = call.kwargs
+
+
+function("dataclasses.field")(lambda it, call: _Field(call))
+
+
+def _fields(it: Interpreter, cls: Class, call: Call) -> dict[str, Value]:
+    declared = [
+        node.target.id
+        for owner in reversed(cls.mro)
+        if isinstance(owner, Class)
+        for node in owner.node.body
+        if isinstance(node, ast.AnnAssign)
+        and isinstance(node.target, ast.Name)
+        and "ClassVar" not in ast.unparse(node.annotation)
+    ]
+    values, given = {}, list(call.args[1:])
+    for name in dict.fromkeys(declared):
+        default = cls.lookup(it, name) or Unknown()
+        options = default.options if isinstance(default, _Field) else {"default": default}
+        if given and constant(options.get("init")) is not False:
+            values[name] = given.pop(0)
+        elif name in call.kwargs or call.partial:
+            values[name] = call.arg(None, name)
+        elif "default_factory" in options:
+            values[name] = options["default_factory"].call(it, Call(call.at, []))
+        else:
+            values[name] = options.get("default") or Unknown()
+    return values
+
+
+def _initialise(it: Interpreter, call: Call) -> Value:
+    instance = call.args[0]
+    if isinstance(instance, Instance) and isinstance(instance.cls, Class):
+        for name, value in _fields(it, instance.cls, call).items():
+            instance.set_attribute(it, name, value, call.at)
+        instance.hook(it, "__post_init__", call.at)
+    return NONE
+
+
+@function("dataclasses.dataclass")
+def _dataclass(it: Interpreter, call: Call) -> Value:
+    cls = call.get(0)
+    if cls is None:
+        return Builtin(_dataclass)
+    if isinstance(cls, Class) and not any(getattr(node, "name", "") == "__init__" for node in cls.node.body):
+        cls.traits["__init__"] = Builtin(_initialise)
+    return cls
+
+
+@function("typing.NamedTuple.__new__")
+def _named_tuple(it: Interpreter, call: Call) -> Value:
+    cls = call.args[0]
+    values = _fields(it, cls, call) if isinstance(cls, Class) else None
+    return Unknown() if values is None else Tuple(values.values(), list(values))
+
+
+@function("collections.namedtuple")
+def _named_tuple_class(it: Interpreter, call: Call) -> Value:
+    spelled = call.arg(1, "field_names")
+    text = constant(spelled)
+    names = (
+        text.replace(",", " ").split()
+        if isinstance(text, str)
+        else [constant(name) for name in spelled.iterate(it, call.at).values]
+    )
+    if None in names:
+        return Unknown()
+    return Builtin(lambda it, call: Tuple([call.arg(position, name) for position, name in enumerate(names)], names))
+
+
+@function("argparse.ArgumentParser.__init__")
+def _parser(it: Interpreter, call: Call) -> Value:
+    return NONE
+
+
+@function("argparse.ArgumentParser.add_argument", "argparse.ArgumentParser.set_defaults")
+def _add_argument(it: Interpreter, call: Call) -> Value:
+    parser, spellings = call.args[0], [str(constant(value)) for value in call.args[1:]]
+    assert isinstance(parser, Instance)
+    if not spellings:
+        defaults = call.kwargs
+    else:
+        spelling = next((text for text in spellings if text.startswith("--")), spellings[0])
+        name = constant(call.get(None, "dest")) or spelling.lstrip("-").replace("-", "_")
+        defaults = {name: _default(it, call, spelling)}
+    for name, value in defaults.items():
+        it.heap.write(
+            parser, f"option {name}", value if f"option {name}" not in parser.fields or not spellings else Unknown()
+        )
+    return NONE
+
+
+def _default(it: Interpreter, call: Call, spelling: str) -> Value:
+    action, default = call.get(None, "action"), call.get(None, "default")
+    if call.partial or constant(call.get(None, "required")) or (not spelling.startswith("-") and default is None):
+        return Unknown()
+    if constant(action) in ("store_true", "store_false"):
+        setting = constant(action) == "store_false" if default is None else constant(default)
+        if _ACCELERATOR_FLAG.search(spelling) and it.switch(spelling):
+            return boolean(constant(action) == "store_true")
+        return boolean(setting) if _ACCELERATOR_FLAG.search(spelling) else Unknown()
+    if default is None or is_none(default) or action is not None:
+        return Unknown()
+    converter = call.get(None, "type")
+    return converter.call(it, Call(call.at, [default])) if converter and isinstance(constant(default), str) else default
+
+
+@function("argparse.ArgumentParser.add_argument_group", "argparse.ArgumentParser.add_mutually_exclusive_group")
+def _group(it: Interpreter, call: Call) -> Value:
+    return call.args[0]
+
+
+@function("argparse.ArgumentParser.parse_args")
+def _parse(it: Interpreter, call: Call) -> Value:
+    parser, given = call.args[0], call.get(1, "args")
+    namespace = Instance(NAMESPACE, call.at)
+    uses_defaults = given is None or is_none(given) or given.length(it) == 0
+    if isinstance(parser, Instance) and uses_defaults and "namespace" not in call.kwargs:
+        namespace.fields.update({name.removeprefix("option "): value for name, value in parser.attributes()})
+    return namespace
+
+
+function("argparse.ArgumentParser.parse_known_args")(lambda it, call: Tuple((_parse(it, call), Unknown())))
+function("argparse.Namespace.__getattr__")(
+    lambda it, call: it.remember((call.args[0], constant(call.args[1])), Unknown)
+)

@@ -1,0 +1,138 @@
+"""`functools`, `itertools`, `copy`, `math` and progress bars."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.containers import Dict, Entries, List, Tuple
+from torchwise.engine.functions import Partial
+from torchwise.engine.heap import Holder, Mergeable
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.operators import operate
+from torchwise.engine.place import Place
+from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value
+from torchwise.library.facts.memory import Memory
+from torchwise.library.nn.state import StateDict
+from torchwise.library.numpy.array import Array
+from torchwise.library.python.foreign import Foreign
+from torchwise.library.registry import REGISTRY, function
+from torchwise.library.tensor import Tensor
+
+REGISTRY.getters["math.pi"] = lambda it, at: Const(math.pi)
+REGISTRY.getters["math.inf"] = lambda it, at: Const(math.inf)
+REGISTRY.getters["typing.TYPE_CHECKING"] = lambda it, at: Const(True)
+function("abc.abstractmethod", "typing.final", "typing.override", "typing.no_type_check")(lambda it, call: call.arg(0))
+function("typing.cast")(lambda it, call: call.arg(1))
+function("functools.wraps")(lambda it, call: Builtin(lambda it, call: call.arg(0)))
+function("functools.partial")(
+    lambda it, call: (
+        it.unknown_call(call) if call.partial or not call.args else Partial(call.args[0], call.args[1:], call.kwargs)
+    )
+)
+function("random.random", "random.uniform", "random.gauss")(lambda it, call: Plain("float"))
+function("random.randint", "random.randrange")(lambda it, call: Plain("int").vague(it))
+
+
+@function("math.prod")
+def _product(it: Interpreter, call: Call) -> Value:
+    items, total = call.arg(0).iterate(it, call.at), call.arg(None, "start", default=Const(1))
+    for item in items.values:
+        total = operate(it, "mul", total, item, call.at)
+    return total if items.exact else Plain()
+
+
+@function("itertools.chain")
+def _chain(it: Interpreter, call: Call) -> Value:
+    items = Items((), exact=not call.partial)
+    for source in call.values():
+        items += source.iterate(it, call.at)
+    return List(items, call.at)
+
+
+@function("itertools.islice", "itertools.cycle")
+def _some_of(it: Interpreter, call: Call) -> Value:
+    items = call.arg(0).iterate(it, call.at)
+    return List(Items(items.values, exact=False, uniform=items.uniform), call.at)
+
+
+@function("itertools.repeat")
+def _repeat(it: Interpreter, call: Call) -> Value:
+    return List(Items((call.arg(0),)), call.at).operate(it, "mul", call.arg(1), False, call.at) or Unknown()
+
+
+class _Progress(Value):
+    def __init__(self, source: Value) -> None:
+        self._source = source
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Foreign("tqdm")
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        return self._source.iterate(it, at)
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        return self
+
+
+for _module in ("tqdm", "tqdm.auto", "tqdm.notebook", "tqdm.autonotebook"):
+    function(f"{_module}.tqdm")(lambda it, call: _Progress(call.arg(0, "iterable")))
+    function(f"{_module}.trange")(lambda it, call: _Progress(it.registry.functions["builtins.range"](it, call)))
+
+
+@function("copy.copy")
+def _copy(it: Interpreter, call: Call) -> Value:
+    value = call.arg(0)
+    if isinstance(value, List | Dict):
+        return value.attribute(it, "copy", call.at).call(it, Call(call.at, []))
+    return value if isinstance(value, Plain | Tuple | StateDict) else it.unknown_call(call)
+
+
+@function("copy.deepcopy")
+def _deepcopy(it: Interpreter, call: Call) -> Value:
+    return deep_copy(it, call.arg(0), {})
+
+
+def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Value:
+    value = value.current(it)
+    if value in copies:
+        return copies[value]
+    it.steps += isinstance(value, Instance)
+    if isinstance(value, Tensor):
+        twin = copies[value] = Tensor(value.facts.but(memory=Memory.new()), value.at, value.is_parameter)
+        if value.grad.is_leaf:
+            twin.make_leaf(it, value.at, value.grad.assumed)
+        return twin
+    if isinstance(value, Instance | List | Dict):
+        shell: Instance | List | Dict
+        shell = (
+            Instance(value.cls, value.at)
+            if isinstance(value, Instance)
+            else List(Items(()), value.at)
+            if isinstance(value, List)
+            else Dict(Entries({}), value.at)
+        )
+        copies[value] = shell
+        shell.fields.update({key: _copy_field(it, field, copies) for key, field in value.fields.items()})
+        return shell
+    if isinstance(value, Choice):
+        return Choice(value.guard, deep_copy(it, value.then, copies), deep_copy(it, value.otherwise, copies))
+    if type(value) is Tuple:
+        return Tuple(_copy_items(it, value.items, copies), value.names)
+    if isinstance(value, Array):
+        return value.copy()
+    return Unknown() if isinstance(value, Holder | StateDict) and not hasattr(value, "mro") else value
+
+
+def _copy_items(it: Interpreter, items: Items, copies: dict[Value, Value]) -> Items:
+    return replace(items, values=tuple(deep_copy(it, value, copies) for value in items.values))
+
+
+def _copy_field(it: Interpreter, field: Mergeable, copies: dict[Value, Value]) -> Mergeable:
+    if isinstance(field, Items):
+        return _copy_items(it, field, copies)
+    if isinstance(field, Entries):
+        known = {filed: (key, deep_copy(it, value, copies)) for filed, (key, value) in field.known.items()}
+        return Entries(known, tuple(deep_copy(it, value, copies) for value in field.others))
+    return deep_copy(it, field, copies) if isinstance(field, Value) else field

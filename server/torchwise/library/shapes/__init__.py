@@ -1,0 +1,1 @@
+"""Shape rules, by the functional name of the op."""

@@ -1,0 +1,204 @@
+"""A tensor as the engine sees it. What its methods do is registered under `torch.Tensor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchwise.engine.heap import Guard, Holder, Mergeable
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Builtin, Call, Const, Items, Number, Unknown, Value
+from torchwise.library import table
+from torchwise.library.events import Escaped
+from torchwise.library.facts import device as devices
+from torchwise.library.facts import dtypes, graph
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.device import Device
+from torchwise.library.facts.graph import Grad, Node
+from torchwise.library.facts.layout import Layout
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+
+
+@dataclass(eq=False)
+class Facts(Mergeable):
+    """Never changed once a tensor holds it."""
+
+    merges_first = True
+
+    device: Device
+    dtype: str | None
+    shape: Shape
+    layout: Layout
+    memory: Memory
+    grad: Grad
+    dtype_at: Place | None = None
+
+    def but(self, **changes: Any) -> Facts:
+        facts = object.__new__(Facts)
+        facts.__dict__ = {**self.__dict__, **changes}
+        return facts
+
+    def join(self, it: Interpreter, other: Facts, guard: Guard) -> Facts:
+        same_layout = self.layout[:2] == other.layout[:2] and (self.layout.is_contiguous or self.shape == other.shape)
+        return Facts(
+            self.device.join(other.device),
+            dtypes.join(self.dtype, other.dtype),
+            self.shape.join(other.shape),
+            self.layout if same_layout else layouts.UNKNOWN,
+            self.memory.join(other.memory, guard),
+            self.grad.join(other.grad, guard),
+            self.dtype_at,
+        )
+
+
+def unknown_facts() -> Facts:
+    return Facts(devices.UNKNOWN, None, Shape.unknown(), layouts.UNKNOWN, Memory.new(), graph.UNKNOWN)
+
+
+class Tensor(Value, Holder):
+    def __init__(self, facts: Facts, at: Place, is_parameter: bool = False) -> None:
+        Holder.__init__(self)
+        self.fields["facts"] = facts
+        self.at = at
+        self.is_parameter = is_parameter
+        self.types = ("torch.Tensor", "torch.nn.Parameter") if is_parameter else ("torch.Tensor",)
+
+    @property
+    def facts(self) -> Facts:
+        facts: Facts = self.fields["facts"]
+        return facts
+
+    @property
+    def shape(self) -> Shape:
+        return self.facts.shape
+
+    @property
+    def grad(self) -> Grad:
+        """Its grad state, which for a view changes when its base is written in place."""
+        own = self.facts.grad
+        if isinstance(own.base, Tensor):
+            base = own.base.facts.grad
+            if base.requires is None or (own.requires and not base.requires):
+                return graph.UNKNOWN
+            if (
+                base.node is not None
+                and base.node.born > self.born
+                and (own.node is None or base.node.born > own.node.born)
+            ):
+                return (
+                    own._replace(requires=True, node=base.node, assumed=base.assumed)
+                    if base.is_computed
+                    else graph.UNKNOWN
+                )
+        return own
+
+    def change(self, it: Interpreter, **changes: Any) -> None:
+        it.heap.write(self, "facts", self.facts.but(**changes))
+
+    def make_leaf(self, it: Interpreter, at: Place, assumed: str = "") -> None:
+        node = Node("leaf", at)
+        node.leaf, node.lost = self, self.facts.grad.cut
+        self.change(it, grad=Grad(True, node, at, assumed=assumed))
+
+    def assume_rank(self, it: Interpreter, rank: int) -> Shape | None:
+        """The code is about to rely on this rank, so take it to be so."""
+        shape = self.shape.with_rank(rank)
+        if shape is not None and self.shape.rest:
+            self.change(it, shape=shape)
+        return shape
+
+    def _special(self, it: Interpreter, name: str, at: Place, *args: Value) -> Value:
+        return it.registry.functions[f"torch.Tensor.{name}"](it, Call(at, [self, *args]))
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        full = f"torch.Tensor.{name}"
+        if f"{full}.get" in it.registry.functions:
+            return self._special(it, f"{name}.get", at)
+        model = it.registry.model(full) if table.exists(full) else None
+        return Builtin(model, full, self) if model else Unknown()
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return True if table.exists(f"torch.Tensor.{name}") else None
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        if f"torch.Tensor.{name}.set" in it.registry.functions:
+            self._special(it, f"{name}.set", at, value)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return self._special(it, "__getitem__", at, index)
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        self._special(it, "__setitem__", at, index, value)
+
+    def write_back(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        if not isinstance(value, Tensor) or value.facts.memory.storages != self.facts.memory.storages:
+            self.set_item(it, index, value, at)
+
+    def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value:
+        return self._special(it, "__operate__", at, Const(operator), other, Const(reflected))
+
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value | None:
+        return None if operator == "matmul" else self._special(it, "__update__", at, Const(operator), other)
+
+    def unary(self, it: Interpreter, operator: str, at: Place) -> Value:
+        return self._special(it, "__unary__", at, Const(operator))
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        count = self.length(it)
+        if isinstance(count, int) and count <= 4:
+            return Items(tuple(self.item(it, Const(row), at) for row in range(count)), uniform=True)
+        rows = (self.item(it, Const(0), at), self.item(it, Number(fresh(least=1)), at))
+        return Items(rows, exact=False, uniform=True, count=count)
+
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        return [self.item(it, Const(row), at) for row in range(count)]
+
+    def length(self, it: Interpreter) -> Size | None:
+        return self.shape.size(0)
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        """Unknown code cannot move a tensor, but it can change a parameter's data, or a leaf's flag."""
+        it.emit(Escaped(self))
+        grad = self.facts.grad
+        if self.is_parameter:
+            self.change(it, device=devices.UNKNOWN, dtype=None, grad=graph.UNKNOWN)
+        elif grad.requires is False or grad.is_leaf:
+            self.change(it, grad=graph.UNKNOWN)
+        elif grad.requires:
+            self.change(it, grad=grad._replace(is_retained=True))
+        return ()
+
+    def vague_facts(self) -> Facts:
+        """What it has in common with the other tensors of its container."""
+        facts, grad = self.facts, self.grad
+        if grad.requires:
+            grad = Grad(True, Node("either", self.at), grad.at, assumed=grad.assumed)
+        shape = Shape.unknown(self.shape.has_dimensions) if self.shape.rest else Shape.of_rank(len(self.shape.dims))
+        return facts.but(shape=shape, layout=layouts.UNKNOWN, memory=Memory.new(), grad=grad._replace(base=None))
+
+    def vague(self, it: Interpreter) -> Value:
+        return Tensor(self.vague_facts(), self.at, self.is_parameter)
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        if isinstance(other, Symbolic):
+            other = it.registry.functions["torch.Tensor.__stand_in__"](it, Call(self.at, [other]))
+        if not isinstance(other, Tensor) or self.is_parameter != other.is_parameter:
+            return None
+        mine, theirs = (side.facts.but(grad=side.grad) for side in (self, other))
+        return Tensor(mine.join(it, theirs, guard), self.at, self.is_parameter)
+
+    def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
+        if not final or not isinstance(later, Tensor) or later.shape == self.shape or later.born < self.born:
+            return later
+        layout = later.facts.layout if later.facts.layout.is_contiguous else layouts.UNKNOWN
+        facts = later.facts.but(shape=self.shape.join(later.shape), layout=layout)
+        return Tensor(facts, later.at, later.is_parameter)
+
+
+def unknown_tensor(at: Place) -> Tensor:
+    return Tensor(unknown_facts(), at)

@@ -1,0 +1,1 @@
+"""What breaks backward (TW2xx)."""

@@ -1,0 +1,105 @@
+"""Tensors on different devices meet in an op, a layer, a loss, an index or a recurrent state.
+
+torch raises "Expected all tensors to be on the same device". A factory such as `torch.zeros` gives a CPU tensor
+unless it is told otherwise, so a helper that works in tests fails as soon as its input is on a GPU.
+
+A CPU tensor with no dimensions may join GPU tensors in elementwise ops, but cannot be the target of `+=`.
+CPU indices into a GPU tensor, slice assignment and `copy_` are legal, and are not reported.
+
+## Bad
+
+```python
+import torch
+
+def drop(x: torch.Tensor):
+    return x * (torch.rand(x.shape) < 0.9)
+```
+
+## Good
+
+```python
+import torch
+
+def drop(x: torch.Tensor):
+    return x * (torch.rand(x.shape, device=x.device) < 0.9)
+```
+
+## Fix
+
+Make the tensor on the right device, or move it where it is used. Both are safe: on the CPU nothing changes.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
+from torchwise.library.facts.device import REPLICA, How, Origin
+from torchwise.rules import edits
+from torchwise.rules.device.blame import ON_HOST, device, device_text, host_origin, mismatch, move_here, origin_note
+from torchwise.rules.finding import Fix
+from torchwise.rules.rule import AGREED, Judge, Report, Rule
+from torchwise.rules.wording import operand_name
+
+RULE = Rule("TW101", "device-mismatch", __doc__)
+
+
+@RULE.on(DevicesMeet)
+def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
+    stray, other = device(event.stray), device(event.other)
+    origin = host_origin(event, judge, How.FACTORY, How.HOST, How.PLACED) if stray.is_cpu else stray.origin
+    if origin is None or not (stray.is_cpu or (other.is_gpu and other.index != REPLICA and not origin.is_literal)):
+        return
+    if origin.how is How.PLACED and other.follows and not other.is_chosen:
+        return  # it was put on the CPU on purpose, so the caller's tensors are likely there too
+    line = judge.line(origin.at)
+    why = {How.FACTORY: f"`{origin.name}` without `device=`, {line}", How.HOST: f"from `{origin.name}`, {line}"}
+    notes = [origin_note(operand_name(event.op, event.stray), origin, stray)]
+    fixes = [_at_cause(event, origin), move_here(event), _accumulate(event)]
+    yield mismatch(event, why.get(origin.how, f"put there on {line}"), notes, fixes, origin.at)
+
+
+def _at_cause(event: DevicesMeet, origin: Origin) -> Fix | None:
+    text = device_text(event.op, event.other, origin.at)
+    if text is None or origin.how is How.PLACED or origin.name in ("ToTensor", "pad_packed_sequence"):
+        return None
+    if origin.how is How.FACTORY:
+        return edits.fix(f"Create it with `device={text}`", edits.set_keyword(origin.at, "device", text), safe=True)
+    return edits.fix(f"Move it to `{text}` where it is made", edits.suffix(origin.at, f".to({text})"), safe=True)
+
+
+def _accumulate(event: DevicesMeet) -> Fix | None:
+    at = event.op.at
+    if (
+        isinstance(at.node, ast.AugAssign)
+        and event.stray is event.op.operands[0]
+        and event.stray.tensor.shape.rank == 0
+    ):
+        return edits.fix("Add out of place, which a CPU scalar allows", edits.out_of_place(at), safe=False)
+    return None
+
+
+@RULE.on(Agreed)
+def _note_agreement(event: Agreed, judge: Judge) -> None:
+    judge.evidence.add((AGREED, event.at))
+
+
+@RULE.on(ToNumpy)
+def _note_host_argument(event: ToNumpy, judge: Judge) -> None:
+    placement = event.tensor.facts.device
+    if placement.how is How.ARGUMENT and placement.origin:
+        judge.evidence.add((ON_HOST, placement.origin.at))
+
+
+@RULE.on(Placed)
+def _note_moved_argument(event: Placed, judge: Judge) -> None:
+    """A function that sends its argument to a device expects to be given it on the CPU."""
+    origin = event.source.origin if event.source else None
+    if (
+        origin
+        and origin.how is How.ARGUMENT
+        and not event.device.is_cpu
+        and (event.device.is_chosen or event.device.is_gpu)
+    ):
+        judge.evidence.add((ON_HOST, origin.at))

@@ -1,0 +1,58 @@
+"""A tensor on a GPU is handed to NumPy, matplotlib or scikit-learn.
+
+These libraries read host memory only, so torch raises "can't convert cuda:0 device type tensor to numpy".
+
+## Bad
+
+```python
+import numpy as np
+import torch
+
+scores = torch.rand(5, device="cuda")
+np.asarray(scores)
+```
+
+## Good
+
+```python
+import numpy as np
+import torch
+
+scores = torch.rand(5, device="cuda")
+np.asarray(scores.cpu())
+```
+
+## Fix
+
+Add `.cpu()`. This is safe: on the CPU it returns the same tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library.events import ToNumpy
+from torchwise.rules import edits
+from torchwise.rules.device.blame import origin_note, where
+from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
+
+
+@RULE.on(ToNumpy)
+def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
+    device, it = event.tensor.facts.device, judge.it
+    if device.is_cpu:
+        judge.evidence.add((AGREED, event.at))
+    is_tested = it.is_conditional and "device tested" in it.state.fields
+    if not device.is_gpu and not (device.follows and device.is_chosen and not is_tested):
+        return
+    name = quoted(event.source, "a tensor passed here")
+    message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."
+    message += " This fails on a GPU." if device.follows else ""
+    fix = edits.fix("Copy it to the CPU first", edits.suffix(event.source, ".cpu()"), safe=True)
+    notes = [origin_note(name, device.origin, device)]
+    yield Report(
+        ERROR if device.is_gpu else WARNING, message, event.at, notes, [fix], event.source, doubt=(AGREED, event.at)
+    )

@@ -1,0 +1,130 @@
+"""A device is fixed in code that otherwise follows its input, supports the CPU, or runs under `DataParallel`.
+
+`.cuda()` fails on a machine without a GPU, and means the wrong GPU when the model is on another. Under
+`DataParallel`, each replica runs on its own GPU, so a device stored on the module is right for one of them only.
+Where nothing shows that the project supports another device, this is information.
+
+## Bad
+
+```python
+import torch
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+x = torch.randn(3).to(device)
+y = x + torch.ones(3).cuda()
+```
+
+## Good
+
+```python
+import torch
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+x = torch.randn(3).to(device)
+y = x + torch.ones(3).to(device)
+```
+
+## Fix
+
+Take the device from the tensor that it meets. This is safe: where the code ran before, the two were equal.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.place import Place
+from torchwise.library import process
+from torchwise.library.events import DevicesMeet, Finished, Placed
+from torchwise.library.facts.device import REPLICA, How
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.device.blame import device, device_text, mismatch, origin_note, usable, where
+from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import operand_name, sentence
+
+RULE = Rule("TW110", "hard-coded-device", __doc__)
+_ON_GPU = "on gpu"
+_CHOOSES_DEVICE = (
+    r"""is_available\(\)[^\n]*\belse\b[^\n]*cpu|device\(["']cpu["']\)[^\n]*\bif\b|else torch\.device\(["']cpu"""
+)
+
+
+@RULE.on(DevicesMeet)
+def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
+    stray, other, it = device(event.stray), device(event.other), judge.it
+    origin = stray.origin
+    if not stray.is_gpu or origin is None:
+        return
+    name, line = operand_name(event.op, event.stray), judge.line(origin.at)
+    notes = [origin_note(name, origin, stray), origin_note("it", origin.made, stray)]
+    fix = _follow(origin.at, device_text(event.op, event.other, origin.at))
+    if other.index == REPLICA:
+        yield mismatch(event, f"fixed on {line}, whichever GPU `DataParallel` runs this on", notes, [fix], origin.at)
+    elif other.is_gpu and origin.is_literal:
+        yield mismatch(event, f"hard-coded on {line}", notes, [fix], origin.at)
+    elif other.follows and origin.is_literal and process.NO_GPU not in it.switches and origin.made_fresh:
+        if event.op.layer is None or other.how is How.WEIGHTS:
+            message = f"{sentence(name)} is always put on a GPU, but {operand_name(event.op, event.other)} {where(other)}. This fails on the CPU, and on any other GPU."
+            severity = WARNING if it.reads.ask(reads.project_matches, _CHOOSES_DEVICE) else INFORMATION
+            yield Report(
+                severity,
+                message,
+                origin.at,
+                [(event.op.at, "They meet here"), origin_note("the other", other.origin, other)],
+                [fix],
+            )
+
+
+def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:
+    node = call.node
+    if text is None or not isinstance(node, ast.Call):
+        return None
+    changes = None
+    if edits.argument(call, None, "device"):
+        changes = edits.set_keyword(call, "device", text)
+    elif isinstance(node.func, ast.Attribute) and node.func.attr in ("cuda", "to"):
+        given = edits.argument(call, 0, "device")
+        closing = edits.end(call)._replace(column=edits.end(call).column - 1, end_column=edits.end(call).column - 1)
+        placed = (
+            edits.replace(given, text)
+            if given
+            else edits.set_keyword(call, "device", text)
+            if node.keywords
+            else [Edit(closing, text)]
+        )
+        changes = placed and [*(edits.rename(call, "to") or ()), *placed]
+    return edits.fix(f"Use `{text}`", changes, safe)
+
+
+@RULE.on(Placed)
+def _note_gpu(event: Placed, judge: Judge) -> None:
+    if event.device.is_gpu:
+        judge.evidence.add((_ON_GPU, event.call.at))
+        if (
+            judge.it.world == process.NO_GPU
+            and not judge.it.is_conditional
+            and "caught" not in judge.it.contexts
+            and event.device.origin
+            and event.device.origin.is_literal
+        ):
+            judge.recall(RULE, list).append(event.call.at)
+    elif event.device.is_cpu and (_ON_GPU, event.call.at.span) in judge.baseline:
+        judge.recall((RULE, "fallbacks"), list).append(event.call.at)
+
+
+@RULE.on(Finished)
+def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
+    """The program moves less to the GPU when there is none, so it means to run there."""
+    fixed: list[Place] = judge.recall(RULE, list)
+    here = {(topic, place.span) for topic, place in judge.evidence}
+    if not fixed or not event.is_complete or not any(topic == _ON_GPU for topic, _ in judge.baseline - here):
+        return
+    fallback: Place | None = next(iter(judge.recall((RULE, "fallbacks"), list)), None)
+    chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))
+    for at in dict.fromkeys(fixed):
+        fix = _follow(at, usable(chosen, at))
+        message = "This always asks for a GPU, although the program falls back to the CPU when there is none. It fails on such a machine."
+        yield Report(WARNING, message, at, [(fallback, "This follows the machine")], [fix])

@@ -1,0 +1,79 @@
+"""A model stays on the CPU while its input is on a GPU.
+
+`load_state_dict` copies values into the weights where they already are, so `map_location` does not move a model.
+A layer that is built or replaced after the model was moved stays behind as well.
+
+## Bad
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 2)
+model(torch.randn(3, 4, device="cuda"))
+```
+
+## Good
+
+```python
+import torch
+from torch import nn
+
+model = nn.Linear(4, 2).to("cuda")
+model(torch.randn(3, 4, device="cuda"))
+```
+
+## Fix
+
+Move the model where it is built, before an optimizer is made for it. It is not marked safe, because other code may
+feed the same model CPU tensors.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.library.events import DevicesMeet
+from torchwise.library.facts.device import How
+from torchwise.library.nn import members
+from torchwise.rules import edits
+from torchwise.rules.device.blame import device, device_text, host_origin, mismatch
+from torchwise.rules.rule import Judge, Report, Rule
+
+RULE = Rule("TW104", "model-not-moved", __doc__)
+
+
+@RULE.on(DevicesMeet)
+def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
+    origin = host_origin(event, judge, How.WEIGHTS)
+    if origin is None:
+        return
+    stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
+    built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
+    if not isinstance(built.node, ast.Call):
+        return
+    notes = [
+        (built, "This is built on the CPU and never moved"),
+        (called if called != event.op.at else None, "It is called here"),
+    ]
+    text = device_text(event.op, event.other, built) or _spelled(event)
+    fix = edits.fix(f"Move it to `{text}`", edits.suffix(built, f".to({text})"), safe=False) if text and stack else None
+    yield mismatch(event, f"built on {judge.line(built)} and never moved", notes, [fix], built)
+
+
+def _is_on_host(module: Instance) -> bool:
+    weights = members.parameters(module)
+    return bool(weights) and all(weight.facts.device.is_cpu for weight in weights)
+
+
+def _spelled(event: DevicesMeet) -> str | None:
+    other = device(event.other)
+    return (
+        None
+        if not other.origin or not other.origin.is_literal
+        else f'"cuda:{other.index}"'
+        if other.index
+        else '"cuda"'
+    )

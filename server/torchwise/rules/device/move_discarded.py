@@ -1,0 +1,63 @@
+"""The result of `tensor.to(...)`, `.cuda()` or `.cpu()` is thrown away.
+
+A module moves in place, but a tensor does not: the call returns a copy, and the tensor stays where it was.
+
+## Bad
+
+```python
+import torch
+
+batch = torch.randn(3, 4)
+batch.cuda()
+```
+
+## Good
+
+```python
+import torch
+
+batch = torch.randn(3, 4)
+batch = batch.cuda()
+```
+
+## Fix
+
+Assign the result. It is not marked safe, because the code after it has so far run with the tensor unmoved.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.library.events import MoveDiscarded
+from torchwise.project.bindings import root_name
+from torchwise.rules import edits
+from torchwise.rules.finding import Edit
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted
+
+RULE = Rule("TW106", "move-discarded", __doc__)
+
+
+@RULE.on(MoveDiscarded)
+def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
+    node = event.at.node
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or root_name(node.func.value) is None:
+        return
+    tensor = event.at.to(node.func.value)
+    name = quoted(tensor, "the tensor")
+    message = f"`.{node.func.attr}()` returns a moved copy of {name}, which is thrown away. Only modules move in place."
+    origin = event.source.origin
+    notes = [(origin.at if origin else None, f"{name} stays on the device that it gets here")]
+    fix = edits.fix(f"Assign the result to {name}", [Edit(edits.start(event.at), f"{tensor.text} = ")], safe=False)
+    is_idle = event.source.same(event.target) and not event.source.is_cpu
+    yield Report(
+        INFORMATION if is_idle or event.target.is_cpu and event.source.is_cpu else WARNING,
+        message,
+        event.at,
+        notes,
+        [fix],
+        raises=False,
+        is_intrinsic=True,
+    )

@@ -1,0 +1,1 @@
+"""Views, strides and shared memory (TW3xx)."""
