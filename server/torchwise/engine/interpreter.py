@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from torchwise.engine.conditions import Condition
 from torchwise.engine.containers import List
+from torchwise.engine.events import Invoked
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
 from torchwise.engine.heap import Guard, Heap, Holder, Path
@@ -155,6 +156,7 @@ class Interpreter:
         if arguments is None:
             return self.unknown_call(call)
         self.entered.add(Place(function.file, node))
+        self.emit(Invoked(function, call))
         scope = Scope(function.scope)
         scope.fields.update(arguments)
         via = None if function.file is self.file else call.at.via or call.at

@@ -25,6 +25,9 @@ from torchwise.library.tensor import Tensor
 class Freed(NamedTuple):
     call: Call
     path: Path
+    time: int
+    nodes: Sequence[Node]
+    """All that the pass went through."""
 
 
 def derived(it: Interpreter, name: str, at: Place, inputs: Sequence[Grad], has_unknown: bool = False) -> Grad:
@@ -64,13 +67,14 @@ def write(
     op: Op | None = None,
     value: Value | None = None,
     is_certain: bool = True,
-) -> None:
+) -> Write:
     is_versioned = memory.is_versioned and isinstance(target, Tensor)
     record = Write(at, how, source, now(), it.path, is_versioned, is_certain, op.layer if op else None)
     it.emit(Written(record, target, memory, op, value))
     for storage, conditions in memory.storages:
         guarded = Write(at, how, source, record.time, {**it.path, **conditions}, is_versioned, is_certain, record.layer)
         it.heap.append(storage, "writes", guarded if conditions else record)
+    return record
 
 
 def rebase(it: Interpreter, target: Tensor, result: Grad) -> None:
@@ -112,11 +116,13 @@ def _backward(it: Interpreter, call: Call) -> Value:
     keeps = condition_of(it, call.arg(3, "create_graph", default=FALSE) if is_none(retain) else retain).truth
     if keeps is False:
         it.heap.write(root, "spent", TRUE)
+    it.heap.write(it.state, "backward ran", TRUE)
+    time, visited = now(), [node for node, _ in nodes]
     for node, conditions in nodes:
         if isinstance(node.leaf, Tensor):
             it.heap.write(node.leaf, "has grad", TRUE)
         elif node.frees and keeps is False and is_whole:
-            it.heap.append(node, "freed", Freed(call, conditions))
+            it.heap.append(node, "freed", Freed(call, conditions, time, visited))
     return NONE
 
 

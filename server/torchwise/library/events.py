@@ -192,10 +192,18 @@ class FunctionApplied:
 
 
 @dataclass
-class FunctionMisused:
+class FunctionCalled:
+    """An instance of a custom Function is called."""
+
     cls: Class
     call: Call
-    instance: Instance | None
+
+
+@dataclass
+class ModuleRan:
+    module: Instance
+    call: Call
+    result: Value
 
 
 @dataclass

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchwise.project.imports import Importer
+from torchwise.project.index import Index
+from torchwise.project.module import ModuleFile
 from torchwise.source.document import Document
-from torchwise.source.reading import read_document
+from torchwise.source.reading import UnreadableError, read_document
+
+Stamp = tuple[int, int] | None
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
 
 
 class Project:
@@ -14,16 +28,64 @@ class Project:
         """`search_paths` are extra import roots; `site_packages` hold the user's installed packages."""
         self.root = root
         self._buffers: dict[Path, Document] = {}
+        self._disk: dict[Path, tuple[Stamp, Document]] = {}
+        self._verified: set[Path] = set()
+        self._modules: dict[Path, ModuleFile] = {}
+        self.importer = Importer(root, search_paths, site_packages, self._is_file)
+        self.index = Index(root, self._text, self._buffers.keys)
 
     def open(self, document: Document) -> None:
         """Use this text in place of the file on disk."""
+        if document.path not in self._buffers and not self._is_file(document.path):
+            self.importer.clear()
         self._buffers[document.path] = document
+        self.index.changed(document.path)
 
     def close(self, path: Path) -> None:
         self._buffers.pop(path, None)
+        self._verified.discard(path)
+        self.index.changed(path)
+        if not self._is_file(path):
+            self.refresh()
 
     def refresh(self) -> None:
         """Notice files that changed, appeared or vanished on disk."""
+        self._disk.clear()
+        self.importer.clear()
+        self.index.clear()
+
+    def distrust_disk(self) -> None:
+        """Check each file's time stamp on its next use, as not every editor reports changes."""
+        self._verified.clear()
 
     def document(self, path: Path) -> Document:
-        return self._buffers.get(path) or read_document(path)
+        if path in self._buffers:
+            return self._buffers[path]
+        if path not in self._disk or (path not in self._verified and self._disk[path][0] != _stamp(path)):
+            if self._disk.pop(path, None):
+                self.index.changed(path)
+            self._disk[path] = (_stamp(path), read_document(path))
+        self._verified.add(path)
+        return self._disk[path][1]
+
+    def module(self, path: Path) -> ModuleFile:
+        """Raises `UnreadableError`."""
+        document, module = self.document(path), self._modules.get(path)
+        if module is None or (module.document is not document and module.document != document):
+            module = self._modules[path] = ModuleFile(document)
+        return module
+
+    def readable_module(self, path: Path) -> ModuleFile | None:
+        try:
+            return self.module(path)
+        except UnreadableError:
+            return None
+
+    def _is_file(self, path: Path) -> bool:
+        return path in self._buffers or os.path.isfile(path)
+
+    def _text(self, path: Path) -> str:
+        try:
+            return self.document(path).text
+        except UnreadableError:
+            return ""

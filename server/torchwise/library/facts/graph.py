@@ -19,6 +19,7 @@ class Cut(NamedTuple):
     at: Place
     name: str
     is_deliberate: bool = False
+    is_of_list: bool = False
 
 
 class Kept(NamedTuple):
@@ -39,6 +40,8 @@ class Node(Holder):
         self.at = at
         self.parents = parents
         self.path = path or {}
+        self.inputs: Sequence[tuple[Node, Place | None]] = ()
+        """Its parents, with the expressions that gave them."""
         self.kept: Sequence[Kept] = ()
         self.frees = False
         """Whether passing through it twice raises."""

@@ -46,6 +46,8 @@ class Memory(NamedTuple):
     bridge: Place | None = None
     """The call that shared it between torch and NumPy."""
     is_versioned: bool = True
+    expanded_at: Place | None = None
+    """The `expand` after which several elements are one place in memory."""
 
     @staticmethod
     def new(owner: Value | None = None) -> Memory:

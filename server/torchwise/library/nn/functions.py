@@ -7,7 +7,7 @@ from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Call, Unknown, Value
-from torchwise.library.events import FunctionApplied, FunctionMisused, Packed
+from torchwise.library.events import FunctionApplied, FunctionCalled, Packed
 from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, How, Origin
 from torchwise.library.facts.memory import Memory
@@ -33,7 +33,7 @@ def _apply(it: Interpreter, call: Call) -> Value:
 def _called(it: Interpreter, call: Call) -> Value:
     instance = call.args[0]
     if isinstance(instance, Instance) and isinstance(instance.cls, Class):
-        it.emit(FunctionMisused(instance.cls, call, instance))
+        it.emit(FunctionCalled(instance.cls, call))
     return Unknown()
 
 

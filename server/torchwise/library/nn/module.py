@@ -9,6 +9,7 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import FALSE, NONE, TRUE, Call, Items, Plain, Unknown, Value, boolean, constant
+from torchwise.library.events import ModuleRan
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import as_tensor
 from torchwise.library.nn import members
@@ -91,9 +92,10 @@ def _call(it: Interpreter, module: Instance, call: Call) -> Value:
             it.forget(module)
             return it.unknown_call(call.without_receiver())
         result = forward.call(it, call.without_receiver())
-        return it.unknown_call(call.with_args(result)) if HOOKED in module.fields else result
     finally:
         it.contexts = outer
+    it.emit(ModuleRan(module, call, result))
+    return it.unknown_call(call.with_args(result)) if HOOKED in module.fields else result
 
 
 @method("register_forward_hook")

@@ -27,8 +27,8 @@ class StateDict(Value):
         self.module = module
         self.at = at
         self.time = now()
-        self.is_selected = bool(it.loops) and it.is_conditional
-        """It was taken on some turns of a loop only, as the best so far is."""
+        self.loop = it.loops[0] if it.loops and it.is_conditional else None
+        """The loop on only some of whose turns it is taken, as the best so far is."""
 
     def _values(self, at: Place) -> list[Value]:
         found = members.tensors(self.module) if isinstance(self.module, Instance) else ()

@@ -18,7 +18,7 @@ from torchwise.library.events import FromNumpy
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
-from torchwise.library.facts.graph import Grad
+from torchwise.library.facts.graph import Cut, Grad
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, hint
@@ -193,7 +193,9 @@ def _normal(it: Interpreter, call: Call) -> Value:
 def _lost_graph(call: Call, data: Value, name: str) -> Grad:
     for leaf in leaves(data):
         if isinstance(leaf, Tensor) and (leaf.grad.requires or leaf.grad.cut):
-            return autograd.cut(leaf.grad, name, call.at)
+            return Grad(
+                False, cut=Cut(call.at, name, is_of_list=leaf is not data) if leaf.grad.requires else leaf.grad.cut
+            )
         if isinstance(leaf, Scalar | Array) and leaf.cut:
             return Grad(False, cut=leaf.cut)
     return graph.NO_GRAD
@@ -209,7 +211,7 @@ def _may_be_tensor(it: Interpreter, data: Value) -> bool:
 def _tensor(it: Interpreter, call: Call) -> Value:
     data = call.arg(0, "data")
     if isinstance(data, Array):
-        it.emit(FromNumpy(data, call, "torch.tensor"))
+        it.emit(FromNumpy(data, call, "`torch.tensor`"))
     inherited = (
         data.facts.device
         if isinstance(data, Tensor)
@@ -229,7 +231,7 @@ def _tensor(it: Interpreter, call: Call) -> Value:
 
 
 def _sharing(it: Interpreter, call: Call, array: Array, name: str, device: Device) -> Tensor:
-    it.emit(FromNumpy(array, call, name))
+    it.emit(FromNumpy(array, call, f"`{name}`"))
     layout = layouts.CONTIGUOUS if array.is_contiguous else layouts.UNKNOWN
     shape = array.shape if array.shape.rest is None or array.shape.dims else Shape.unknown(has_dimensions=True)
     memory = array.memory._replace(bridge=call.at)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.containers import Tuple
+from torchwise.engine.place import Place
 from torchwise.engine.values import Items, Plain, Unknown, Value
 from torchwise.library import autograd, process
 from torchwise.library.events import Applied, Computed
@@ -124,6 +125,8 @@ def _output(op: Op, output: Output, device: Device, found: Shape | View | None, 
     if source is not None and alias == "view":
         step = found.step if isinstance(found, View) else object()
         memory = source.facts.memory if step is None else source.facts.memory.narrowed(step)
+        if op.name in ("expand", "expand_as", "broadcast_to") and layout.repeats(shape):
+            memory = memory._replace(expanded_at=op.at)
         if process.grad_mode(op.it) is not True:
             grad = graph.UNKNOWN if source.grad.requires is not False else grad
         elif output.differentiable:
@@ -198,10 +201,22 @@ def _grad(op: Op, output: Output, dtype: str | None) -> Grad:
         return grad
     if output.differentiable is None:
         return graph.UNKNOWN
+    grad.node.inputs = [
+        (node, _outermost_source(op, operand)) for operand in op.operands if (node := operand.tensor.grad.node)
+    ]
     grad.node.is_additive = op.name in _ADDITIVE or (op.name in ("mul", "div") and len(op.operands) == 1)
     if op.name in ("add", "sub"):
         grad.node.lost = next((given.cut for given in inputs if given.cut), None)
     return grad
+
+
+def _outermost_source(op: Op, operand: Operand) -> Place | None:
+    """Where the user wrote a tensor that passed unchanged through calls of modules."""
+    calls = (call for _, call in op.it.contexts.get("modules", ()))
+    is_alone = sum(other.source == operand.source for other in op.operands) == 1
+    return next(
+        (source for call in calls if (source := call.source(operand.tensor))), operand.source if is_alone else None
+    )
 
 
 def _keep(op: Op, row: Row, results: list[Tensor]) -> None:
@@ -250,7 +265,7 @@ def _in_place(op: Op, row: Row, out: Tensor | None, found: Shape | View | None) 
     how = "out" if out else "inplace" if by_flag else "augmented" if isinstance(op.at.node, ast.AugAssign) else "method"
     source = op.call.source(target) if out else op.operands[0].source
     value = next((operand.tensor for operand in op.operands[1:]), None)
-    autograd.write(it, target, target.facts.memory, how, op.at, source, op, value, output.always_writes)
+    record = autograd.write(it, target, target.facts.memory, how, op.at, source, op, value, output.always_writes)
     grad = _grad(op, output, target.facts.dtype)  # after the write, which is no threat to what this op keeps
     if grad.node is not None:
         _keep(op, row, [Tensor(target.facts.but(grad=grad), op.at)])
@@ -266,7 +281,7 @@ def _in_place(op: Op, row: Row, out: Tensor | None, found: Shape | View | None) 
     if not by_flag or op.at.is_discarded or not output.always_writes:
         return target
     # A second object for the same tensor tells the activation's result from the variable that fed it.
-    it.heap.append(target, "overwritten", op.at)
+    it.heap.append(target, "overwritten", record)
     return Tensor(target.facts.but(grad=autograd.as_view(target.grad, target)), op.at)
 
 

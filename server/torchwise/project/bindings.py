@@ -1,0 +1,140 @@
+"""Which statements give a module's globals their values, found without running anything."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from torchwise.source.parsing import BROKEN
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_GLOBAL = re.compile(r"\bglobal[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
+_MUTATORS = frozenset({"append", "extend", "insert", "update", "pop", "add", "setdefault", "clear", "remove"})
+
+
+def root_name(node: ast.AST) -> str | None:
+    """`a` for `a`, `a.b` and `a[0].b`."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def dotted_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Attribute):
+        owner = dotted_name(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
+    """The attributes of its receiver that a method assigns or fills; `*` if it uses `setattr`."""
+    parameters = [*method.args.posonlyargs, *method.args.args]
+    if not parameters:
+        return frozenset()
+    receiver, names = parameters[0].arg, set()
+    for node in ast.walk(method):
+        target: ast.AST | None = None
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            target = node
+        elif isinstance(node, ast.Call):
+            if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+                target = node.func.value
+            elif dotted_name(node.func) == "setattr" and node.args and dotted_name(node.args[0]) == receiver:
+                names.add("*")
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Attribute) and dotted_name(target.value) == receiver:
+            names.add(target.attr)
+    return frozenset(names)
+
+
+def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Walk a statement without entering the scopes inside it."""
+    yield node
+    if not isinstance(node, (*_DEFINITIONS, ast.Lambda, ast.comprehension)):
+        for child in ast.iter_child_nodes(node):
+            yield from own_nodes(child)
+
+
+def names_written(statement: ast.stmt) -> set[str]:
+    """Names that a statement binds, or whose value it visibly changes."""
+    names: set[str | None] = set()
+    for node in own_nodes(statement):
+        if isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            names.add(root_name(node))
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            if isinstance(node.value.func, ast.Attribute):
+                names.add(root_name(node.value.func))
+            elif dotted_name(node.value.func) == BROKEN:
+                names.update(root_name(argument) for argument in node.value.args)
+    return {name for name in names if name}
+
+
+class Bindings:
+    def __init__(self, tree: ast.Module, text: str) -> None:
+        self._text = text
+        self._writers: dict[str, list[ast.stmt]] = defaultdict(list)
+        self.stars: list[ast.ImportFrom] = []
+        self.imported: set[str] = set()
+        for statement in tree.body:
+            for name in names_written(statement):
+                self._writers[name].append(statement)
+            for node in () if isinstance(statement, _DEFINITIONS) else own_nodes(statement):
+                if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
+                    self.stars.append(node)
+                elif isinstance(node, ast.alias):
+                    self.imported.add(node.asname or node.name.partition(".")[0])
+        self.rebound = frozenset(name.strip() for names in _GLOBAL.findall(text) for name in names.split(","))
+        """Globals that a function declares, and so may assign at any time."""
+        self._slices: dict[str, list[ast.stmt]] = {}
+        self._filled: dict[str, bool] = {}
+
+    def slice(self, name: str) -> list[ast.stmt]:
+        """The top level, reduced to the statements that write `name` and the conditions around them."""
+        if name not in self._slices:
+            self._slices[name] = self._reduce(self._writers.get(name, []), name)
+        return self._slices[name]
+
+    def _reduce(self, body: list[ast.stmt], name: str) -> list[ast.stmt]:
+        kept: list[ast.stmt] = []
+        for statement in body:
+            if name not in names_written(statement):
+                continue
+            if isinstance(statement, ast.If):
+                statement = copy.copy(statement)
+                statement.body, statement.orelse = (
+                    self._reduce(statement.body, name),
+                    self._reduce(statement.orelse, name),
+                )
+                kept += [statement] if statement.body or statement.orelse else []
+            elif isinstance(statement, ast.Try):
+                handlers = [inner for handler in statement.handlers for inner in handler.body]
+                kept += self._reduce([*statement.body, *statement.orelse], name) or self._reduce(handlers, name)
+            elif name in self.imported and not _binds(statement, name):
+                continue  # `torch.manual_seed(0)` says nothing about what `torch` is
+            else:
+                kept.append(statement)
+        return kept
+
+    def may_be_filled(self, name: str) -> bool:
+        """Whether code inside a function or loop seems to change the object that `name` holds."""
+        if name not in self._filled:
+            mutators = "|".join(sorted(_MUTATORS))
+            pattern = rf"^[ \t]+{re.escape(name)}(?:(?:\[.*\]|\.[\w.]+) *[-+*]?=[^=]|(?:\[.*\])?\.(?:{mutators})\()"
+            self._filled[name] = re.search(pattern, self._text, re.MULTILINE) is not None
+        return self._filled[name]
+
+
+def _binds(statement: ast.stmt, name: str) -> bool:
+    return any(
+        isinstance(node, (*_DEFINITIONS, ast.alias))
+        or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+        for node in own_nodes(statement)
+    )

@@ -1,0 +1,123 @@
+"""From a module's name to its file: a path look-up, then jedi."""
+
+from __future__ import annotations
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from torchwise.source.document import Document
+
+log = logging.getLogger("torchwise")
+
+_REQUIRES_TORCH = re.compile(r"^Requires-Dist: torch\b(?![-_])(?!.*extra)", re.MULTILINE)
+_FRAMEWORKS = frozenset(
+    {"accelerate", "deepspeed", "fastai", "ignite", "lightning", "pytorch_lightning", "transformers"}
+)
+"""They move models and step optimizers by means too dynamic to follow, so calls into them stay unknown."""
+
+
+class Importer:
+    def __init__(
+        self, root: Path, search_paths: Sequence[Path], site_packages: Sequence[Path], is_file: Callable[[Path], bool]
+    ) -> None:
+        self._root = root
+        self._search_paths = list(search_paths)
+        self._site_packages = list(site_packages)
+        self._is_file = is_file
+        self._found: dict[tuple[Path, str, int], Path | None] = {}
+        self._found_by_jedi: dict[tuple[Path, str, tuple[str, ...]], Path | None] = {}
+
+    def clear(self) -> None:
+        self._found.clear()
+        self._found_by_jedi.clear()
+
+    def find(self, importer: Document, name: str, level: int = 0) -> Path | None:
+        """A module's file, a package's `__init__.py`, or the folder of a package that has none."""
+        key = (importer.path.parent, name, level)
+        if key not in self._found:
+            self._found[key] = self._look_up(*key)
+        found = self._found[key]
+        if found is None and not level and name not in sys.stdlib_module_names and "sys.path" in importer.text:
+            return self._ask_jedi(importer, name)
+        return found
+
+    def inside(self, package: Path, name: str) -> Path | None:
+        """A submodule of what `find` returned."""
+        if package.name == "__init__.py":
+            return self._module_at(package.parent / name)
+        return None if package.suffix == ".py" else self._module_at(package / name)
+
+    def _look_up(self, folder: Path, name: str, level: int) -> Path | None:
+        if level:
+            base = folder if level == 1 else folder.parents[min(level - 2, len(folder.parents) - 1)]
+            return self._module_at(base.joinpath(*name.split(".")) if name else base, package_only=not name)
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            return None
+        candidates = [
+            path for root in self._roots(folder, name) if (path := self._module_at(root.joinpath(*name.split("."))))
+        ]
+        return next((path for path in candidates if path.suffix == ".py"), candidates[0] if candidates else None)
+
+    def _roots(self, folder: Path, name: str) -> Iterator[Path]:
+        ancestors = [folder, *(parent for parent in folder.parents if parent.is_relative_to(self._root))]
+        outside = next((path for path in (folder, *folder.parents) if not self._is_file(path / "__init__.py")), folder)
+        yield outside
+        yield from self._search_paths
+        yield from (self._root, self._root / "src")
+        yield from ancestors
+        top = name.partition(".")[0]
+        if top not in _FRAMEWORKS:
+            yield from (site for site in self._site_packages if _builds_on_torch(site, top))
+
+    def _module_at(self, stem: Path, package_only: bool = False) -> Path | None:
+        if self._is_file(stem / "__init__.py"):
+            return stem / "__init__.py"
+        if not package_only and self._is_file(stem.parent / f"{stem.name}.py"):
+            return stem.parent / f"{stem.name}.py"
+        try:
+            return stem if next(stem.glob("*.py"), None) or next(stem.glob("*/*.py"), None) else None
+        except OSError:
+            return None
+
+    def _ask_jedi(self, importer: Document, name: str) -> Path | None:
+        """jedi follows a file's own changes to `sys.path`."""
+        changes = tuple(line for line in importer.lines if "sys.path" in line)
+        key = (importer.path, name, changes)
+        if key not in self._found_by_jedi:
+            self._found_by_jedi[key] = _jedi_module(self._root, importer, name) if self._is_named(name) else None
+        return self._found_by_jedi[key]
+
+    def _is_named(self, name: str) -> bool:
+        """Whether the project holds anything of that name; asking jedi costs far more."""
+        top = name.partition(".")[0]
+        patterns = [f"{'*/' * depth}{top}{end}" for depth in range(1, 4) for end in (".py", "/*.py")]
+        return any(next(self._root.glob(pattern), None) for pattern in patterns)
+
+
+def _builds_on_torch(site: Path, package: str) -> bool:
+    try:
+        return any(
+            _REQUIRES_TORCH.search(metadata.read_text(errors="replace"))
+            for metadata in site.glob(f"{package}-*.dist-info/METADATA")
+        )
+    except OSError:
+        return False
+
+
+def _jedi_module(root: Path, importer: Document, name: str) -> Path | None:
+    import jedi
+
+    # Each of these settings keeps jedi from starting an interpreter or importing the user's code.
+    jedi.settings.auto_import_modules = []
+    project = jedi.Project(root, sys_path=[], load_unsafe_extensions=False)
+    code = f"{importer.text}\nimport {name}"
+    try:
+        script = jedi.Script(code, path=importer.path, project=project, environment=jedi.InterpreterEnvironment())
+        paths = [found.module_path for found in script.infer() if found.type == "module"]
+    except Exception:
+        log.exception("jedi could not resolve %s in %s", name, importer.path)
+        return None
+    return next((Path(path).resolve() for path in paths if path and Path(path).suffix == ".py"), None)

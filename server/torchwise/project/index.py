@@ -1,0 +1,107 @@
+"""Answers project-wide questions from the files' text alone, which is cheap enough for a keystroke."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+
+MAX_FILES = 10_000
+_SKIPPED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*\)|.*)", re.MULTILINE)
+_WORD = re.compile(r"\w+")
+
+
+def is_test(path: Path, root: Path) -> bool:
+    parts = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
+    return any(part in ("test", "tests", "conftest.py") or part.startswith("test_") for part in parts)
+
+
+class _Text:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._matches: dict[str, bool] = {}
+
+    def matches(self, pattern: str) -> bool:
+        if pattern not in self._matches:
+            self._matches[pattern] = re.search(pattern, self.text) is not None
+        return self._matches[pattern]
+
+    @cached_property
+    def imported_words(self) -> frozenset[str]:
+        return frozenset(_WORD.findall(" ".join(_IMPORT.findall(self.text))))
+
+
+class Index:
+    """Tests are left out: they call everything with CPU tensors, which says nothing about real use."""
+
+    def __init__(self, root: Path, read: Callable[[Path], str], buffers: Callable[[], Iterable[Path]]) -> None:
+        self._root = root
+        self._read = read
+        self._buffers = buffers
+        self._paths: list[Path] | None = None
+        self._texts: dict[Path, _Text] = {}
+        self._hits: dict[str, tuple[Path, ...]] = {}
+
+    def clear(self) -> None:
+        self._paths = None
+        self._texts.clear()
+        self._hits.clear()
+
+    def changed(self, path: Path) -> None:
+        self._texts.pop(path, None)
+        self._hits.clear()
+        if self._paths is not None and path not in self._paths and not is_test(path, self._root):
+            self._paths = None
+
+    def files_matching(self, pattern: str) -> tuple[Path, ...]:
+        if pattern not in self._hits:
+            self._hits[pattern] = tuple(path for path in self._files() if self._text(path).matches(pattern))
+        return self._hits[pattern]
+
+    def matches(self, path: Path, pattern: str) -> bool:
+        return self._text(path).matches(pattern)
+
+    def imports(self, importer: Path, path: Path) -> bool:
+        """Whether an import statement names the module or a package around it."""
+        words = self._text(importer).imported_words
+        packages = path.relative_to(self._root).parts[:-1] if path.is_relative_to(self._root) else ()
+        return importer != path and (path.stem in words or any(package in words for package in packages))
+
+    def importers(self, path: Path) -> list[Path]:
+        return [other for other in self._files() if self.imports(other, path)]
+
+    def reaches(self, importer: Path, path: Path) -> bool:
+        """Whether a chain of imports may lead from one file to the other."""
+        seen, pending = {importer}, [importer]
+        while pending and path not in seen:
+            current = pending.pop()
+            found = [other for other in self._files() if other not in seen and self.imports(current, other)]
+            seen.update(found)
+            pending += found
+        return path in seen
+
+    def _text(self, path: Path) -> _Text:
+        if path not in self._texts:
+            self._texts[path] = _Text(self._read(path))
+        return self._texts[path]
+
+    def _files(self) -> list[Path]:
+        if self._paths is None:
+            found = {*self._walk(), *self._buffers()}
+            self._paths = sorted(path for path in found if not is_test(path, self._root))
+        return self._paths
+
+    def _walk(self) -> list[Path]:
+        found: list[Path] = []
+        for visited, (folder, folders, files) in enumerate(os.walk(self._root)):
+            if "pyvenv.cfg" in files or "conda-meta" in folders:
+                folders.clear()
+                continue
+            folders[:] = sorted(name for name in folders if name not in _SKIPPED and not name.startswith("."))
+            found += [Path(folder, name) for name in sorted(files) if name.endswith((".py", ".ipynb"))]
+            if max(len(found), visited) >= MAX_FILES:
+                break
+        return found

@@ -1,0 +1,134 @@
+"""A parsed file, cut into the units that cached results depend on."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torchwise.project.bindings import Bindings, own_nodes, stored_attributes
+from torchwise.source.document import Document
+from torchwise.source.parsing import parse
+from torchwise.source.span import Span
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A function, a method, a class header or another top-level statement."""
+
+    key: Hashable
+    """Names the unit across edits that move it."""
+    line: int
+    end_line: int
+    digest: int
+    nodes: tuple[ast.stmt, ...]
+
+
+def first_line(node: ast.stmt) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return min([node.lineno, *(decorator.lineno for decorator in decorators)])
+
+
+class ModuleFile:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.path: Path = document.path
+        parsed = parse(document)
+        self.tree = parsed.tree
+        self.problems = parsed.problems
+        self._parents: dict[ast.AST, ast.AST] = {}
+        self._generators: dict[ast.AST, bool] = {}
+        self._stores: dict[ast.AST, frozenset[str]] = {}
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self.tree, self.document.text)
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        seen: Counter[Hashable] = Counter()
+        units: list[Unit] = []
+        for name, node, line, end_line in self._pieces(self.tree.body, ""):
+            nodes: tuple[ast.stmt, ...] = (node,)
+            if units and line <= units[-1].end_line:  # `a; b`, or a class on one line
+                shared = units.pop()
+                line, nodes = shared.line, (*shared.nodes, node)
+            digest = hash("".join(self.document.lines[line - 1 : end_line]))
+            label = name or digest
+            seen[label] += 1
+            units.append(Unit((label, seen[label]), line, end_line, digest, nodes))
+        return units or [Unit(("", 0), 1, 1, 0, ())]
+
+    def _pieces(self, body: list[ast.stmt], prefix: str) -> Iterator[tuple[str, ast.stmt, int, int]]:
+        for node in body:
+            line, end_line = first_line(node), node.end_lineno or node.lineno
+            if isinstance(node, ast.ClassDef):
+                yield prefix + node.name, node, line, max(node.lineno, first_line(node.body[0]) - 1)
+                yield from self._pieces(node.body, f"{prefix}{node.name}.")
+            else:
+                yield (prefix + node.name if isinstance(node, FunctionNode) else ""), node, line, end_line
+
+    @cached_property
+    def by_key(self) -> dict[Hashable, Unit]:
+        return {unit.key: unit for unit in self.units}
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [unit.line for unit in self.units]
+
+    def unit_at(self, line: int) -> Unit:
+        return self.units[max(bisect_right(self._starts, line) - 1, 0)]
+
+    def span(self, node: ast.AST) -> Span:
+        line: int = getattr(node, "lineno", 1)
+        end_line: int = getattr(node, "end_lineno", None) or line
+        column = self.document.column(line, getattr(node, "col_offset", 0))
+        return Span(
+            self.path, line, column, end_line, self.document.column(end_line, getattr(node, "end_col_offset", 0))
+        )
+
+    def text(self, span: Span) -> str:
+        lines = self.document.lines[span.line - 1 : span.end_line]
+        if not lines:
+            return ""
+        lines[-1] = lines[-1][: span.end_column]
+        lines[0] = lines[0][span.column :]
+        return "".join(lines).replace("\r\n", "\n").replace("\r", "\n")
+
+    def parent(self, node: ast.AST) -> ast.AST | None:
+        """The node around this one, within its unit."""
+        if node not in self._parents:
+            for root in self.unit_at(getattr(node, "lineno", 1)).nodes:
+                for outer in ast.walk(root):
+                    for inner in ast.iter_child_nodes(outer):
+                        self._parents[inner] = outer
+        return self._parents.get(node)
+
+    def stored_attributes(self, method: FunctionNode) -> frozenset[str]:
+        if method not in self._stores:
+            self._stores[method] = stored_attributes(method)
+        return self._stores[method]
+
+    def is_generator(self, function: FunctionNode) -> bool:
+        if function not in self._generators:
+            mentions = any("yield" in line for line in self.document.lines[function.lineno - 1 : function.end_lineno])
+            nodes = (node for statement in function.body for node in own_nodes(statement))
+            self._generators[function] = mentions and any(isinstance(n, ast.Yield | ast.YieldFrom) for n in nodes)
+        return self._generators[function]
+
+    def outline(self, body: list[ast.stmt]) -> int:
+        """A digest of a module or class body that leaves out what its functions do."""
+        parts: list[Hashable] = []
+        for node in body:
+            unit = self.unit_at(node.lineno)
+            if isinstance(node, FunctionNode):
+                parts.append((unit.key, unit.digest if node.decorator_list else 0))
+            else:
+                parts.append((unit.key, unit.digest, self.outline(node.body) if isinstance(node, ast.ClassDef) else 0))
+        return hash(tuple(parts))

@@ -1,0 +1,53 @@
+"""`backward()` is called without a gradient on a tensor that has more than one element.
+
+torch raises "grad can be implicitly created only for scalar outputs". Often a loss was built with
+`reduction="none"` and never reduced.
+
+## Bad
+
+```python
+import torch
+
+loss = torch.randn(3, requires_grad=True) ** 2
+loss.backward()
+```
+
+## Good
+
+```python
+import torch
+
+loss = torch.randn(3, requires_grad=True) ** 2
+loss.mean().backward()
+```
+
+## Fix
+
+Take the mean first. It is not marked safe, because the sum may be what was meant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.engine.values import is_none
+from torchwise.library.events import Backward
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW204", "backward-on-non-scalar", __doc__)
+
+
+@RULE.on(Backward)
+def _check(event: Backward, judge: Judge) -> Iterator[Report]:
+    call, shape = event.call, event.root.shape
+    if call is None or not event.is_whole or not (call.get(1, "gradient") is None or is_none(call.get(1, "gradient"))):
+        return
+    if any(isinstance(size, int) and size > 1 for size in shape.dims) or any(
+        str(size) == "batch" for size in shape.dims
+    ):
+        source = call.source(event.root)
+        message = f"{sentence(quoted(source, 'this loss'))} has shape {shape}, but `backward()` without a gradient needs one element."
+        fix = edits.fix("Take the mean first", edits.suffix(source, ".mean()"), safe=False)
+        yield Report(ERROR, message, event.at, [(event.root.at, "It gets that shape here")], [fix])

@@ -1,0 +1,90 @@
+"""`.grad` is read from a tensor that is not a leaf, or such a tensor is given to an optimizer.
+
+Autograd stores gradients on leaves only. A view, a product or a `.to()` copy of a leaf is no leaf, so its `.grad`
+stays `None`, and an optimizer raises "can't optimize a non-leaf Tensor".
+
+## Bad
+
+```python
+import torch
+
+x = torch.randn(4, requires_grad=True) * 0.1
+torch.optim.SGD([x], lr=0.1)
+```
+
+## Good
+
+```python
+import torch
+
+x = (torch.randn(4, requires_grad=True) * 0.1).detach().requires_grad_()
+torch.optim.SGD([x], lr=0.1)
+```
+
+## Fix
+
+For `.grad`, call `retain_grad()`, which is safe. For an optimizer, make the final tensor the leaf; that is not
+marked safe, because gradients stop reaching the original.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.library.events import GradRead, Optimized
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import edits
+from torchwise.rules.finding import Edit
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW207", "grad-of-non-leaf", __doc__)
+
+
+@RULE.on(GradRead)
+def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
+    grad, made = event.tensor.grad, event.tensor.at
+    if not grad.is_computed or grad.is_retained or grad.assumed == "input":
+        return
+    name = quoted(event.at.to(getattr(event.at.node, "value", event.at.node)), "this tensor")
+    statement = made.statement
+    target = (
+        dotted_name(statement.node.targets[0])
+        if isinstance(statement.node, ast.Assign) and statement.node.value is made.node
+        else None
+    )
+    indent, line = edits.indentation(statement), statement.span.end_line
+    end = edits.end(statement)._replace(
+        column=(column := len(statement.file.document.lines[line - 1].rstrip("\r\n"))), end_column=column
+    )
+    changes = [Edit(end, f"\n{indent}{target}.retain_grad()")] if target and indent is not None else None
+    message = f"{sentence(name)} is computed on {judge.line(made)}, so it is no leaf and its `.grad` is always `None`."
+    notes = [(made, "This result is no leaf"), (grad.at, "The gradient goes to this leaf")]
+    yield Report(
+        WARNING,
+        message,
+        event.at,
+        notes,
+        [edits.fix("Keep its gradient with `retain_grad()`", changes, safe=True)],
+        made,
+        raises=False,
+    )
+
+
+@RULE.on(Optimized)
+def _optimized(event: Optimized, judge: Judge) -> Iterator[Report]:
+    grad, made = event.tensor.grad, event.tensor.at
+    if grad.is_computed and not grad.is_retained and not grad.assumed and not event.tensor.is_parameter:
+        message = (
+            f"The tensor from {judge.line(made)} is computed from another, so it is no leaf and cannot be optimized."
+        )
+        fix = edits.fix("Make the result a leaf", edits.suffix(made, ".detach().requires_grad_()"), safe=False)
+        yield Report(
+            ERROR,
+            message,
+            event.call.at,
+            [(made, "This result is no leaf"), (grad.at, "The leaf is made here")],
+            [fix],
+            made,
+        )

@@ -1,0 +1,50 @@
+"""A tensor that requires grad is turned into a NumPy array.
+
+torch raises "Can't call numpy() on Tensor that requires grad". `model.eval()` does not turn grad off, and `.cpu()`
+does not detach.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 2).eval()
+model(torch.randn(3, 4)).numpy()
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 2).eval()
+model(torch.randn(3, 4)).detach().numpy()
+```
+
+## Fix
+
+Add `.detach()`. This is safe: an array has no graph either way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library.events import ToNumpy
+from torchwise.rules import edits
+from torchwise.rules.autograd.modes import is_grad_on
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW209", "numpy-with-grad", __doc__)
+
+
+@RULE.on(ToNumpy)
+def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
+    tensor = event.tensor
+    if not is_grad_on(judge, tensor.grad):
+        return
+    message = f"{sentence(quoted(event.source, 'a tensor passed here'))} requires grad, which {event.consumer} does not allow."
+    notes = [(tensor.at, "It is computed here with grad mode on"), (tensor.grad.at, "This requires grad")]
+    fix = edits.fix("Detach it first", edits.suffix(event.source, ".detach()"), safe=True)
+    yield Report(ERROR, message, event.at, notes, [fix], event.source)

@@ -1,0 +1,140 @@
+"""A tensor is overwritten through one name, and then used through another as if it were unchanged.
+
+`labels = ids` does not copy, so masking `labels` also changes `ids`. In the same way `ReLU(inplace=True)` at the
+start of a residual branch rectifies the tensor that the skip connection adds afterwards.
+
+## Bad
+
+```python
+import torch
+
+ids = torch.tensor([4, 9, 0])
+labels = ids
+labels[labels == 0] = -100
+print(ids, labels)
+```
+
+## Good
+
+```python
+import torch
+
+ids = torch.tensor([4, 9, 0])
+labels = ids.clone()
+labels[labels == 0] = -100
+print(ids, labels)
+```
+
+## Fix
+
+Clone the tensor, or turn `inplace` off. It is not marked safe, because the other name stops seeing the write.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.heap import entries, implies
+from torchwise.library.events import Applied, Written
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.autograd.saved_tensor_modified import out_of_place
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.wording import operand_name, sentence
+
+RULE = Rule("TW306", "alias-overwritten", __doc__)
+
+
+@RULE.on(Applied)
+def _skip_connection(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    for operand in op.operands if op.name == "add" and len(op.operands) == 2 else ():
+        write = next(
+            (write for write in entries(operand.tensor, "overwritten") if implies(judge.it.path, write.path)), None
+        )
+        other = op.operands[operand is op.operands[0]].tensor
+        if (
+            write is not None
+            and other.born > write.time
+            and operand.source
+            and isinstance(operand.source.node, ast.Name)
+        ):
+            message = f"{sentence(operand_name(op, operand))} has already been overwritten by the in-place activation on {judge.line(write.at)}, so this does not add its original values."
+            yield Report(
+                WARNING, message, op.at, [(write.at, "This overwrites its input")], [out_of_place(write)], raises=False
+            )
+
+
+@RULE.on(Written)
+def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
+    write, written = event.write, event.write.target
+    if not isinstance(event.target, Tensor) or written is None or not isinstance(written.node, ast.Name):
+        return
+    if write.how != "item" and not (write.how == "method" and event.op and event.op.name == "masked_fill"):
+        return
+    function, name = edits.function_around(written), written.node.id
+    scope = function.node if function else written.file.tree
+    copied = _last_assignment(scope, name, written.node.lineno)
+    if copied is None or not _is_reference(copied.value) or _evaluate(judge, copied.value) is not event.target:
+        return
+    original = ast.unparse(copied.value)
+    later = _next_read(scope, original, write.at.span.end_line)
+    is_argument = (
+        isinstance(scope, ast.FunctionDef)
+        and original in {arg.arg for arg in scope.args.args}
+        and not scope.name.endswith("_")
+    )
+    returns_it = any(
+        isinstance(node, ast.Return) and getattr(node.value, "id", "") in (name, original) for node in ast.walk(scope)
+    )
+    is_masked = event.op is not None and any(
+        operand.name in ("index", "mask") and operand.tensor.facts.dtype == "bool" for operand in event.op.operands
+    )
+    if _next_read(scope, name, write.at.span.end_line) and (later or (is_argument and is_masked and not returns_it)):
+        source = written.to(copied.value)
+        whose = "" if later else ", which is the caller's tensor"
+        message = f"`{name}` is another name for `{original}` ({judge.line(source)}), so this also changes `{original}`{whose}."
+        notes = [(source, "This does not copy"), (later and written.to(later), f"`{original}` is used again here")]
+        fix = edits.fix(f"Clone `{original}`", edits.suffix(source, ".clone()"), safe=False)
+        yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
+
+
+def _last_assignment(scope: ast.AST, name: str, line: int) -> ast.Assign | None:
+    found = [
+        node
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Assign) and node.lineno < line and getattr(node.targets[0], "id", "") == name
+    ]
+    return max(found, key=lambda node: node.lineno, default=None)
+
+
+def _is_reference(node: ast.expr) -> bool:
+    is_key = (
+        isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)
+    )
+    return isinstance(node.value if isinstance(node, ast.Subscript) and is_key else node, ast.Name)
+
+
+def _evaluate(judge: Judge, reference: ast.expr) -> object:
+    return judge.it.quietly(lambda: judge.it.evaluate(reference))
+
+
+def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
+    """The next mention below a line, if it reads the values."""
+    metadata = {
+        id(node.value)
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "device", "dtype", "dim")
+    }
+    mentions = [
+        node
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Name | ast.Subscript) and node.lineno > line and id(node) not in metadata
+    ]
+    first = min(
+        (node for node in mentions if ast.unparse(node) == text),
+        key=lambda node: (node.lineno, isinstance(node.ctx, ast.Store)),
+        default=None,
+    )
+    return first if first is not None and isinstance(first.ctx, ast.Load) else None

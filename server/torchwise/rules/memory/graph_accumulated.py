@@ -1,0 +1,131 @@
+"""A running total or a list keeps tensors together with their graphs, and nothing goes back through them.
+
+Each turn's graph stays alive as long as the total does, so memory grows until the loop ends. A sum that is
+backpropagated later is not reported.
+
+## Bad
+
+```python
+import torch
+
+model, total = torch.nn.Linear(4, 1), 0.0
+for step in range(100):
+    loss = model(torch.randn(3, 4)).mean()
+    loss.backward()
+    total += loss
+```
+
+## Good
+
+```python
+import torch
+
+model, total = torch.nn.Linear(4, 1), 0.0
+for step in range(100):
+    loss = model(torch.randn(3, 4)).mean()
+    loss.backward()
+    total += loss.detach()
+```
+
+## Fix
+
+Detach what is kept. It is safe after `backward()`, when the graph is of no more use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchwise.engine.containers import leaves
+from torchwise.engine.place import Place
+from torchwise.library import process
+from torchwise.library.events import Appended, Backward, Computed, Finished
+from torchwise.library.facts.graph import Node
+from torchwise.library.facts.memory import Storage
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.autograd.uses import track_uses, used_nodes
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted
+
+RULE = Rule("TW309", "graph-accumulated", __doc__)
+track_uses(RULE)
+
+
+class _Kept(NamedTuple):
+    term: Tensor
+    source: Place | None
+    holder: Node | None
+    """The node through which a later backward would use what is kept."""
+
+
+def _keep(judge: Judge, at: Place, kept: _Kept) -> None:
+    loop = judge.it.loops[-1]
+    is_new = kept.term.born > loop.turn_mark.time or "spent" in kept.term.fields
+    if is_new and loop.is_long and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
+        judge.recall(RULE, dict).setdefault(at, []).append(kept)
+
+
+@RULE.on(Computed)
+def _summed(event: Computed, judge: Judge) -> None:
+    op = event.op
+    if not judge.it.loops or process.grad_mode(judge.it) is not True:
+        return
+    origins = judge.recall((RULE, "origins"), dict)
+    if op.name in ("mul", "div") and len(op.operands) == 1:  # `loss * batch_size` is still that loss
+        origins[event.result] = origins.get(op.operands[0].tensor, op.operands[0].tensor)
+    totals = judge.recall((RULE, "totals"), dict)
+    if op.name == "add":
+        carried = [operand for operand in op.operands if op.at in _sums_into(totals, operand.tensor)]
+        totals.setdefault(event.result.facts.memory.storages[0][0], set()).add(op.at)
+        for operand in (
+            op.operands if len(carried) == 1 and carried[0].tensor.born < judge.it.loops[-1].turn_mark.time else ()
+        ):
+            if operand is not carried[0]:
+                _keep(
+                    judge,
+                    op.at,
+                    _Kept(origins.get(operand.tensor, operand.tensor), operand.source, event.result.grad.node),
+                )
+
+
+def _sums_into(totals: dict[Storage, set[Place]], tensor: Tensor) -> set[Place]:
+    return {at for storage, _ in tensor.facts.memory.storages for at in totals.get(storage, ())}
+
+
+@RULE.on(Appended)
+def _appended(event: Appended, judge: Judge) -> None:
+    if judge.it.loops and event.collection.born < judge.it.loops[-1].mark.time:
+        for leaf in leaves(event.value):
+            if isinstance(leaf, Tensor):
+                _keep(judge, event.call.at, _Kept(leaf, event.call.source(leaf), leaf.grad.node))
+
+
+@RULE.on(Backward)
+def _note_spent(event: Backward, judge: Judge) -> None:
+    if event.call is not None and event.is_whole and len(event.call.values()) == 1:
+        judge.recall((RULE, "spent"), dict)[event.root] = event.at
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    spent, origins = judge.recall((RULE, "spent"), dict), judge.recall((RULE, "origins"), dict)
+    spent.update({origins[root]: at for root, at in spent.items() if root in origins})
+    for at, found in judge.recall(RULE, dict).items():
+        kept: _Kept = found[-1]
+        backward = spent.get(kept.term)
+        is_idle = all(
+            item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
+        )
+        if backward is not None or (
+            is_idle and not judge.it.is_assuming and event.is_complete and not judge.it.is_exhausted
+        ):
+            name = quoted(kept.source, "this tensor")
+            message = f"This keeps {name} with its graph on every turn, so memory grows through the loop."
+            notes = [
+                (kept.term.at, "It is computed here with grad mode on"),
+                (backward, "Its graph is of no use after this"),
+            ]
+            fix = edits.fix(f"Detach {name}", edits.suffix(kept.source, ".detach()"), safe=backward is not None)
+            yield Report(WARNING, message, at, notes, [fix], raises=False, is_intrinsic=True)

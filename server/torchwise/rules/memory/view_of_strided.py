@@ -1,0 +1,57 @@
+"""`view` is asked to merge dimensions that are not next to each other in memory.
+
+`permute`, `transpose`, slicing and `expand` change strides without moving data, and elementwise ops and `clone`
+keep that order. torch then raises "view size is not compatible with input tensor's size and stride". A view that
+only splits dimensions, or merges ones that are still adjacent, is legal.
+
+## Bad
+
+```python
+import torch
+
+maps = torch.randn(2, 3, 4).transpose(1, 2)
+maps.view(-1, 3)
+```
+
+## Good
+
+```python
+import torch
+
+maps = torch.randn(2, 3, 4).transpose(1, 2)
+maps.reshape(-1, 3)
+```
+
+## Fix
+
+Use `reshape`. This is safe: it gives the same view wherever `view` worked, and a copy elsewhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library.events import Reshaped
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import operand_name, sentence
+
+RULE = Rule("TW301", "view-of-strided", __doc__)
+
+
+@RULE.on(Reshaped)
+def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
+    op, made = event.op, event.source.facts.layout.at
+    if event.is_allowed is not False or op.name not in ("view", "view_as"):
+        return
+    since = f" after {judge.line(made)}" if made else ""
+    message = f"{sentence(operand_name(op, op.operands[0]))} is not contiguous{since}, so its shape {event.source.shape} cannot be viewed as {event.shape}."
+    name = op.name.replace("view", "reshape")
+    fix = edits.fix(f"Use `{name}`", edits.rename(op.at, name), safe=True)
+    yield Report(
+        ERROR if event.source.shape.is_concrete else WARNING,
+        message,
+        op.at,
+        [(made, "This changes the strides")],
+        [fix],
+    )

@@ -1,0 +1,59 @@
+"""A layer or a matrix product gets operands of different dtypes.
+
+Elementwise ops promote, but these do not: torch raises "mat1 and mat2 must have the same dtype". The usual cause is
+NumPy, whose floats are float64, feeding float32 weights. Under autocast only float64 and integers are reported.
+
+## Bad
+
+```python
+import numpy as np
+import torch
+
+torch.nn.Linear(4, 2)(torch.from_numpy(np.random.rand(3, 4)))
+```
+
+## Good
+
+```python
+import numpy as np
+import torch
+
+torch.nn.Linear(4, 2)(torch.from_numpy(np.random.rand(3, 4)).float())
+```
+
+## Fix
+
+Cast the input. It is not marked safe, because the weights may be what should change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library import process
+from torchwise.library.events import Applied
+from torchwise.library.facts import dtypes
+from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.rules.shape.casts import wrong_dtype
+from torchwise.rules.wording import operand_name
+
+RULE = Rule("TW404", "dtype-mismatch", __doc__)
+
+
+@RULE.on(Applied)
+def _check(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    if op.row is None or not op.row.same_dtype:
+        return
+    bound = [operand for operand in op.operands if operand.name in op.row.same_dtype and operand.tensor.facts.dtype]
+    bound.sort(key=lambda operand: (not operand.tensor.is_parameter, operand.tensor.facts.dtype != "float32"))
+    for operand in bound[1:]:
+        wanted, found = bound[0].tensor.facts.dtype or "", operand.tensor.facts.dtype or ""
+        if dtypes.category(wanted) == dtypes.category(found):
+            is_cast = process.is_autocast(judge.it) and dtypes.is_float(found) and "float64" not in (wanted, found)
+            if wanted == found or is_cast or dtypes.SOME_FLOAT in (wanted, found):
+                continue
+        needs = f"{operand_name(op, bound[0])} is {'a float' if wanted == dtypes.SOME_FLOAT else wanted}, and the two must match"
+        op.has_failed = True
+        yield wrong_dtype(op, operand, needs, "float32" if wanted == dtypes.SOME_FLOAT else wanted)
+        return

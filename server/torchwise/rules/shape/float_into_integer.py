@@ -1,0 +1,68 @@
+"""A float result is written in place into an integer tensor.
+
+An in-place op cannot change a tensor's dtype, so torch raises "result type Float can't be cast to the desired output
+type Long". `/=` always gives floats. A state dict of a model with BatchNorm holds an integer counter.
+
+## Bad
+
+```python
+import torch
+
+counts = torch.tensor([3, 1])
+counts /= 4
+```
+
+## Good
+
+```python
+import torch
+
+counts = torch.tensor([3, 1])
+counts = counts / 4
+```
+
+## Fix
+
+Use the out-of-place form, which gives a float tensor. It is not marked safe, because `//` may be what was meant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library.events import Written
+from torchwise.library.facts import dtypes
+from torchwise.library.ops.results import promoted
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import quoted
+
+RULE = Rule("TW406", "float-into-integer", __doc__)
+_ARITHMETIC = frozenset({"add", "sub", "mul", "pow", "div", "true_divide", "floor_divide", "remainder"})
+_ALWAYS_FLOAT = frozenset({"sqrt", "exp", "log", "sigmoid", "tanh", "sin", "cos", "reciprocal", "true_divide"})
+
+
+@RULE.on(Written)
+def _check(event: Written, judge: Judge) -> Iterator[Report]:
+    op, target = event.op, event.target
+    if op is None or not isinstance(target, Tensor) or not dtypes.is_integral(target.facts.dtype) or op.call.partial:
+        return
+    is_true_division = op.name == "div" and op.given("rounding_mode") is None
+    has_float = any(dtypes.is_float(operand.tensor.facts.dtype) for operand in op.operands) or dtypes.is_float(
+        promoted(op)
+    )
+    if is_true_division or op.name in _ALWAYS_FLOAT or (op.name in _ARITHMETIC and has_float):
+        name, dtype = quoted(event.write.target, "the target"), target.facts.dtype
+        changes = (
+            edits.out_of_place(op.at)
+            if event.write.how != "out"
+            else edits.set_keyword(op.at, "rounding_mode", '"floor"')
+            if is_true_division
+            else None
+        )
+        fix = edits.fix(
+            "Use the out-of-place form" if event.write.how != "out" else "Round the quotient down", changes, safe=False
+        )
+        message = f"This gives floats, which cannot be written in place into {name}: it is {dtype}."
+        yield Report(ERROR, message, op.at, [(target.facts.dtype_at, f"It becomes {dtype} here")], [fix])

@@ -1,0 +1,111 @@
+"""Sizes that provably do not fit an op or a layer.
+
+The message gives the arithmetic. Sizes may be symbolic: `n` against `2 * n` is a mismatch, while two unrelated
+unknown sizes never are.
+
+## Bad
+
+```python
+import torch
+from torch import nn
+
+net = nn.Sequential(nn.Conv2d(1, 16, 5), nn.Flatten(), nn.Linear(400, 10))
+net(torch.randn(2, 1, 8, 8))
+```
+
+## Good
+
+```python
+import torch
+from torch import nn
+
+net = nn.Sequential(nn.Conv2d(1, 16, 5), nn.Flatten(), nn.Linear(256, 10))
+net(torch.randn(2, 1, 8, 8))
+```
+
+## Fix
+
+Where one number in a layer's arguments is wrong, the fix changes it. It is not marked safe, because the input may
+be what is wrong, and old checkpoints stop fitting.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.heap import learned
+from torchwise.engine.place import Place
+from torchwise.library import table
+from torchwise.library.events import Reshaped, SizeMismatch
+from torchwise.library.nn.layers import BUILT
+from torchwise.library.ops.op import Op
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.rule import ERROR, Judge, Note, Report, Rule
+from torchwise.rules.wording import layer_name, operand_name, sentence
+
+RULE = Rule("TW401", "size-mismatch", __doc__)
+
+
+@RULE.on(Reshaped)
+def _note_flattening(event: Reshaped, judge: Judge) -> None:
+    """Remember which sizes were multiplied into the last dimension, to show that arithmetic later."""
+    old, new = event.source.shape, event.shape
+    if new.rank == 2 and (old.rank or 0) > 2 and old.dims[0] == new.dims[0]:
+        judge.recall(RULE, dict)[new.dims[1]] = "×".join(map(str, old.dims[1:]))
+
+
+@RULE.on(SizeMismatch)
+def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    names = {operand.name: operand_name(op, operand) for operand in reversed(op.operands)}
+    last = op.input.shape.dims[-1:] if op.input else ()
+    factors = judge.recall(RULE, dict).get(last[0]) if last else None
+    features = (
+        f"{factors} = {last[0]} features"
+        if factors and factors != str(last[0])
+        else f"{last[0]} features"
+        if last
+        else ""
+    )
+    words = {**names, "layer": layer_name(op), "features": features}
+    message = sentence(re.sub(r"\{(\w+)\}", lambda match: words.get(match[1], f"the {match[1]}"), event.problem)) + "."
+    built = learned(op.layer, BUILT) if op.layer else None
+    notes: list[Note] = [(built and built.at, "The layer gets its sizes here")]
+    notes += [
+        (operand.tensor.at, f"This has shape {operand.tensor.shape}")
+        for operand in op.operands
+        if not operand.tensor.is_parameter
+    ][:2]
+    yield Report(ERROR, message, op.at, notes, [_resize(event, built.at) if built else _view_instead(op)])
+
+
+def _resize(event: SizeMismatch, built: Place) -> Fix | None:
+    options = list(table.layer_options(event.op.api) or ())
+    if (
+        event.option not in options
+        or not isinstance(event.wanted, int)
+        or event.op.layer is None
+        or event.op.layer.at != built
+    ):
+        return None
+    given = edits.argument(built, options.index(event.option), event.option)
+    is_literal = given is not None and all(
+        isinstance(node, ast.Constant | ast.BinOp | ast.operator) for node in ast.walk(given.node)
+    )
+    return edits.fix(
+        f"Set `{event.option}` to {event.wanted}",
+        edits.replace(given, str(event.wanted)) if given and is_literal else None,
+        safe=False,
+    )
+
+
+def _view_instead(op: Op) -> Fix | None:
+
+    receiver = op.operands[0].source if op.operands else None
+    if op.name != "resize" or receiver is None or not isinstance(receiver.node, ast.Name):
+        return None
+    assigned = edits.wrap(op.at, f"{receiver.text} = ", "")[:1] if op.at.is_discarded else []
+    return edits.fix("Use `reshape`", [*assigned, *(edits.rename(op.at, "reshape") or ())], safe=False)
