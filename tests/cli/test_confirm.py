@@ -103,7 +103,8 @@ def test_a_training_step_passes_in_a_fresh_process(confirm):
 
 
 def test_not_reached(confirm):
-    status, verdict = confirm("import sys\ndef unused(x):\n    return x.cuda()\nsys.exit(0)\n", "--line", "3")
+    source = "import sys\ndef unused(x):\n    return x.cuda()\nsys.exit(sys.argv[1:] != ['--epochs', '1'])\n"
+    status, verdict = confirm(source, "--line", "3", "--args", "--epochs", "1")
     assert (status, verdict["verdict"], verdict["line"]) == (2, "not-reached", 3)
 
 

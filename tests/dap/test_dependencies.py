@@ -55,6 +55,7 @@ CASES = {
     "reflection": ["+a = 1", "+b = 2", "eval('a')"],
     "a broken cell that matters": ["+x = (", "x"],
     "a broken cell that does not": ["-y = (", "+x = 1", "x"],
+    "a very long expression": ["+a = 1", "+x = a" + " + a" * 900, "x"],
     "deleting": ["+x = 1", "+del x", "x"],
 }
 

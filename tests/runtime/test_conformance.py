@@ -94,7 +94,7 @@ ILLEGAL = [
     ("with torch.inference_mode(): nn.Linear(2, 2).cuda()(c(1, 2))", SAME),
     ("with torch.no_grad(): g(3) - c(3)", SAME),
     ("x = g(2).requires_grad_(); x.register_hook(lambda grad: grad * c(2)); x.sum().backward()", SAME),
-    ("checkpoint(lambda x: x + c(2), g(2).requires_grad_())", SAME),
+    ("torch.utils.checkpoint.checkpoint(lambda x: x + c(2), g(2).requires_grad_(), use_reentrant=True)", SAME),
     ("m = nn.Linear(2, 2); o = adam(m, c(1, 2)); m.cuda(); m(g(1, 2)).sum().backward(); o.step()", SAME),
     ("g(3) + h(3)", "cuda:0 and cuda:1"),
     ("g(3) + h()", SAME),

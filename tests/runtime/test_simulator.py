@@ -1,3 +1,4 @@
+import gc
 import re
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from torchwise.runtime import display, real, requirements
 from torchwise.runtime.simulated import autocast
@@ -39,6 +41,20 @@ def test_torch_is_left_as_it_was():
     for owner, members in zip(owners, before, strict=True):
         assert [name for name, value in members.items() if vars(owner)[name] is not value] == []
     assert torch.ones(1).device.type == "cpu" and "device" not in vars(torch.Tensor)
+
+
+def test_a_label_outlives_garbage_and_keeps_no_memory_alive():
+    with simulate():
+        tensor = torch.ones(1).cuda()
+        cycle = [tensor.untyped_storage()]
+        cycle.append(cycle)
+        memory = StorageWeakRef(cycle[0])
+        del cycle
+        gc.collect()
+        assert tensor.is_cuda
+        del tensor
+        assert memory.expired()
+        assert not any(torch.from_numpy(np.ones(1)).is_cuda or not torch.ones(1).cuda().is_cuda for _ in range(600))
 
 
 def test_a_machine_without_a_gpu(tmp_path):
@@ -126,6 +142,8 @@ def test_operands_are_named_and_traced(tmp_path):
 )
 def test_autocast_lists_cover_those_in_torchs_headers(macro, ours):
     header = Path(torch.__file__).parent / "include" / "ATen" / "autocast_mode.h"
+    if not header.exists():
+        pytest.skip("this build of torch ships no headers")
     body = re.search(rf"#define AT_FORALL_{macro}\(_\)((?:.*\\\n)+.*)", header.read_text())[1]
     assert set(re.findall(r"_\((\w+)", body)) - getattr(autocast, ours) <= {
         "_thnn_fused_lstm_cell",

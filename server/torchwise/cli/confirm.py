@@ -21,7 +21,6 @@ _WIND_DOWN = 3.0
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="a script or a notebook; it is run, with its side effects")
-    add("args", metavar="ARG", nargs="*", help="the program's own arguments, after `--`")
     add("--line", type=int, metavar="N", help="the flagged line; in a notebook, it counts within --cell")
     add("--cell", type=int, metavar="N", help="the cell to run, from 1 (default: that of --line, else the whole file)")
     add("--earlier-cells", choices=EARLIER_CELLS, default="needed", help="which to run first (default: needed)")
@@ -30,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="PATH", help="the interpreter, which needs only torch")
     add("--timeout", type=float, metavar="SECONDS", help=f"0 is no limit (default: {DEFAULT_TIMEOUT:g})")
     add("--output-format", choices=("full", "json"), default="full")
+    add("--args", nargs=argparse.REMAINDER, help="all that follows is the program's own arguments")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -54,7 +54,13 @@ class Effects:
 def effects_of(cells: list[str]) -> list[Effects]:
     trees = [_parse(text) for text in cells]
     program = _Program([tree for tree in trees if tree is not None])
-    return [_opaque(text) if tree is None else program.effects(tree) for text, tree in zip(cells, trees, strict=True)]
+    found = []
+    for text, tree in zip(cells, trees, strict=True):
+        try:
+            found.append(_opaque(text) if tree is None else program.effects(tree))
+        except RecursionError:
+            found.append(_opaque(text))
+    return found
 
 
 def defined_around(text: str, line: int) -> set[str]:

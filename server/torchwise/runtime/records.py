@@ -1,6 +1,6 @@
 """What is remembered about a tensor.
 
-The record hangs on the storage, so views, `detach()` and `param.data = ...` carry it along.
+The record belongs to the storage, so views, `detach()` and `param.data = ...` carry it along.
 Call these functions under `unwatched()`.
 """
 
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .places import Place, describe
@@ -20,7 +21,6 @@ Tensor = torch.Tensor
 CPU = torch.device("cpu")
 unwatched = C.DisableTorchFunction
 
-_KEY = "_torchwise"
 _storage_of = C.TensorBase.untyped_storage
 _without_storage: Any = WeakIdKeyDictionary()
 
@@ -49,32 +49,52 @@ class Write(NamedTuple):
 
 
 class Record:
-    __slots__ = ("device", "origin", "pinned", "writes")
+    __slots__ = ("device", "origin", "pinned", "storage", "writes")
 
-    def __init__(self, device: Any = CPU) -> None:
+    def __init__(self, device: Any, storage: Any = None) -> None:
+        self.storage = storage
         self.device = device  # only the simulator uses this and `pinned`
         self.pinned = False
         self.origin: Origin | None = None
         self.writes: deque[Write] | None = None
 
 
+class _Records(dict[int, Record]):
+    """By the address of the storage. A weak reference keeps that address from being used again.
+
+    An attribute on the storage would be simpler, but older releases lose it when garbage is collected.
+    """
+
+    _limit = 0
+
+    def add(self, storage: Any, device: Any) -> Record:
+        if len(self) >= self._limit:
+            for address, old in list(self.items()):
+                if old.storage.expired():
+                    self.pop(address, None)
+            self._limit = 2 * len(self) + 256
+        record = self[storage._cdata] = Record(device, StorageWeakRef(storage))  # type: ignore[no-untyped-call]
+        return record
+
+
+_records = _Records()
+
+
 def record_of(tensor: Tensor, device: Any = CPU) -> Record:
     """The tensor's record. If it has none yet, it gets one on `device`."""
     try:
-        holder = _storage_of(tensor).__dict__
+        storage = _storage_of(tensor)
     except RuntimeError:
         if C._functorch.is_functorch_wrapped_tensor(tensor):
             return record_of(C._functorch.get_unwrapped(tensor), device)
-        holder = _without_storage.setdefault(tensor, {})
-    record: Record | None = holder.get(_KEY)
-    if record is None:
-        record = holder[_KEY] = Record(device)
-    return record
+        record: Record = _without_storage.setdefault(tensor, Record(device))
+        return record
+    return _records.get(storage._cdata) or _records.add(storage, device)
 
 
 def storage_record(storage: Any) -> Record:
-    record: Record = vars(getattr(storage, "_untyped_storage", storage)).setdefault(_KEY, Record())
-    return record
+    storage = getattr(storage, "_untyped_storage", storage)
+    return _records.get(storage._cdata) or _records.add(storage, CPU)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:

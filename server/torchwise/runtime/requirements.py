@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib.util
 import os
 
@@ -14,6 +13,8 @@ _WATCHING = (
     "_C._functorch.is_functorch_wrapped_tensor",
     "_C._get_function_stack_at",
     "_C._len_torch_function_stack",
+    "UntypedStorage._cdata",
+    "multiprocessing.reductions.StorageWeakRef",
     "autograd._engine_run_backward",
     "overrides.TorchFunctionMode",
 )
@@ -45,8 +46,6 @@ def missing(simulated: bool) -> list[str]:
     lacking = [f"torch.{name}" for name in _WATCHING + (_SIMULATING if simulated else ()) if not _exists(name)]
     if simulated and not os.path.isfile(operator_list()):
         lacking.append("torchgen/packaged/ATen/native/native_functions.yaml")
-    if not lacking and not _storages_keep_attributes():
-        lacking.append("storages that keep their Python attributes")
     return lacking
 
 
@@ -55,10 +54,3 @@ def _exists(name: str) -> bool:
     for part in name.split("."):
         found = getattr(found, part, None)
     return found is not None
-
-
-def _storages_keep_attributes() -> bool:
-    tensor = torch.empty(1)
-    vars(tensor.untyped_storage())["kept"] = True
-    gc.collect(0)
-    return "kept" in vars(tensor.untyped_storage())

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import glob
 import hashlib
 import io
 import os
@@ -23,7 +24,7 @@ Function = Callable[..., Any]
 
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar")
 _LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
-_open, _stat, _listdir, _remove = open, os.stat, os.listdir, os.remove
+_open, _stat, _listdir, _scandir, _remove = open, os.stat, os.listdir, os.scandir, os.remove
 
 
 class Scratch:
@@ -51,6 +52,9 @@ class Scratch:
         accessor = getattr(pathlib, "_NormalAccessor", None)  # Python 3.10 binds these when pathlib is imported
         for name in ("stat", "open", "rename", "replace", "unlink", "listdir", "scandir") if accessor else ():
             patches.set(accessor, name, staticmethod(getattr(io if name == "open" else os, name)))
+        globber = getattr(glob, "_StringGlobber", None)  # and Python 3.13 this one
+        if globber is not None and getattr(globber, "scandir", None) is _scandir:
+            patches.set(globber, "scandir", staticmethod(os.scandir))
 
     def _mirror(self, folder: str) -> str:
         return os.path.join(self._folder, hashlib.sha256(os.fsencode(os.path.normcase(folder))).hexdigest()[:24])
