@@ -36,6 +36,7 @@ from torchwise.library.tensor import Facts, Tensor
 
 DATASET, LOADER = "torch.utils.data.Dataset", "torch.utils.data.DataLoader"
 ITERABLE, TENSORS, SUBSET = (f"torch.utils.data.{name}" for name in ("IterableDataset", "TensorDataset", "Subset"))
+SAMPLE_BUDGET = 200
 CONFIGURED = ("configured",)
 
 DATASET_CLASS = REGISTRY.classes[DATASET] = NativeClass(DATASET)
@@ -135,6 +136,11 @@ def _batches(it: Interpreter, loader: Instance, call: Call) -> Value:
 
 
 def _sample(it: Interpreter, dataset: Value, at: Place) -> Value:
+    with it.limited(SAMPLE_BUDGET):
+        return _draw(it, dataset, at)
+
+
+def _draw(it: Interpreter, dataset: Value, at: Place) -> Value:
     if isinstance(dataset, Instance) and dataset.is_a(ITERABLE):
         return dataset.iterate(it, at).any(it)
     if isinstance(dataset, Ordered):
