@@ -6,6 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from torchwise.engine.containers import UNKNOWN_ITEMS, List, Tuple
+from torchwise.engine.events import AttributeStored
 from torchwise.engine.operators import NAMES, operate
 from torchwise.engine.values import Choice, Items, Unknown, Value
 
@@ -17,7 +18,9 @@ def assign(it: Interpreter, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         it.frame.scope.assign(it, target.id, value)
     elif isinstance(target, ast.Attribute):
-        it.evaluate(target.value).set_attribute(it, target.attr, value, it.at(target))
+        owner, at = it.evaluate(target.value), it.at(target)
+        it.emit(AttributeStored(owner, target.attr, value, at))
+        owner.set_attribute(it, target.attr, value, at)
     elif isinstance(target, ast.Subscript):
         it.evaluate(target.value).set_item(it, it.evaluate(target.slice), value, it.at(target))
     elif isinstance(target, ast.Tuple | ast.List):

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.containers import Tuple
+from torchwise.engine.events import Constructed
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.heap import Holder
 from torchwise.engine.modules import External
@@ -71,6 +72,7 @@ class AnyClass(Value):
             constructor.call(it, call.with_receiver(instance))
         if self.is_opaque and not isinstance(constructor, Function):
             it.unknown_call(call)
+        it.emit(Constructed(instance, call))
 
     def truth(self, it: Interpreter) -> bool:
         return True

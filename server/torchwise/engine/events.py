@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torchwise.engine.functions import Function
-from torchwise.engine.values import Call
+from torchwise.engine.place import Place
+
+if TYPE_CHECKING:
+    from torchwise.engine.functions import Function
+    from torchwise.engine.values import Call, Value
 
 
 @dataclass
@@ -14,3 +18,52 @@ class Invoked:
 
     function: Function
     call: Call
+
+
+@dataclass
+class Called:
+    """A call in the source has returned."""
+
+    callee: Value
+    """Its `api` names a library's function, class or method; a method also has a `receiver`."""
+    call: Call
+    result: Value
+
+
+@dataclass
+class Constructed:
+    """An instance's `__init__` has returned."""
+
+    instance: Value
+    call: Call
+
+
+@dataclass
+class AttributeRead:
+    owner: Value
+    name: str
+    value: Value
+    at: Place
+
+
+@dataclass
+class AttributeStored:
+    """An attribute is about to be assigned."""
+
+    owner: Value
+    name: str
+    value: Value
+    at: Place
+
+
+@dataclass
+class NameMissing:
+    """A name is bound nowhere that we can see."""
+
+    name: str
+    at: Place
+
+
+@dataclass
+class ImportRun:
+    at: Place

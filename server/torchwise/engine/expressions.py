@@ -10,6 +10,7 @@ from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
 from torchwise.engine.definitions import make_function
+from torchwise.engine.events import AttributeRead, Called, NameMissing
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
@@ -38,6 +39,7 @@ def _name(it: Interpreter, node: ast.Name) -> Value:
     scope = it.frame.scope
     value = scope.fields.get(node.id) or scope.lookup(it, node.id, it.at(node))
     if value is None:
+        it.emit(NameMissing(node.id, it.at(node)))
         return Unknown()
     current: Value = value.current(it)
     if current.api:
@@ -46,7 +48,9 @@ def _name(it: Interpreter, node: ast.Name) -> Value:
 
 
 def _attribute(it: Interpreter, node: ast.Attribute) -> Value:
-    value = it.evaluate(node.value).attribute(it, node.attr, it.at(node)).current(it)
+    owner, at = it.evaluate(node.value), it.at(node)
+    value = owner.attribute(it, node.attr, at).current(it)
+    it.emit(AttributeRead(owner, node.attr, value, at))
     if value.api:
         it.note_api(node, value.api)
     return value
@@ -76,7 +80,9 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
         else:
             _spread_keywords(it, call, value)
     it.steps += 1
-    return callee.call(it, call).current(it)
+    result = callee.call(it, call).current(it)
+    it.emit(Called(callee, call, result))
+    return result
 
 
 def _spread_keywords(it: Interpreter, call: Call, mapping: Value) -> None:

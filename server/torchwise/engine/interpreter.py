@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 MAX_CALL_DEPTH = 40
 MAX_RECURSION = 3
+SIDE_BUDGET = 120
+"""Steps for a call that has nothing to do with the modelled libraries."""
 
 
 class Interrupted(BaseException):
@@ -162,7 +164,9 @@ class Interpreter:
         via = None if function.file is self.file else call.at.via or call.at
         frame = Frame(function.file, scope, Junction(self), function, call.at, via, call.get(0))
         contexts = {**self.contexts, **function.contexts} if function.contexts else self.contexts
-        result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
+        is_relevant = self.registry.assumptions.is_relevant(self, function.file, call)
+        with self.limited(self.budget if is_relevant else SIDE_BUDGET):
+            result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
         scope.is_dead = not scope.is_captured
         return result or self.unknown_call(call)
 
@@ -212,6 +216,15 @@ class Interpreter:
                 return self.quietly(lambda: self._contained(Frame(file, scope, Junction(self), via=via), {}, run))
         finally:
             self.path, self.loops, self.branches = outer
+
+    @contextmanager
+    def limited(self, steps: int) -> Iterator[None]:
+        """Keep a side issue from using up the entry point's budget."""
+        outer, self.budget = self.budget, min(self.budget, self.steps + steps)
+        try:
+            yield
+        finally:
+            self.budget = outer
 
     @contextmanager
     def permanently(self) -> Iterator[None]:

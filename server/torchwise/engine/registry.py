@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from torchwise.engine.place import Place
 from torchwise.engine.values import Builtin, Call, Model, Value
+from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:
     from torchwise.engine.classes import Instance, NativeClass
@@ -38,6 +39,9 @@ class Assumptions(Protocol):
 
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         """Between `__init__` and the method under analysis, the unseen caller does what is usual."""
+
+    def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
+        """Whether a call of a function in that file is worth following at length."""
 
     def may_move(self, value: Value) -> bool:
         """Whether a global's state depends on what the rest of the program does to it."""

@@ -10,6 +10,7 @@ from torchwise.engine.assignment import assign, augmented_assign
 from torchwise.engine.classes import AnyClass, Instance
 from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.definitions import define_class, define_function
+from torchwise.engine.events import ImportRun
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
@@ -164,6 +165,7 @@ def _matches(it: Interpreter, subject: Value, pattern: ast.pattern) -> Condition
 
 
 def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> bool:
+    it.emit(ImportRun(it.at(node)))
     for name, value in run_import(it, node):
         it.frame.scope.assign(it, name, value)
     return True

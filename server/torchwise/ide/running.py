@@ -25,7 +25,7 @@ from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Severity
 from torchwise.rules.registry import RULES
-from torchwise.rules.rule import ENTERED, ERROR, WARNING, Check, Evidence, Judge, Report, Rule
+from torchwise.rules.rule import ENTERED, ERROR, ON_GPU, OTHER_WORLD, WARNING, Check, Evidence, Judge, Report, Rule
 from torchwise.source.span import Span
 
 log = logging.getLogger("torchwise")
@@ -137,7 +137,7 @@ class Runner:
         for world in worlds:
             run = self._execute(entry, world, baseline)
             it, evidence = run.it, run.judge.evidence
-            worlds += [name for name in sorted(it.switches) if name not in worlds][: MAX_WORLDS - len(worlds)]
+            worlds += [name for name in _worth_flipping(run) if name not in worlds][: MAX_WORLDS - len(worlds)]
             spans = {(topic, place.span) for topic, place in evidence}
             baseline = frozenset(spans) if world is None else baseline
             kept = [
@@ -240,6 +240,15 @@ class Runner:
             tuple(fixes),
             doubt,
         )
+
+
+def _worth_flipping(run: _Run) -> list[str]:
+    """Another world costs a whole run, so it needs a question to settle."""
+    has_error = any(report.severity is ERROR for _, report in run.reports)
+    topics = {topic for topic, _ in run.judge.evidence}
+    if has_error or OTHER_WORLD in topics:
+        return sorted(run.it.switches)
+    return [] if ON_GPU in topics else sorted(run.it.switches - {process.NO_GPU})
 
 
 def _is_definition(place: Place) -> bool:

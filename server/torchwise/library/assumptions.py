@@ -20,14 +20,16 @@ from torchwise.library.facts import device as devices
 from torchwise.library.facts.device import CPU, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
-from torchwise.library.nn.members import MODULE, settle
+from torchwise.library.nn.members import MODULE, is_module, settle
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.numpy.array import reversed_view
 from torchwise.library.ops.moves import placed
 from torchwise.library.tensor import Tensor
 from torchwise.library.usage import Usage, usage_of
 from torchwise.project import reads
+from torchwise.project.module import ModuleFile
 
+_IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
 TORCH_ONLY = frozenset({
@@ -209,6 +211,16 @@ class TorchAssumptions:
         if instance.is_a(MODULE):
             settle(it, instance)
 
+    def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
+        has_models = any(isinstance(value, Tensor | Instance) for value in call.values()[1:])
+        return (
+            has_models
+            or file is it.file
+            or it.reads.ask(reads.file_matches, file.path, _IMPORTS_TORCH)
+            or isinstance(call.get(0), Tensor)
+            or is_module(call.get(0))
+        )
+
     def may_move(self, value: Value) -> bool:
         return any(
             isinstance(leaf, Instance) and leaf.is_a(MODULE) or isinstance(leaf, Tensor) for leaf in leaves(value)
@@ -236,7 +248,7 @@ def _is_surely_tensor(value: Symbolic, known: Hint) -> bool:
 
 
 def _uses_torch(it: Interpreter) -> bool:
-    return it.reads.ask(reads.file_matches, it.frame.file.path, r"(?m)^\s*(?:import|from) .*(?:torch|Tensor)")
+    return it.reads.ask(reads.file_matches, it.frame.file.path, _IMPORTS_TORCH)
 
 
 def _works_on_host(owner: Value | None, method: str, is_module: bool, usage: Usage) -> bool:

@@ -18,6 +18,10 @@ Note = tuple[Place | None, str]
 ERROR, WARNING, INFORMATION = Severity.ERROR, Severity.WARNING, Severity.INFORMATION
 AGREED = "agreed"
 """Evidence that an op ran with all its operands known to be on one device."""
+ON_GPU = "on gpu"
+"""Evidence that something was put on a GPU."""
+OTHER_WORLD = "other world"
+"""Evidence that a rule needs the entry point run with each switch flipped, on a machine without a GPU for one."""
 ENTERED = "entered"
 """Evidence that a function ran."""
 

@@ -42,11 +42,10 @@ from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, device_text, mismatch, origin_note, usable, where
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW110", "hard-coded-device", __doc__)
-_ON_GPU = "on gpu"
 _CHOOSES_DEVICE = (
     r"""is_available\(\)[^\n]*\belse\b[^\n]*cpu|device\(["']cpu["']\)[^\n]*\bif\b|else torch\.device\(["']cpu"""
 )
@@ -102,7 +101,9 @@ def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:
 @RULE.on(Placed)
 def _note_gpu(event: Placed, judge: Judge) -> None:
     if event.device.is_gpu:
-        judge.evidence.add((_ON_GPU, event.call.at))
+        judge.evidence.add((ON_GPU, event.call.at))
+        if event.device.origin and event.device.origin.is_literal:
+            judge.evidence.add((OTHER_WORLD, event.call.at))
         if (
             judge.it.world == process.NO_GPU
             and not judge.it.is_conditional
@@ -111,7 +112,7 @@ def _note_gpu(event: Placed, judge: Judge) -> None:
             and event.device.origin.is_literal
         ):
             judge.recall(RULE, list).append(event.call.at)
-    elif event.device.is_cpu and (_ON_GPU, event.call.at.span) in judge.baseline:
+    elif event.device.is_cpu and (ON_GPU, event.call.at.span) in judge.baseline:
         judge.recall((RULE, "fallbacks"), list).append(event.call.at)
 
 
@@ -120,7 +121,7 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     """The program moves less to the GPU when there is none, so it means to run there."""
     fixed: list[Place] = judge.recall(RULE, list)
     here = {(topic, place.span) for topic, place in judge.evidence}
-    if not fixed or not event.is_complete or not any(topic == _ON_GPU for topic, _ in judge.baseline - here):
+    if not fixed or not event.is_complete or not any(topic == ON_GPU for topic, _ in judge.baseline - here):
         return
     fallback: Place | None = next(iter(judge.recall((RULE, "fallbacks"), list)), None)
     chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))

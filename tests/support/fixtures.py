@@ -1,0 +1,142 @@
+"""Source fixtures with their expectations inline.
+
+A fixture file holds cases. Each starts with `# case: NAME`, optionally followed by flags in brackets, and may add
+files with `# file: PATH`; the first part is `main.py`. A line that should get a finding ends with
+
+    # error: TW101 "optional part of the message"
+
+or the same with another severity; several are separated by `;`. Every error and warning must be expected, and so
+must milder findings of the rules that the fixture file mentions. `main.py` starts with the usual imports.
+
+Cases also run on real torch, under simulated CUDA. One that expects an error must raise, and one that expects no
+error or warning must not. After the preferred fixes, the program must run. Flags: `raises` asks a warning's program
+to raise too; `static` is for programs that cannot run here; `no-fix` is for findings that have no fix; `bare`
+leaves the imports out.
+"""
+
+import logging
+import os
+import re
+import runpy
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from torchwise.ide.analysis import Analyzer
+from torchwise.ide.fixing import apply_edits
+from torchwise.project.project import Project
+
+IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+_EXPECTATION = re.compile(r'(?:# |; )(error|warning|information|hint): (TW\d+)(?: "([^"]*)")?')
+
+
+@dataclass
+class Case:
+    name: str
+    flags: frozenset
+    files: dict
+    codes: frozenset = frozenset()
+
+    def expected(self):
+        return [
+            (path, number, *found.groups(""))
+            for path, text in self.files.items()
+            for number, line in enumerate(text.splitlines(), 1)
+            for found in _EXPECTATION.finditer(line)
+        ]
+
+
+def load_cases(folder):
+    for path in sorted(Path(folder).rglob("*.txt")):
+        text = path.read_text(encoding="utf-8")
+        codes = frozenset(found[2] for found in _EXPECTATION.finditer(text))
+        for name, flags, body in re.findall(
+            r"^# case: (.*?)(?: \[(.*)\])?\n((?:(?!# case: ).*\n)*)", text, re.MULTILINE
+        ):
+            flags = frozenset(flags.replace(",", " ").split())
+            main, *others = re.split(r"^# file: (.*)\n", body, flags=re.MULTILINE)
+            files = {"main.py": ("" if "bare" in flags else IMPORTS) + main}
+            files.update(zip(others[::2], others[1::2], strict=True))
+            yield Case(f"{path.stem}: {name}", flags, files, codes)
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+
+
+class _Crashes(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.records = []
+
+    def emit(self, record):
+        self.records.append(self.format(record))
+
+
+def findings(root, files):
+    """The findings in a fresh project. The engine contains its crashes, so one is made to fail here."""
+    write(root, files)
+    analyzer, crashes = Analyzer(Project(root)), _Crashes()
+    logging.getLogger("torchwise").addHandler(crashes)
+    try:
+        analyses = [analyzer.analyze(root / name) for name in files if name.endswith(".py")]
+    finally:
+        logging.getLogger("torchwise").removeHandler(crashes)
+    assert not crashes.records, crashes.records[0]
+    assert not [problem for analysis in analyses for problem in analysis.problems], files
+    return [finding for analysis in analyses for finding in analysis.findings]
+
+
+def fixed(root, files, fix):
+    write(root, files)
+    project, result = Project(root), dict(files)
+    for path in {edit.span.path for edit in fix.edits}:
+        edits = [edit for edit in fix.edits if edit.span.path == path]
+        result[path.relative_to(root).as_posix()] = apply_edits(project.document(path), edits)
+    return result
+
+
+def settled(root, files, codes=frozenset()):
+    """The files once no preferred fix is left to apply."""
+    for _ in range(10):
+        fixable = [f for f in findings(root, files) if f.fixes and (f.severity.is_loud or f.code in codes)]
+        if not fixable:
+            return files
+        files = fixed(root, files, fixable[0].fixes[0])
+    raise AssertionError(f"the fixes do not settle: {files}")
+
+
+def failure(root, files):
+    """What `main.py` raises on a machine with two GPUs, if anything."""
+    import torch
+
+    from torchwise.runtime.simulated.simulator import simulate
+
+    write(root, files)
+    modules, folder = set(sys.modules), Path.cwd()
+    os.chdir(root)
+    try:
+        with (
+            mock.patch.dict(os.environ),
+            mock.patch.object(sys, "path", [str(root), *sys.path]),
+            mock.patch.object(sys, "argv", ["main.py"]),
+            mock.patch.object(sys, "dont_write_bytecode", True),
+            warnings.catch_warnings(),
+            torch.enable_grad(),
+            simulate(gpus=2),
+        ):
+            warnings.simplefilter("ignore")
+            torch.manual_seed(0)
+            runpy.run_path(str(root / "main.py"), run_name="__main__")
+    except Exception as error:
+        return error
+    finally:
+        os.chdir(folder)
+        for name in set(sys.modules) - modules:
+            if str(vars(sys.modules[name]).get("__file__") or vars(sys.modules[name]).get("__path__")).count(str(root)):
+                del sys.modules[name]
+    return None
