@@ -40,7 +40,7 @@ class Checked:
         return self.analysis.document if path == self.analysis.document.path else self.others.get(path)
 
 
-_ProjectKey = tuple[Path, tuple[Path, ...], tuple[Path, ...]]
+_ProjectKey = tuple[Path, tuple[Path, ...], tuple[Path, ...], tuple[int, int] | None]
 
 
 class Workspace:
@@ -139,13 +139,14 @@ class Workspace:
         if path.parent not in self._keys:
             root = discovery.project_root(path, self._options.folders)
             packages = self._options.site_packages or discovery.site_packages(root)
-            self._keys[path.parent] = root, self.settings(path.parent).extra_paths, packages
+            settings = self.settings(path.parent)
+            self._keys[path.parent] = root, settings.extra_paths, packages, settings.torch_version
         return self._keys[path.parent]
 
     def _analyzer(self, path: Path) -> Analyzer:
         key = self._key(path)
         if key not in self._analyzers:
-            project = Project(key[0], search_paths=key[1], site_packages=key[2])
+            project = Project(key[0], search_paths=key[1], site_packages=key[2], torch_version=key[3])
             for document in self._buffers.values():
                 project.open(document)
             self._analyzers[key] = Analyzer(project)

@@ -9,6 +9,7 @@ from pathlib import Path
 from torchwise.project.imports import Importer
 from torchwise.project.index import Index
 from torchwise.project.module import ModuleFile
+from torchwise.project.settings import parse_version
 from torchwise.source.document import Document
 from torchwise.source.reading import UnreadableError, read_document
 
@@ -23,10 +24,34 @@ def _stamp(path: Path) -> Stamp:
     return status.st_mtime_ns, status.st_size
 
 
+def _installed_torch(site_packages: Sequence[Path]) -> tuple[int, int] | None:
+    """Read from the name of the metadata folder. An upgrade can leave an old one behind, so the newest counts."""
+    for site in site_packages:
+        try:
+            names = [path.stem for path in site.glob("torch-*") if path.suffix in (".dist-info", ".egg-info")]
+        except OSError:
+            continue
+        versions = [version for name in names if (version := parse_version(name.removeprefix("torch-")))]
+        if versions:
+            return max(versions)
+    return None
+
+
 class Project:
-    def __init__(self, root: Path, *, search_paths: Sequence[Path] = (), site_packages: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        search_paths: Sequence[Path] = (),
+        site_packages: Sequence[Path] = (),
+        torch_version: tuple[int, int] | None = None,
+    ) -> None:
         """`search_paths` are extra import roots; `site_packages` hold the user's installed packages."""
         self.root = root
+        self._site_packages = site_packages
+        self._chosen_torch = torch_version
+        self.torch_version = torch_version or _installed_torch(site_packages)
+        """The one that the settings name, else the installed one, if any."""
         self._buffers: dict[Path, Document] = {}
         self._disk: dict[Path, tuple[Stamp, Document]] = {}
         self._verified: set[Path] = set()
@@ -51,6 +76,7 @@ class Project:
     def refresh(self) -> None:
         """Notice files that changed, appeared or vanished on disk."""
         self._disk.clear()
+        self.torch_version = self._chosen_torch or _installed_torch(self._site_packages)
         self.importer.clear()
         self.index.clear()
 

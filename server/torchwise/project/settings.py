@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from pathlib import Path
 SETTINGS_FILES = ("torchwise.toml", "pyproject.toml")
 """In one folder, the first wins."""
 
-_KEYS = ("select", "ignore", "exclude", "severity", "extra-paths")
+_KEYS = ("select", "ignore", "exclude", "severity", "extra-paths", "torch-version")
 _SEVERITIES = ("error", "warning", "information", "hint")
 
 
@@ -29,6 +30,7 @@ class Settings:
     exclude: tuple[str, ...] = ()
     severity: tuple[tuple[str, str], ...] = ()
     extra_paths: tuple[Path, ...] = ()
+    torch_version: tuple[int, int] | None = None
 
 
 def find_settings(folder: Path) -> Settings:
@@ -79,6 +81,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" (did you mean `{close[0]}`?)" if close else ""
 
 
+def parse_version(text: str) -> tuple[int, int] | None:
+    """The major and minor numbers of `2.4`, `2.4.1` or `2.4.1+cu121`."""
+    found = re.fullmatch(r"([0-9]{1,4})\.([0-9]{1,4})(?:[.+a-z-].*)?", text)
+    return (int(found[1]), int(found[2])) if found else None
+
+
 def parse_toml(text: str) -> dict[str, object]:
     if sys.version_info >= (3, 11):
         import tomllib
@@ -105,6 +113,10 @@ def _from_table(table: Mapping[str, object], path: Path) -> Settings:
     extra_paths = tuple(
         Path(os.path.abspath(path.parent / os.path.expanduser(entry))) for entry in strings("extra-paths")
     )
+    written = table.get("torch-version")
+    torch_version = parse_version(written) if isinstance(written, str) else None
+    if written is not None and torch_version is None:
+        raise SettingsError(f'{path}: `torch-version` must be a string such as "2.4", not {written!r}')
     return Settings(
         path=path,
         select=strings("select") if "select" in table else None,
@@ -112,4 +124,5 @@ def _from_table(table: Mapping[str, object], path: Path) -> Settings:
         exclude=strings("exclude"),
         severity=tuple(severity.items()),
         extra_paths=extra_paths,
+        torch_version=torch_version,
     )

@@ -1,0 +1,1 @@
+"""The names and signatures of torch, and how they changed between releases."""
