@@ -60,7 +60,10 @@ class Ordered(Value):
         raise NotImplementedError
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        return it.registry.method(self, f"builtins.{self.kind}.{name}") or Unknown()
+        method = it.registry.method(self, f"builtins.{self.kind}.{name}")
+        if method is None and self.kind == "list":
+            it.forget(self)
+        return method or Unknown()
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         return hasattr([] if self.kind == "list" else (), name)

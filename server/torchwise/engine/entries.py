@@ -95,8 +95,9 @@ def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
     already_run = {"__init__", node.name, *it.memo["constructors"]}
     unsettled = {name for method, names in cls.stores(it) if method not in already_run for name in names}
     for name, value in instance.attributes():
-        if (name in unsettled or "*" in unsettled) and not isinstance(value, Instance):
-            it.heap.write(instance, name, Unknown())
+        is_unsettled = (name in unsettled or "*" in unsettled) and not isinstance(value, Instance)
+        if (is_unsettled or isinstance(value, Unknown)) and instance.stand_in is not None:
+            it.heap.write(instance, name, instance.stand_in.attribute(it, name, instance.at))
     it.registry.assumptions.constructed(it, instance, it.at(node))
     member = cls.member(it, node.name)
     decorators = {dotted_name(decorator) for decorator in node.decorator_list}
@@ -178,6 +179,6 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
 
 def _is_scalar(default: ast.expr) -> bool:
     if isinstance(default, ast.Tuple | ast.List):
-        return bool(default.elts) and all(map(_is_scalar, default.elts))
+        return all(map(_is_scalar, default.elts))
     literal = default.operand if isinstance(default, ast.UnaryOp) else default
     return isinstance(literal, ast.Constant) and not isinstance(literal.value, str)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from torchwise.engine.values import (
 )
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.registry import function
+from torchwise.project.bindings import dotted_name
 
 _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
 SOME_GPU = Device("cuda", leader="?")
@@ -86,9 +88,13 @@ def is_spelling(value: Value) -> bool:
     return isinstance(text, str) and (text.startswith(("cpu", "cuda", "mps", "xpu", "meta", "xla")))
 
 
-def device_of(it: Interpreter, value: Value) -> Device:
-    """The device that a value names, given that it names one."""
+def device_of(it: Interpreter, value: Value, source: Place | None = None) -> Device:
+    """The device that a value names, given that it names one. `source` is the expression that gave it."""
     value = value.current(it)
+    is_open = isinstance(value, Unknown) or (isinstance(value, Plain) and value.kind == "str" and type(value) is Plain)
+    if is_open and source is not None and dotted_name(source.node):
+        is_setting = not isinstance(source.node, ast.Attribute) or source.text.startswith("self.")
+        return Device("follows", leader=f"`{source.text}`", origin=Origin(How.ARGUMENT, source), is_chosen=is_setting)
     if isinstance(value, DeviceValue):
         return value.device
     if isinstance(value, Choice):
@@ -112,7 +118,8 @@ def device_of(it: Interpreter, value: Value) -> Device:
 
 @function("torch.device")
 def _device(it: Interpreter, call: Call) -> Value:
-    device, index = device_of(it, call.arg(0, "type", "device")), call.get(1, "index")
+    kind = call.arg(0, "type", "device")
+    device, index = device_of(it, kind, call.source(kind)), call.get(1, "index")
     if index is not None and device.kind == "cuda":
         device = device_of(it, index) if type(constant(index)) is int else SOME_GPU
     return DeviceValue(device)

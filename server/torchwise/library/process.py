@@ -14,8 +14,8 @@ from torchwise.project import reads
 NO_GPU = "no-gpu"
 """The switch for a machine without a GPU."""
 
-_SETS_DEVICE = r"set_default_(?:device\(|tensor_type\((?!\W*torch\.\w+Tensor))|set_default_tensor_type.*cuda"
-_SETS_DTYPE = r"set_default_(?:dtype|tensor_type)\("
+_SETS_DEVICE = r"(?m)^[^#\n(]*\.set_default_(?:device\(|tensor_type\((?!\W*torch\.\w+Tensor))"
+_SETS_DTYPE = r"(?m)^[^#\n(]*\.set_default_(?:dtype|tensor_type)\("
 
 
 def start(it: Interpreter) -> None:

@@ -17,7 +17,7 @@ _ROLES = {
 
 
 def quoted(place: Place | None, otherwise: str) -> str:
-    text = " ".join(place.text.split()) if place and isinstance(place.node, ast.expr) else ""
+    text = " ".join(place.text.split()) if place and isinstance(place.node, ast.expr | ast.arg) else ""
     return f"`{text}`" if text and len(text) <= MAX_QUOTED and "`" not in text else otherwise
 
 

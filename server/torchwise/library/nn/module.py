@@ -7,8 +7,23 @@ from collections.abc import Callable, Iterable
 from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
+from torchwise.engine.heap import Log, entries
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import FALSE, NONE, TRUE, Call, Items, Plain, Unknown, Value, boolean, constant
+from torchwise.engine.place import Place
+from torchwise.engine.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Builtin,
+    Call,
+    Items,
+    Plain,
+    Unknown,
+    Value,
+    boolean,
+    constant,
+    is_none,
+)
 from torchwise.library.events import ModuleRan
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import as_tensor
@@ -19,7 +34,7 @@ from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
 
-HOOKED, HOOKED_BEFORE = ("hooked",), ("hooked before",)
+HOOKS, PRE_HOOKS = ("hooks",), ("pre-hooks",)
 ModuleModel = Callable[[Interpreter, Instance, Call], Value]
 
 
@@ -86,30 +101,46 @@ method("register_parameter", "add_module", "register_module")(
 @method("__call__")
 def _call(it: Interpreter, module: Instance, call: Call) -> Value:
     forward, outer = module.attribute(it, "forward", call.at), it.contexts
+    inner = call.without_receiver()
+    if not all(is_none(result) for result in _run_hooks(it, module, PRE_HOOKS, inner)):
+        inner = Call(call.at, [Unknown() for _ in inner.args], inner.kwargs, inner.partial)
     it.contexts = {**outer, "modules": (*outer.get("modules", ()), (module, call))}
     try:
-        if HOOKED_BEFORE in module.fields:
-            it.forget(module)
-            return it.unknown_call(call.without_receiver())
-        result = forward.call(it, call.without_receiver())
+        result = forward.call(it, inner)
     finally:
         it.contexts = outer
     it.emit(ModuleRan(module, call, result))
-    return it.unknown_call(call.with_args(result)) if HOOKED in module.fields else result
+    return result if all(is_none(new) for new in _run_hooks(it, module, HOOKS, inner, result)) else Unknown()
 
 
-@method("register_forward_hook")
-def _hook(it: Interpreter, module: Instance, call: Call) -> Value:
-    it.heap.write(module, HOOKED, TRUE)
-    return it.unknown_call(call.without_receiver())
+def _run_hooks(it: Interpreter, module: Instance, kind: tuple[str], call: Call, *output: Value) -> list[Value]:
+    """A hook that returns anything but `None` replaces the inputs or the output."""
+    return [hook.call(it, Call(call.at, [module, Tuple(call.args), *output])) for hook in entries(module, kind)]
 
 
-@method("register_forward_pre_hook")
-def _pre_hook(it: Interpreter, module: Instance, call: Call) -> Value:
-    it.heap.write(module, HOOKED_BEFORE, TRUE)
-    return it.unknown_call(call.without_receiver())
+class _Handle(Value):
+    def __init__(self, module: Instance, kind: tuple[str], hook: Value) -> None:
+        self._module, self._kind, self._hook = module, kind, hook
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Builtin(self._remove)
+
+    def _remove(self, it: Interpreter, call: Call) -> Value:
+        kept = tuple(hook for hook in entries(self._module, self._kind) if hook is not self._hook)
+        it.heap.write(self._module, self._kind, Log(kept))
+        return NONE
 
 
+def _hook_adder(kind: tuple[str]) -> ModuleModel:
+    def add(it: Interpreter, module: Instance, call: Call) -> Value:
+        it.heap.append(module, kind, call.arg(1, "hook"))
+        return _Handle(module, kind, call.arg(1, "hook"))
+
+    return add
+
+
+method("register_forward_hook")(_hook_adder(HOOKS))
+method("register_forward_pre_hook")(_hook_adder(PRE_HOOKS))
 method("register_full_backward_hook", "register_backward_hook")(lambda it, module, call: Unknown())
 
 

@@ -48,7 +48,7 @@ def device_for(
 ) -> Device:
     asked = option(call, "device")
     if asked is not None:
-        return placed(it, call, None, device_of(it, asked))
+        return placed(it, call, None, device_of(it, asked, call.source(asked)))
     if _hides_options(call) or option(call, "out"):
         return UNKNOWN
     default = inherited or process.default_device(it)

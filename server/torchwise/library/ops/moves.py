@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import FALSE, Call, Choice, Model, Number, Plain, Unknown, Value, constant, is_none
 from torchwise.library import autograd, process
@@ -20,7 +21,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor
-from torchwise.library.usage import usage_of
+from torchwise.library.unseen.usage import usage_of_value
 
 SAME = "same"
 
@@ -33,13 +34,13 @@ class Target(NamedTuple):
     """The argument may be a device, a dtype or a tensor."""
 
 
-def _is_device(value: Value) -> bool:
+def _is_device(value: Value, source: Place | None) -> bool:
+    """`to` also takes a dtype. Where nothing else tells the two apart, how the argument is spelled does."""
     if isinstance(value, Choice):
-        return all(_is_device(option) or is_none(option) for option in value.options())
-    if isinstance(value, Symbolic):
-        function = value.at.parent and value.at.parent.parent
-        is_argument = value.parent is None and isinstance(value.at.node, ast.arg) and function is not None
-        return is_argument and usage_of(function, value.at.node).is_device  # type: ignore[arg-type]
+        return all(_is_device(option, source) or is_none(option) for option in value.options())
+    if isinstance(value, Symbolic | Unknown):
+        is_spelled = source is not None and source.text.lower().endswith("device")
+        return is_spelled or (isinstance(value, Symbolic) and usage_of_value(value).is_device)
     return isinstance(value, DeviceValue | Number) or is_spelling(value) or type(constant(value)) is int
 
 
@@ -63,10 +64,16 @@ def read_target(it: Interpreter, method: str, call: Call) -> Target:
         first, dtype = None, first
     wanted = SAME if dtype is None or is_none(dtype) or isinstance(constant(dtype), bool) else dtypes.named(dtype)
     named = call.kwargs.get("device")
-    if first is not None and not is_none(first) and len(call.args) == 1 and dtype is None and not _is_device(first):
+    if (
+        first is not None
+        and not is_none(first)
+        and len(call.args) == 1
+        and dtype is None
+        and not _is_device(first, call.source(first))
+    ):
         return Target(device_of(it, first) if isinstance(first, Symbolic) else UNKNOWN, None, is_vague=True)
     given = named or first
-    return Target(None if given is None or is_none(given) else device_of(it, given), wanted)
+    return Target(None if given is None or is_none(given) else device_of(it, given, call.source(given)), wanted)
 
 
 def _legacy_type(kind: Value | None) -> Target:

@@ -268,9 +268,10 @@ def _zip(it: Interpreter, call: Call) -> Value:
     if call.spread is None:
         return List(zipped(it, call, call.args), call.at)
     rows = [row.iterate(it, call.at) for row in call.spread.present()]
-    widths = {len(row.values) for row in rows}
-    if len(widths) != 1 or not all(row.exact for row in rows):
-        return Unknown()
+    rows = [row for row in rows if row.exact]
+    if len({len(row.values) for row in rows}) != 1:
+        unknown = (Tuple(Items((Unknown(), Unknown()), exact=False, uniform=True)) for _ in range(2))
+        return List(Items(tuple(unknown), exact=False, uniform=True), call.at)
     columns = zip(*(row.values for row in rows), strict=True)
     return List(Items(tuple(Tuple(Items(column, exact=False)) for column in columns)), call.at)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries, List, key_of, pick
 from torchwise.engine.expressions import entries_of, merged_entries
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.values import NONE, Call, Const, Items, Model, Plain, Text, Unknown, Value, constant
 from torchwise.library.events import Appended
 from torchwise.library.registry import function
@@ -78,7 +79,7 @@ function("builtins.list.index", "builtins.list.count", "builtins.tuple.index", "
 def updated(it: Interpreter, entries: Entries, call: Call) -> Entries:
     """Entries after `update(*args, **kwargs)`."""
     source = call.get(0)
-    if isinstance(source, Dict) or isinstance(source, Unknown):
+    if isinstance(source, Dict | Unknown):
         entries = merged_entries(entries, source)
     elif source is not None:
         entries = merged_entries(entries, Dict(entries_of(it, source.iterate(it, call.at), call.at), call.at))
@@ -93,6 +94,31 @@ def _dict(it: Interpreter, call: Call) -> Value:
     if source is not None and not isinstance(source, Dict) and "builtins.dict" in (source.types or ()):
         return source
     return Dict(updated(it, Entries({}), call), call.at)
+
+
+class DefaultDict(Dict):
+    def __init__(self, factory: Value, at: Place) -> None:
+        super().__init__(Entries({}), at)
+        self._factory = factory
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        if self.contains(it, index) is False:
+            value = self._factory.call(it, Call(at, []))
+            self.set_item(it, index, value, at)
+            return value
+        return super().item(it, index, at)
+
+
+@function("collections.defaultdict")
+def _default_dict(it: Interpreter, call: Call) -> Value:
+    return DefaultDict(call.args[0], call.at) if len(call.values()) == len(call.args) == 1 else it.unknown_call(call)
+
+
+@function("collections.deque")
+def _deque(it: Interpreter, call: Call) -> Value:
+    """It may drop its oldest items, so they are samples from the start."""
+    given = call.get(0, "iterable")
+    return List(Items(given.iterate(it, call.at).values if given else (), exact=False), call.at)
 
 
 def _on_dict(name: str) -> Callable[[Callable[[Interpreter, Dict, Call], Value]], None]:

@@ -108,7 +108,13 @@ def _named_tuple_class(it: Interpreter, call: Call) -> Value:
     )
     if None in names:
         return Unknown()
-    return Builtin(lambda it, call: Tuple([call.arg(position, name) for position, name in enumerate(names)], names))
+
+    def make(it: Interpreter, call: Call) -> Value:
+        if call.spread is not None and not call.args and all(type(value) is Tuple for value in call.spread.values):
+            return Tuple([call.spread.any(it).vague(it) for _ in names], names)
+        return Tuple([call.arg(position, name) for position, name in enumerate(names)], names)
+
+    return Builtin(make)
 
 
 @function("argparse.ArgumentParser.__init__")

@@ -12,8 +12,10 @@ from torchwise.engine.heap import Holder, Mergeable
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value
 from torchwise.library.facts.memory import Memory
+from torchwise.library.hints import hint, set_hint
 from torchwise.library.nn.state import StateDict
 from torchwise.library.numpy.array import Array
 from torchwise.library.python.foreign import Foreign
@@ -33,6 +35,15 @@ function("functools.partial")(
 )
 function("random.random", "random.uniform", "random.gauss")(lambda it, call: Plain("float"))
 function("random.randint", "random.randrange")(lambda it, call: Plain("int").vague(it))
+
+
+@function("random.sample", "random.choices")
+def _sample(it: Interpreter, call: Call) -> Value:
+    items = call.arg(0, "population").iterate(it, call.at)
+    return List(Items(tuple(items.any(it).vague(it) for _ in range(2)), exact=False, uniform=True), call.at)
+
+
+function("random.choice")(lambda it, call: call.arg(0).iterate(it, call.at).any(it).vague(it))
 
 
 @function("math.prod")
@@ -122,6 +133,8 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
         return Tuple(_copy_items(it, value.items, copies), value.names)
     if isinstance(value, Array):
         return value.copy()
+    if isinstance(value, Symbolic):
+        return set_hint(it, value.derive("()", value.at), hint(it, value))
     return Unknown() if isinstance(value, Holder | StateDict) and not hasattr(value, "mro") else value
 
 

@@ -40,27 +40,31 @@ def origin_note(name: str, origin: Origin | None, placement: Device) -> Note:
         return None, ""
     if origin.how is How.PLACED:
         return origin.at, f"{sentence(name)} gets its device here"
-    if origin.how is How.ARGUMENT or placement.follows:
-        return (
-            origin.at,
-            f"{sentence(name)} is wherever {placement.leader} {'are' if origin.how is How.WEIGHTS else 'is'}",
-        )
+    if origin.how is How.WEIGHTS and placement.follows:
+        return origin.at, "This module can be moved to any device"
+    if origin.how is How.ARGUMENT:
+        return origin.at, f"{sentence(placement.leader or name)} can be on any device"
     return origin.at, f"{sentence(name)} is made on the CPU here"
 
 
+def _contrast(name: str, other: Device) -> str:
+    """How a message goes on after saying where the stray operand is."""
+    if not other.follows:
+        return f", but {name} is on {other}."
+    if name == other.leader:
+        return f". This fails when {name} is on a GPU."
+    state = "are on" if other.how is How.WEIGHTS else "is" if other.how is How.PLACED else "is on"
+    return f", but {name} follows {other.leader}. This fails when {other.leader} {state} a GPU."
+
+
 def mismatch(event: DevicesMeet, why: str, notes: Sequence[Note], fixes: Sequence[Fix | None], cause: Place) -> Report:
-    op, other = event.op, device(event.other)
-    stray_name, other_name = operand_name(op, event.stray), operand_name(op, event.other)
-    message = f"{sentence(stray_name)} is on {device(event.stray)} ({why}), but {other_name} {where(other)}."
-    if other_name == other.leader:
-        message = f"{sentence(stray_name)} is on {device(event.stray)} ({why}), wherever {other_name} is."
-    if other.follows:
-        message += f" This fails when {other.leader} {'are' if other.how is How.WEIGHTS else 'is'} {'' if other.is_chosen and other.how is not How.WEIGHTS and 'device' in other.leader else 'on '}a GPU."
-    unless = [(ON_HOST, other.origin.at)] if other.origin and other.how is How.ARGUMENT and not other.is_chosen else []
-    replicas = op.it.contexts.get("replica")
-    is_certain = not other.follows and (
-        other.index != REPLICA or device(event.stray).is_cpu or bool(replicas and replicas[1])
-    )
+    op, stray, other = event.op, device(event.stray), device(event.other)
+    other_name = operand_name(op, event.other)
+    message = f"{sentence(operand_name(op, event.stray))} is on {stray} ({why}){_contrast(other_name, other)}"
+    is_argument = other.how is How.ARGUMENT and not other.is_chosen
+    unless = [(ON_HOST, other.origin.at)] if other.origin and is_argument else []
+    _, gpus = op.it.contexts.get("replica", (None, None))
+    is_certain = not other.follows and (other.index != REPLICA or stray.is_cpu or bool(gpus))
     notes = [*notes, origin_note(other_name, other.origin, other)]
     return Report(
         ERROR if is_certain else WARNING, message, op.at, notes, fixes, cause, doubt=(AGREED, op.at), unless=unless

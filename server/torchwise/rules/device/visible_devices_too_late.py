@@ -49,7 +49,9 @@ _STARTS_PROCESSES = r"\bsubprocess\b|os\.(?:system|exec|spawn)|\.spawn\(|\b(?:Pr
 @RULE.on(VisibleDevicesSet)
 def _check(event: VisibleDevicesSet, judge: Judge) -> Iterator[Report]:
     started: Place | None = learned(judge.it.state, "cuda started")
-    if started is None or judge.it.reads.ask(reads.file_matches, event.at.file.path, _STARTS_PROCESSES):
+    if started is None or judge.it.is_conditional:
+        return
+    if judge.it.reads.ask(reads.file_matches, event.at.file.path, _STARTS_PROCESSES):
         return
     statement = event.at.statement
     message = f"`CUDA_VISIBLE_DEVICES` has no effect here: CUDA already started on {judge.line(started)}."

@@ -1,0 +1,1 @@
+"""What we make of code whose caller we cannot see."""

@@ -1,0 +1,129 @@
+"""Calls of a symbolic value, or of a method on one."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Call, Plain, Unknown, Value, constant
+from torchwise.library import table
+from torchwise.library.events import DevicesMeet
+from torchwise.library.facts.device import Device, How, Origin
+from torchwise.library.hints import Hint, hint, prove, set_hint
+from torchwise.library.nn.state import symbolic_module_call
+from torchwise.library.ops.moves import placed, read_target, vague_device
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.unseen.parameters import uses_torch
+from torchwise.library.unseen.usage import usage_of_value
+
+_SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
+_TORCH_ONLY = frozenset({
+    "view_as", "permute", "unsqueeze", "contiguous", "detach", "dim", "numel", "expand_as", "backward", "long", "clamp",
+    "masked_fill", "type_as", "chunk", "unbind", "topk", "softmax", "sigmoid", "log_softmax", "narrow", "index_select",
+    "t", "numpy", "bmm", "mm", "repeat_interleave", "unfold", "unflatten", "int", "bool", "byte", "reshape_as",
+    "is_contiguous", "relu", "tanh",
+})  # fmt: skip
+"""Methods that no array, data frame or container has. Nor do they have `new_*` and in-place methods."""
+_TORCH_ONLY_WITH_ARGUMENTS = frozenset({"size", "view", "expand", "new", "gather"})
+_ARRAY_METHODS = frozenset({"reshape", "transpose", "squeeze", "flatten", "mean", "argmax", "repeat", "cumsum", "std"})
+_MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
+
+
+def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
+    receiver, name = callee.parent, callee.step[1:]
+    if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
+        return _call_of_model(it, callee, call)
+    known = hint(it, receiver)
+    if not known.is_plain and _proves_tensor(name, call, known) and uses_torch(it):
+        return _call_on_tensor(it, prove(it, receiver), name, call)
+    if name in _SHARED_WITH_MODULES:
+        return _move(it, receiver, name, call)
+    special = symbolic_module_call(it, receiver, name, call)
+    if special is not None:
+        return special
+    if name in ("item", "tolist"):
+        return Plain() if name == "item" else Unknown()
+    result = receiver.derive("()", call.at)
+    if name in ("parameters", "buffers"):
+        return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
+    if name in ("values", "clone", "copy") or name in _ARRAY_METHODS:
+        return set_hint(it, result, Hint(known.device, known.is_array or name in _ARRAY_METHODS))
+    if not known.is_array:
+        return _call_of_model(it, callee, call)
+    if not table.exists(f"torch.Tensor.{name}"):
+        return Unknown()
+    return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values()))
+
+
+def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
+    if known.is_activation and known.is_array:
+        return table.exists(f"torch.Tensor.{name}")
+    if not table.exists(f"torch.Tensor.{name}") or any(isinstance(constant(value), str) for value in call.args):
+        return False
+    if name in _TORCH_ONLY_WITH_ARGUMENTS:
+        return bool(call.args or call.spread) or (name == "size" and known.is_array)
+    if name in ("transpose", "flatten") and len(call.args) == 2:  # NumPy's transpose names every axis
+        return {constant(value) for value in call.args} != {0, 1}
+    if name in _SHARED_WITH_MODULES:
+        return known.is_array
+    is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
+    return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
+
+
+def _call_on_tensor(it: Interpreter, tensor: Tensor, name: str, call: Call) -> Value:
+    node = call.at.node
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        it.note_api(node.func, f"torch.Tensor.{name}")
+        call.sources = [(tensor, node.func.value), *call.sources]
+    return tensor.attribute(it, name, call.at).call(it, call)
+
+
+def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
+    known, target = hint(it, receiver), None if name == "requires_grad_" else read_target(it, name, call)
+    device = known.device
+    if target is not None and target.device is not None:
+        device = placed(it, call, receiver, target.device)
+        device = vague_device(known.device, target) if target.is_vague else device
+        if call.at.is_discarded and name in ("to", "cuda", "cpu"):
+            # Right for a module, and a mistake for a tensor. Which it is may show later.
+            it.heap.append(receiver, "moved", (call.at, known.device, device))
+    return set_hint(it, receiver.derive("()", call.at), known._replace(device=device, is_activation=False))
+
+
+def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
+    """What takes a tensor and is not a known function is most likely a layer, whose result stays with its input."""
+    _check_fresh_input(it, callee, call)
+    found = [_device_if_array(it, value) for value in call.values()]
+    device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
+    it.forget(*call.values())
+    result = callee.derive("()", call.at, f"{callee.label}(…)")
+    if device is None:
+        return set_hint(it, result, Hint())
+    if device.follows:
+        return set_hint(it, result, Hint(replace(device, is_chosen=False), is_array=True))
+    return set_hint(
+        it, result, Hint(Device("follows", None, Origin(How.ARGUMENT, call.at), "its input"), is_array=True)
+    )
+
+
+def _device_if_array(it: Interpreter, value: Value) -> Device | None:
+    value = value.current(it)
+    if isinstance(value, Symbolic):
+        known = hint(it, value)
+        return known.device if known.is_array or known.device.how is How.PLACED else None
+    return value.facts.device if isinstance(value, Tensor) else None
+
+
+def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
+    """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
+    given, weights = call.get(0), hint(it, model).device
+    is_model = model.root.label == model.label and usage_of_value(model.root).is_module
+    if is_model and weights.follows and isinstance(given, Tensor) and given.facts.device.how is How.FACTORY:
+        source = call.at.to(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
+        named = source if source and source.text == model.label else model.root.at
+        stray = Operand("input", given, call.source(given))
+        other = Operand("model", Tensor(unknown_facts().but(device=weights), model.at), named)
+        it.emit(DevicesMeet(Op(it, "forward", "", call, {}, operands=[stray, other]), stray, other))

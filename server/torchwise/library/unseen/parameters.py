@@ -1,0 +1,56 @@
+"""The value that an unseen caller passes for a parameter."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import fresh
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Number, Plain, Value
+from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
+from torchwise.library.hints import Hint, prove, set_hint
+from torchwise.library.nn.members import is_module
+from torchwise.library.unseen.usage import Usage, usage_of
+from torchwise.project import reads
+from torchwise.project.module import ModuleFile
+
+_IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
+_TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
+_COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
+
+
+def uses_torch(it: Interpreter, file: ModuleFile | None = None) -> bool:
+    return it.reads.ask(reads.file_matches, (file or it.frame.file).path, _IMPORTS_TORCH)
+
+
+def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
+    at, name, usage = function.to(parameter), getattr(function.node, "name", ""), usage_of(function, parameter)
+    if usage.annotation in ("int", "float", "str", "bool"):
+        return Number(fresh(parameter.arg)) if usage.annotation == "int" else Plain(usage.annotation)
+    device = Device("follows", leader=f"`{parameter.arg}`", origin=Origin(How.ARGUMENT, at))
+    names_tensor = _TENSOR.search(usage.annotation) is not None
+    is_plain = usage.is_plain and not names_tensor
+    holds_arrays = names_tensor and _COLLECTION.match(usage.annotation) is not None
+    is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
+    is_array = usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
+    known = Hint(
+        UNKNOWN if _works_on_host(owner, name, usage) else device,
+        is_array and not holds_arrays and not is_plain,
+        holds_arrays,
+        is_plain,
+        is_activation,
+    )
+    value = set_hint(it, Symbolic(parameter.arg, at), known)
+    is_tensor = _TENSOR.fullmatch(usage.annotation) and not usage.has_default and uses_torch(it)
+    return prove(it, value) if is_tensor else value
+
+
+def _works_on_host(owner: Value | None, method: str, usage: Usage) -> bool:
+    """Modules are built, and samples are loaded and transformed, before anything is moved."""
+    if isinstance(owner, Instance) and owner.is_a("torch.utils.data.Dataset"):
+        return True
+    return (is_module(owner) and method == "__init__") or method == "__getitem__" or "ndarray" in usage.annotation

@@ -1,0 +1,107 @@
+"""What a function's text shows about one of its parameters, wherever in the body that is."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from torchwise.engine.functions import parameters
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.project.bindings import dotted_name
+
+_ARRAY_ATTRIBUTES = frozenset({"shape", "ndim", "reshape", "transpose", "squeeze", "flatten", "mean", "sum", "T"})
+_TENSOR_ATTRIBUTES = frozenset({
+    "view", "dim", "unsqueeze", "permute", "contiguous", "detach", "numel", "expand", "clamp", "long", "is_cuda",
+    "new_zeros", "new_ones", "masked_fill", "type_as",
+})  # fmt: skip
+
+
+@dataclass
+class Usage:
+    position: int = 0
+    annotation: str = ""
+    has_default: bool = False
+    is_plain: bool = False
+    is_array: bool = False
+    is_tensor: bool = False
+    is_device: bool = False
+    is_module: bool = False
+    is_container: bool = False
+    is_tested: bool = False
+    """The function checks its type, so it may be one of several things."""
+
+    @property
+    def is_optional_tensor(self) -> bool:
+        return re.fullmatch(r"(Optional\[)?[\w.]*Tensor(\]| \| None)?", self.annotation) is not None
+
+
+_cache: WeakKeyDictionary[ast.AST, dict[str, Usage]] = WeakKeyDictionary()
+
+
+def usage_of(function: Place, parameter: ast.arg) -> Usage:
+    node = function.node
+    if node not in _cache:
+        _cache[node] = _scan(node) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) else {}
+    return _cache[node].get(parameter.arg) or Usage()
+
+
+def usage_of_value(value: Symbolic) -> Usage:
+    """Nothing is known unless the value is a parameter itself."""
+    arguments = value.at.parent if value.parent is None else None
+    function = arguments and arguments.parent
+    return usage_of(function, value.at.node) if function and isinstance(value.at.node, ast.arg) else Usage()
+
+
+def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict[str, Usage]:
+    found = {}
+    for position, (parameter, default) in enumerate(parameters(function.args)):
+        annotation = ast.unparse(parameter.annotation).strip("'") if parameter.annotation else ""
+        is_number = default is not None and not (isinstance(default, ast.Constant) and default.value is None)
+        is_plain = is_number or re.fullmatch(
+            r"(?i)(optional|tuple|list|sequence|union|int|float|bool|str|none|\W)+", annotation
+        )
+        found[parameter.arg] = Usage(
+            position, annotation, default is not None, bool(is_plain), is_device="device" in annotation
+        )
+    rebound: dict[str, int] = {}
+    uses: list[tuple[ast.Name, str]] = []
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            name = node.targets[0].id
+            rebound[name] = min(rebound.get(name, node.end_lineno or 0), node.end_lineno or 0)
+        uses += [(name, kind) for name, kind in _uses(node) if isinstance(name, ast.Name) and name.id in found]
+    for use, kind in uses:
+        if use.lineno <= rebound.get(use.id, use.lineno):
+            setattr(found[use.id], kind, True)
+    for usage in found.values():
+        usage.is_module |= usage.annotation.endswith("Module")
+        usage.is_tensor &= not usage.is_tested
+        usage.is_array = (usage.is_array or usage.is_tensor) and not usage.is_tested
+    return found
+
+
+def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
+    if isinstance(node, ast.Attribute):
+        if node.attr in _TENSOR_ATTRIBUTES:
+            return [(node.value, "is_tensor")]
+        if node.attr in ("parameters", "named_parameters", "modules", "eval"):
+            return [(node.value, "is_module")]
+        return [(node.value, "is_array")] if node.attr in _ARRAY_ATTRIBUTES else []
+    if isinstance(node, ast.Subscript):
+        return [(node.value, "is_array" if isinstance(node.slice, ast.Tuple) else "is_container")]
+    if isinstance(node, ast.keyword) and node.arg in ("device", "map_location"):
+        return [(node.value, "is_device")]
+    if isinstance(node, ast.For | ast.comprehension):
+        return [(node.iter, "is_container")]
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
+        return [(node.value, "is_container")]
+    if isinstance(node, ast.Call) and node.args:
+        name = dotted_name(node.func) or ""
+        if name in ("isinstance", "torch.is_tensor", "type"):
+            return [(node.args[0], "is_tested")]
+        if name == "torch.device":
+            return [(node.args[0], "is_device")]
+    return []
