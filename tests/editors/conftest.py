@@ -52,7 +52,9 @@ def vscode(extensions, folder, tmp_path):
         page.set_default_timeout(TIMEOUT_MS)
         expect.set_options(timeout=TIMEOUT_MS)
         page.goto(f"{url}?folder={folder}")
-        return Workbench(page, folder, server)
+        workbench = Workbench(page, folder, server)
+        stack.callback(workbench.print_notifications)
+        return workbench
 
     with contextlib.ExitStack() as stack:
         yield start

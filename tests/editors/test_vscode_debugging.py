@@ -43,7 +43,7 @@ def test_the_lens_runs_unsaved_text_and_restart_sees_the_fix(vscode):
     assert (editor.folder / "denoise_cells.py").read_text() == on_disk
     expect(editor.hover(editor.squiggles, REPRODUCED)).to_contain_text("TW101")
 
-    editor.quick_fix(editor.squiggles, "device=")
+    editor.quick_fix(editor.squiggles, "device=", by_keyboard=True)
     expect(editor.squiggles).to_have_count(0)
     editor.debug_action("restart")
     editor.notification("Passed on simulated CUDA")

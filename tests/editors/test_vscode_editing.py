@@ -20,10 +20,10 @@ def jitter(images: torch.Tensor):
 
 def test_a_mismatch_is_underlined_while_typing_explained_and_fixed(vscode, folder):
     (folder / "jitter.py").write_text(SOURCE)
-    editor = vscode({"editor.quickSuggestions": {"other": "off"}})
+    editor = vscode()
     editor.open("jitter.py")
     editor.expect_status("check")
-    editor.hover(editor.line("images.view").get_by_text("view", exact=True), "shares")
+    editor.hover(editor.line("images.view").get_by_text("images.view"), "shares", across=0.9)
     expect(editor.squiggles).to_have_count(0)
 
     editor.type_after("scale = 0.1", "\nreturn flat + scale * torch.randn(flat.shape)")
@@ -53,8 +53,8 @@ def test_a_notebook_is_judged_across_cells_and_fixed(vscode):
 
 def test_the_picture_in_the_readme(vscode, tmp_path):
     """TORCHWISE_SCREENSHOT names the file to save it to."""
-    settings = {"workbench.colorTheme": "Default Dark Modern", "editor.fontFamily": "DejaVu Sans Mono"}
-    editor = vscode(settings, viewport={"width": 1000, "height": 620}, device_scale_factor=1.5)
+    settings = {"workbench.colorTheme": "Default Dark Modern", "editor.hover.above": False}
+    editor = vscode(settings, viewport={"width": 1000, "height": 700}, device_scale_factor=1.5)
     editor.open("attention.py")
     editor.keyboard.press("Control+b")
     expect(editor.squiggles.first).to_be_visible()

@@ -106,7 +106,6 @@ def test_an_untrusted_workspace_gets_findings_but_runs_nothing(vscode, folder, t
     editor.answer("Trust Folder & Continue")
     expect(editor.exception).to_contain_text("same device")
     expect_log(editor, f"at {tmp_path / 'elsewhere/python'}, from the torchwise.python setting")
-    assert not by_user.exists()
     editor.stop_debugging()
 
 

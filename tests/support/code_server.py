@@ -15,6 +15,7 @@ SETTINGS = {
     "workbench.tips.enabled": False,
     "chat.disableAIFeatures": True,
     "editor.minimap.enabled": False,
+    "editor.quickSuggestions": {"other": "off"},
     "extensions.autoCheckUpdates": False,
     "extensions.autoUpdate": False,
     "extensions.ignoreRecommendations": True,
@@ -56,9 +57,12 @@ class CodeServer:
         assert "successfully installed" in done.stdout, done.stdout + done.stderr
 
     def configure(self, settings):
-        file = self.user_data / "User" / "settings.json"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps({**SETTINGS, **settings}))
+        # As under Remote-SSH, an interpreter in the user's settings is meant for the other machine.
+        machine = {name: value for name, value in settings.items() if name == "torchwise.python"}
+        user = {name: value for name, value in {**SETTINGS, **settings}.items() if name not in machine}
+        for scope, values in (("User", user), ("Machine", machine)):
+            (self.user_data / scope).mkdir(parents=True, exist_ok=True)
+            (self.user_data / scope / "settings.json").write_text(json.dumps(values))
 
     def log(self):
         """The text of the extension's log channel."""

@@ -5,6 +5,8 @@ import time
 from playwright.sync_api import expect
 
 TIMEOUT_MS = 60_000
+# Shortly after the cursor or a squiggle moves, VS Code asks for code actions again and drops an open menu's commands.
+SETTLE_MS = 600
 
 
 class Workbench:
@@ -20,6 +22,12 @@ class Workbench:
         self.frames = page.locator(".debug-call-stack .monaco-list-row")
         self.debug_toolbar = page.locator(".debug-toolbar")
         self.console = page.locator(".repl")
+
+    def print_notifications(self):
+        """Toasts are gone by the time a test times out."""
+        if self.page.locator(".codicon-bell-dot").count():
+            self.page.locator(".codicon-bell-dot").dispatch_event("click")
+            print(self.page.locator(".notifications-center .notification-list-item").all_inner_texts())
 
     def open(self, name):
         self.page.get_by_role("treeitem", name=name, exact=True).first.dblclick()
@@ -41,10 +49,10 @@ class Workbench:
         return self.page.locator(".view-line").filter(has_text=text).first
 
     def type_after(self, line, text):
+        self._point_away()
         self.line(line).click()
         self.keyboard.press("End")
         self.keyboard.type(text, delay=15)
-        self.keyboard.press("Escape")
 
     def save(self, name):
         self.keyboard.press("Control+s")
@@ -73,14 +81,17 @@ class Workbench:
     def expect_status(self, icon):
         expect(self.status.locator(f".codicon-{icon}")).to_be_visible()
 
-    def hover(self, locator, text):
+    def _point_away(self):
+        self.page.mouse.move(5, 5)
+        expect(self.page.locator(".monaco-editor .monaco-hover:visible")).to_have_count(0, timeout=5000)
+
+    def hover(self, locator, text, across=0.5):
         """A hover does not update while it shows, and lenses move the lines, so point again until it has `text`."""
         card = self.page.locator(".monaco-hover:visible").filter(has_text=text)
 
         def attempt():
-            self.page.mouse.move(5, 5)
-            expect(self.page.locator(".monaco-editor .monaco-hover:visible")).to_have_count(0, timeout=2000)
-            self.page.mouse.move(*_centre(locator), steps=3)
+            self._point_away()
+            self.page.mouse.move(*_point(locator, across), steps=3)
             expect(card).to_be_visible(timeout=3000)
 
         _retry(attempt)
@@ -90,24 +101,33 @@ class Workbench:
         bulb = self.page.locator('.lightBulbWidget:visible, .glyph-margin-widgets [class*="codicon-gutter-lightbulb"]')
 
         def attempt():
-            self.page.mouse.click(*_centre(locator))
+            self.page.mouse.click(*_point(locator))
             expect(bulb.first).to_be_visible(timeout=3000)
 
         _retry(attempt)
         return bulb.first
 
-    def quick_fix(self, locator, title):
+    def quick_fix(self, locator, title, by_keyboard=False):
+        """The debugger's arrow can take the lightbulb's place, which leaves the keyboard."""
         row = self.page.locator(".action-widget .monaco-list-row").filter(has_text=title).first
 
         def attempt():
             self.keyboard.press("Escape")
-            self.page.mouse.click(*_centre(self.lightbulb(locator)))
+            if by_keyboard:
+                self.page.mouse.click(*_point(locator, 0.1))
+                self.keyboard.press("Control+.")
+            else:
+                bulb = self.lightbulb(locator)
+                self.page.wait_for_timeout(SETTLE_MS)
+                self.page.mouse.click(*_point(bulb))
             expect(row).to_be_visible(timeout=3000)
+            # The menu ignores clicks until the pointer has moved.
+            self.page.mouse.move(*_point(row), steps=3)
+            self.page.mouse.click(*_point(row))
+            self.page.wait_for_timeout(SETTLE_MS)
+            assert not self.notifications.filter(has_text="Actual command not found").count()
 
         _retry(attempt)
-        # The menu ignores clicks until the pointer has moved.
-        self.page.mouse.move(*_centre(row), steps=3)
-        self.page.mouse.click(*_centre(row))
 
     def press_cell_button(self, line, title):
         self.line(line).click()
@@ -121,10 +141,10 @@ class Workbench:
         expect(self.debug_toolbar).to_be_hidden()
 
 
-def _centre(locator):
+def _point(locator, across=0.5):
     box = locator.bounding_box()
     assert box, "it is not on the screen"
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    return box["x"] + box["width"] * across, box["y"] + box["height"] / 2
 
 
 def _retry(attempt):
