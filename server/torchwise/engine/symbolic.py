@@ -76,7 +76,9 @@ class Symbolic(Value, Holder):
         return it.registry.assumptions.operate(it, self, operator, other, self.derive("op", at), at)
 
     def unary(self, it: Interpreter, operator: str, at: Place) -> Value:
-        return it.registry.assumptions.operate(it, self, operator, Plain(), self.derive("op", at), at)
+        result = self.derive("op", at)
+        result.size = -self.size if operator == "neg" else result.size
+        return it.registry.assumptions.operate(it, self, operator, Plain(), result, at)
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
         samples = tuple(self._part(it, ("iter", turn), "iter", at) for turn in range(2))

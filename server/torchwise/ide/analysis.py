@@ -164,8 +164,8 @@ class _Session:
         return False
 
 
-def _standing(report: Frozen) -> tuple[int, bool, bool]:
-    return report.severity.rank, report.at != report.site, report.doubt is not None
+def _standing(report: Frozen) -> tuple[int, str, bool, bool]:
+    return report.severity.rank, report.rule.code[:3], report.at != report.site, report.doubt is not None
 
 
 def _finding(project: Project, report: Frozen) -> Finding:

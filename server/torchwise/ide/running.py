@@ -49,7 +49,7 @@ class Frozen:
 
     @property
     def key(self) -> Hashable:
-        return self.rule.code[:3], self.cause
+        return self.rule.group or self.rule.code[:3], self.cause
 
 
 @dataclass
@@ -227,7 +227,7 @@ class Runner:
         doubt = None
         if run.it.is_assuming and not report.is_intrinsic:
             doubt = (report.doubt[0], anchor(report.doubt[1])) if report.doubt else (ENTERED, anchor(report.at))
-        unique = {place: text for place, text in reversed([(anchor(place), text) for place, text in notes])}
+        unique = dict(reversed([(anchor(place), text) for place, text in notes]))
         ordered = tuple((place, unique[place]) for place in dict.fromkeys(anchor(place) for place, _ in notes))
         return Frozen(
             rule,

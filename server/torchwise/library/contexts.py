@@ -46,7 +46,7 @@ def _enable_grad(it: Interpreter, call: Call) -> Value:
 @function("torch.inference_mode")
 def _inference_mode(it: Interpreter, call: Call) -> Value:
     is_on = condition_of(it, call.arg(0, "mode", default=TRUE)).truth
-    return _context(it, call, grad=False if is_on else None, grad_at=call.at)
+    return _context(it, call, grad=False if is_on else None, grad_at=call.at, inference=call.at if is_on else None)
 
 
 @function("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")

@@ -213,6 +213,12 @@ class SnapshotUsed:
 
 
 @dataclass
+class DeepCopied:
+    tensor: Tensor
+    call: Call
+
+
+@dataclass
 class Escaped:
     """A tensor reaches code that is not analysed."""
 

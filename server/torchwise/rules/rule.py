@@ -79,6 +79,8 @@ class Rule:
     name: str
     page: str
     """Markdown: what it finds, why that hurts, a bad and a good example, and when the fix is safe."""
+    group: str = ""
+    """Rules of one group give one finding for one cause. The default is the family, such as `TW1`."""
     checks: list[tuple[type, Check[Any]]] = field(default_factory=list)
 
     def on(self, kind: type[Event]) -> Callable[[Check[Event]], Check[Event]]:

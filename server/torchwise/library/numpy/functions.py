@@ -103,6 +103,17 @@ def _arange(it: Interpreter, call: Call) -> Value:
     )
 
 
+@function("numpy.bincount")
+def _bincount(it: Interpreter, call: Call) -> Value:
+    hand_to_numpy(it, call, call.args, "`np.bincount`")
+    return _new(call, "int64" if call.get(1, "weights") is None else "float64", Shape.of_rank(1))
+
+
+@function("numpy.loadtxt", "numpy.genfromtxt")
+def _read_table(it: Interpreter, call: Call) -> Value:
+    return _new(call, "float64" if "names" not in call.kwargs else None, Shape.unknown(has_dimensions=True), 1)
+
+
 @function("numpy.linspace")
 def _linspace(it: Interpreter, call: Call) -> Value:
     if "retstep" in call.kwargs or not all(isinstance(value, Plain) for value in call.args):

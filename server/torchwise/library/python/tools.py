@@ -14,6 +14,7 @@ from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value
+from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint
 from torchwise.library.nn.state import StateDict
@@ -102,7 +103,12 @@ def _copy(it: Interpreter, call: Call) -> Value:
 
 @function("copy.deepcopy")
 def _deepcopy(it: Interpreter, call: Call) -> Value:
-    return deep_copy(it, call.arg(0), {})
+    copies: dict[Value, Value] = {}
+    result = deep_copy(it, call.arg(0), copies)
+    for original in copies:
+        if isinstance(original, Tensor):
+            it.emit(DeepCopied(original, call))
+    return result
 
 
 def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Value:

@@ -34,13 +34,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.library.events import Backward
-from torchwise.library.facts.graph import Cut, Node
+from torchwise.engine.containers import leaves
+from torchwise.engine.events import Called
+from torchwise.engine.values import NONE
+from torchwise.library.events import Backward, Computed, Finished, Optimized
+from torchwise.library.facts.graph import Cut, Node, walk
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
+from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW206", "graph-cut", __doc__)
+track_uses(RULE)
 _BY_ACCIDENT = ("item", "tolist", "float", "torch.tensor", "torch.Tensor", "torch.FloatTensor", "Variable")
 
 
@@ -57,6 +63,8 @@ def mend(cut: Cut) -> Fix | None:
         return edits.fix("Keep the tensor", [removal] if at.file.text(removal.span) == ".item()" else None, safe=False)
     if cut.name.startswith("torch.") and len(node.args) == 1:
         data = at.to(node.args[0])
+        if any(isinstance(item, ast.List | ast.Tuple | ast.Constant) for item in getattr(data.node, "elts", ())):
+            return None
         text = (
             f"{at.to(node.func.value).text}.stack({data.text})"
             if cut.is_of_list
@@ -121,3 +129,42 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
                 [mend(cut)],
                 raises=False,
             )
+
+
+@RULE.on(Optimized)
+def _note_trained(event: Optimized, judge: Judge) -> None:
+    if event.tensor.grad.node is not None:
+        judge.recall((RULE, "trained"), set).add(event.tensor.grad.node)
+
+
+@RULE.on(Called)
+def _note_cut(event: Called, judge: Judge) -> None:
+    result = event.result
+    cut = result.facts.grad.cut if isinstance(result, Tensor) else getattr(result, "cut", None)
+    if cut is not None and cut.at == event.call.at:
+        given = [getattr(event.callee, "receiver", None) or NONE, *event.call.values()]
+        nodes = [leaf.grad.node for value in given for leaf in leaves(value) if isinstance(leaf, Tensor)]
+        judge.recall((RULE, "sources"), dict)[cut] = [node for node in nodes if node is not None]
+
+
+@RULE.on(Computed)
+def _note_rejoined(event: Computed, judge: Judge) -> None:
+    node = event.result.grad.node
+    for operand in event.op.operands if node is not None else ():
+        if (cut := operand.tensor.grad.cut) and cut.name in _BY_ACCIDENT:
+            judge.recall((RULE, "rejoined"), dict)[cut] = node
+
+
+@RULE.on(Finished)
+def _never_trained(event: Finished, judge: Judge) -> Iterator[Report]:
+    """A weight that the optimizer holds reaches the loss, but only through a cut."""
+    used, trained = used_nodes(judge), judge.recall((RULE, "trained"), set)
+    for cut, node in judge.recall((RULE, "rejoined"), dict).items() if "backward ran" in judge.it.state.fields else ():
+        sources = judge.recall((RULE, "sources"), dict).get(cut, ()) if node in used else ()
+        starved = [leaf for source in sources for leaf, _ in walk(source, {}) if leaf in trained and leaf not in used]
+        if starved and event.is_complete and not judge.it.is_exhausted:
+            message = (
+                f"{cut_name(cut)} cuts the graph, so the weights from {judge.line(starved[0].at)} never get a gradient."
+            )
+            notes = [(node.at, "Its result is used for the loss here"), (starved[0].at, "The optimizer holds this")]
+            yield Report(WARNING, message, cut.at, notes, [mend(cut)], raises=False)

@@ -36,12 +36,15 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.heap import entries, implies
+from torchwise.engine.place import Place
 from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.autograd.saved_tensor_modified import out_of_place
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.wording import operand_name, sentence
+from torchwise.rules.wording import callee, operand_name, sentence
 
 RULE = Rule("TW306", "alias-overwritten", __doc__)
 
@@ -138,3 +141,56 @@ def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
         default=None,
     )
     return first if first is not None and isinstance(first.ctx, ast.Load) else None
+
+
+@RULE.on(Written)
+def _made_once(event: Written, judge: Judge) -> Iterator[Report]:
+    """`a = b = torch.zeros(3)` and `[torch.zeros(3)] * n` make one tensor, not several."""
+    target, write = event.target, event.write
+    if not isinstance(target, Tensor) or write.how not in ("augmented", "item", "method") or write.target is None:
+        return
+    around = target.at.parent
+    outer = around and around.parent
+    is_chained = around is not None and isinstance(around.node, ast.Assign) and len(around.node.targets) > 1
+    if around and isinstance(around.node, ast.Assign) and is_chained:
+        holders = [name for name in around.node.targets if dotted_name(name) and _still_holds(judge, name, target)]
+        is_chained = len(holders) > 1 and not _is_cache(around.node)
+    is_listed = around is not None and isinstance(around.node, ast.List)
+    is_repeated = is_listed and outer is not None and isinstance(getattr(outer.node, "op", None), ast.Mult)
+    if (is_chained or is_repeated) and callee(target.at, "").strip("`").rpartition(".")[2].startswith(
+        ("zeros", "ones", "empty")
+    ):
+        message = f"This writes to the one tensor from {judge.line(target.at)}, which {'several names' if is_chained else 'all items of the list'} share."
+        yield Report(
+            WARNING,
+            message,
+            write.at,
+            [(target.at, "This is made only once")],
+            [_separate(target.at)],
+            target.at,
+            raises=False,
+            is_intrinsic=True,
+        )
+
+
+def _still_holds(judge: Judge, name: ast.expr, tensor: Tensor) -> bool:
+    return _evaluate(judge, name) is tensor
+
+
+def _is_cache(assignment: ast.Assign) -> bool:
+    """`buffer = self.buffer = ...` keeps a short name for an attribute on purpose."""
+    return len({type(target) for target in assignment.targets}) > 1
+
+
+def _separate(made: Place) -> Fix | None:
+    around = made.parent
+    outer = around and around.parent
+    if around is not None and isinstance(around.node, ast.Assign):
+        names = ", ".join(made.to(target).text for target in around.node.targets)
+        changes = edits.replace(around, f"{names} = {', '.join([made.text] * len(around.node.targets))}")
+    elif outer and around and isinstance(outer.node, ast.BinOp) and len(getattr(around.node, "elts", ())) == 1:
+        count = outer.node.right if outer.node.left is around.node else outer.node.left
+        changes = edits.replace(outer, f"[{made.text} for _ in range({made.to(count).text})]")
+    else:
+        return None
+    return edits.fix("Make one tensor for each", changes, safe=False)

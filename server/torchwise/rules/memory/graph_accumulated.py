@@ -39,8 +39,9 @@ from typing import NamedTuple
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.place import Place
+from torchwise.engine.values import FALSE
 from torchwise.library import process
-from torchwise.library.events import Appended, Backward, Computed, Finished
+from torchwise.library.events import Appended, Backward, Computed, Finished, ModuleRan
 from torchwise.library.facts.graph import Node
 from torchwise.library.facts.memory import Storage
 from torchwise.library.tensor import Tensor
@@ -108,6 +109,12 @@ def _note_spent(event: Backward, judge: Judge) -> None:
         judge.recall((RULE, "spent"), dict)[event.root] = event.at
 
 
+@RULE.on(ModuleRan)
+def _note_evaluation(event: ModuleRan, judge: Judge) -> None:
+    if event.module.fields.get("training") is FALSE:
+        judge.recall((RULE, "evaluates"), list).append(event.call.at)
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     spent, origins = judge.recall((RULE, "spent"), dict), judge.recall((RULE, "origins"), dict)
@@ -118,6 +125,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         is_idle = all(
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )
+        is_idle &= "backward ran" in judge.it.state.fields or judge.recall((RULE, "evaluates"), list) != []
         if backward is not None or (
             is_idle and not judge.it.is_assuming and event.is_complete and not judge.it.is_exhausted
         ):

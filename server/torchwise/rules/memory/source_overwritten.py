@@ -1,6 +1,6 @@
 """An in-place write changes data that belongs to someone else: the caller's array, or a dataset's stored sample.
 
-`from_numpy` and `as_tensor` share memory with their array, and indexing gives a view. A function that then scales
+`from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A function that then scales
 its tensor in place changes its caller's data on every call; a `__getitem__` that does so changes the dataset on
 every epoch. Functions that return nothing, or whose name ends in `_`, are taken to write on purpose.
 
@@ -42,86 +42,76 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.functions import Frame
+from torchwise.engine.functions import Function
+from torchwise.engine.place import Place
 from torchwise.library.data import DATASET
 from torchwise.library.events import Written
-from torchwise.library.facts.memory import Storage
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import own_nodes
 from torchwise.rules import edits
 from torchwise.rules.autograd.saved_tensor_modified import out_of_place
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.wording import quoted
+from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW305", "source-overwritten", __doc__)
 
 
 @RULE.on(Written)
 def _check(event: Written, judge: Judge) -> Iterator[Report]:
-    storage, write, bridge = event.memory.only, event.write, event.memory.bridge
+    storage, write = event.memory.only, event.write
     if storage is None or write.how == "step" or not write.is_certain:
         return
-    name = quoted(write.target, "this tensor")
-    fix = (
-        out_of_place(write)
-        if isinstance(event.target, Tensor)
-        else edits.fix("Use the out-of-place form", edits.out_of_place(write.at), safe=False)
-    )
+    shared, name = _sharing_call(event), quoted(write.target, "this tensor")
     for frame in judge.it.frames:
         function = frame.function
-        if function is None or not isinstance(function.node, ast.FunctionDef) or not _is_from_outside(storage, frame):
+        if function is None or not isinstance(function.node, ast.FunctionDef) or storage.born > frame.scope.born:
             continue
-        is_sample = function.node.name == "__getitem__" and function.owner and DATASET in function.owner.natives
-        if (
-            is_sample
-            and write.how != "item"
-            and not write.at.text.startswith("self.")
-            and (event.op is None or event.op.name in _CUMULATIVE)
-        ):
+        if _changes_sample(function, event):
             message = (
                 f"This changes {name} in place, which is the dataset's own stored sample. Every epoch changes it again."
             )
-            yield Report(
-                WARNING,
-                message,
-                write.at,
-                [(bridge, "This shares memory instead of copying")],
-                [fix],
-                raises=False,
-                is_intrinsic=True,
-            )
-            return
-        is_shared_here = (
-            bridge is not None
-            and isinstance(event.target, Tensor)
-            and getattr(edits.function_around(bridge), "node", None) is function.node
-        )
-        if is_shared_here and bridge and _is_query(function.node) and not _shares_own_state(bridge.node):
-            message = f"{name} shares memory with the caller's array ({judge.line(bridge)}), so this changes the caller's data too."
-            yield Report(
-                WARNING,
-                message,
-                write.at,
-                [(bridge, "This shares memory instead of copying")],
-                [fix],
-                raises=False,
-                is_intrinsic=True,
-            )
-            return
+        elif shared is not None and _changes_argument(function.node, shared):
+            message = f"{sentence(name)} shares memory with the caller's data ({judge.line(shared)}), so this changes that too."
+        else:
+            continue
+        notes = [(shared, "This shares memory instead of copying")]
+        yield Report(WARNING, message, write.at, notes, [_fix(event, shared)], shared, raises=False, is_intrinsic=True)
+        return
+
+
+def _sharing_call(event: Written) -> Place | None:
+    """The call that looks like a copy, but is none."""
+    target = event.target
+    is_detached = isinstance(target, Tensor) and callee(target.at, "").endswith(".detach`") and not target.grad.cut
+    return target.at if isinstance(target, Tensor) and is_detached else event.memory.bridge
+
+
+def _changes_sample(function: Function, event: Written) -> bool:
+    is_getter = (
+        getattr(function.node, "name", "") == "__getitem__" and function.owner and DATASET in function.owner.natives
+    )
+    is_cumulative = event.write.how != "item" and (event.op is None or event.op.name in _CUMULATIVE)
+    return bool(is_getter) and is_cumulative and not event.write.at.text.startswith("self.")
+
+
+def _changes_argument(function: ast.FunctionDef, shared: Place) -> bool:
+    around = edits.function_around(shared)
+    if around is None or around.node is not function or function.name.endswith("_"):
+        return False
+    nodes = (node for statement in function.body for node in own_nodes(statement))
+    returns_value = any(isinstance(node, ast.Return) and node.value is not None for node in nodes)
+    # An object may keep an array of its own to write into.
+    return returns_value and not any(isinstance(node, ast.Name) and node.id == "self" for node in ast.walk(shared.node))
+
+
+def _fix(event: Written, shared: Place | None) -> Fix | None:
+    if event.write.how == "item" and shared is not None:
+        copy = ".clone()" if isinstance(event.target, Tensor) else ".copy()"
+        return edits.fix("Copy it first", edits.suffix(shared, copy), safe=False)
+    if isinstance(event.target, Tensor):
+        return out_of_place(event.write)
+    return edits.fix("Use the out-of-place form", edits.out_of_place(event.write.at), safe=False)
 
 
 _CUMULATIVE = frozenset({"add", "sub", "mul", "div", "pow", "neg", "log", "exp", "sqrt", "floor_divide", "log1p"})
-
-
-def _is_from_outside(storage: Storage, frame: Frame) -> bool:
-    return storage.born < frame.scope.born
-
-
-def _is_query(function: ast.FunctionDef) -> bool:
-    returns = (node for statement in function.body for node in own_nodes(statement) if isinstance(node, ast.Return))
-    return not function.name.endswith("_") and any(node.value is not None for node in returns)
-
-
-def _shares_own_state(bridge: ast.AST) -> bool:
-    """An object may keep an array to write into, and a tensor may be its own staging area."""
-    return not isinstance(bridge, ast.Call) or not bridge.args or ast.unparse(bridge.args[0]).startswith("self.")

@@ -1,7 +1,8 @@
 """A float result is written in place into an integer tensor.
 
 An in-place op cannot change a tensor's dtype, so torch raises "result type Float can't be cast to the desired output
-type Long". `/=` always gives floats. A state dict of a model with BatchNorm holds an integer counter.
+type Long". `/=` always gives floats. A state dict of a model with BatchNorm holds an integer counter. Assigning
+to an item does not raise, but cuts the fraction off.
 
 ## Bad
 
@@ -28,6 +29,7 @@ Use the out-of-place form, which gives a float tensor. It is not marked safe, be
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.library.events import Written
@@ -35,8 +37,8 @@ from torchwise.library.facts import dtypes
 from torchwise.library.ops.results import promoted
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
-from torchwise.rules.wording import quoted
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW406", "float-into-integer", __doc__)
 _ARITHMETIC = frozenset({"add", "sub", "mul", "pow", "div", "true_divide", "floor_divide", "remainder"})
@@ -66,3 +68,22 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
         )
         message = f"This gives floats, which cannot be written in place into {name}: it is {dtype}."
         yield Report(ERROR, message, op.at, [(target.facts.dtype_at, f"It becomes {dtype} here")], [fix])
+
+
+@RULE.on(Written)
+def _truncated(event: Written, judge: Judge) -> Iterator[Report]:
+    """Item assignment casts without a word. It is reported where the integer dtype was inherited, not asked for."""
+    target, value = event.target, event.value
+    if event.write.how != "item" or not isinstance(target, Tensor) or not isinstance(value, Tensor):
+        return
+    made = target.facts.dtype_at
+    if target.facts.dtype != "int64" or not dtypes.is_float(value.facts.dtype) or made is None or "dtype" in made.text:
+        return
+    is_fraction = isinstance(value.at.node, ast.BinOp) and not isinstance(value.at.node.op, ast.FloorDiv)
+    if is_fraction and callee(made, "").endswith(("_like`", ".full`", ".tensor`")):
+        name, torch = quoted(event.write.target, "the target"), edits.spelling(made, "torch")
+        fix = edits.fix(
+            "Make it float32", torch and edits.set_keyword(made, "dtype", f"{torch}.float32") or None, safe=False
+        )
+        message = f"This writes floats into {name}, which is int64, so they are cut off to whole numbers."
+        yield Report(WARNING, message, event.write.at, [(made, "It becomes int64 here")], [fix], raises=False)

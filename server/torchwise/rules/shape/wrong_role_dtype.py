@@ -30,10 +30,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.events import Called
 from torchwise.library.events import Applied
 from torchwise.library.facts import dtypes
 from torchwise.library.ops.op import Op, Operand
-from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.shape.casts import wrong_dtype
 
 RULE = Rule("TW405", "wrong-role-dtype", __doc__)
@@ -109,3 +112,19 @@ def _is_excused(op: Op, operand: Operand) -> bool:
             or (scores is not None and scores.shape.rank == 1)
         )
     return False
+
+
+@RULE.on(Called)
+def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
+    tensor, at = event.result, event.call.at
+    if isinstance(tensor, Tensor) and tensor.facts.grad.is_leaf and tensor.facts.grad.at == at:
+        if dtypes.is_integral(tensor.facts.dtype):
+            message = f"Only floats can require grad, but this tensor is {tensor.facts.dtype}."
+            torch = edits.spelling(at, "torch")
+            is_factory = torch and "requires_grad" in event.call.kwargs and not tensor.is_parameter
+            data = edits.argument(at, 0, "data") if tensor.is_parameter else None
+            changes = (
+                edits.set_keyword(at, "dtype", f"{torch}.float32") if is_factory else edits.suffix(data, ".float()")
+            )
+            notes = [(tensor.facts.dtype_at, f"It becomes {tensor.facts.dtype} here")]
+            yield Report(ERROR, message, at, notes, [edits.fix("Make it float32", changes, safe=False)])

@@ -1,0 +1,69 @@
+"""A layer or a torch function is given a NumPy array, or the tuple that a recurrent layer returns.
+
+torch raises "must be Tensor, not numpy.ndarray" or "not tuple". `nn.LSTM` and `nn.GRU` return their output together
+with their state, so they cannot simply be followed by another layer in `nn.Sequential`.
+
+## Bad
+
+```python
+import numpy as np
+import torch
+
+torch.nn.Linear(4, 2)(np.ones((3, 4), dtype=np.float32))
+```
+
+## Good
+
+```python
+import numpy as np
+import torch
+
+torch.nn.Linear(4, 2)(torch.as_tensor(np.ones((3, 4), dtype=np.float32)))
+```
+
+## Fix
+
+Convert the array, or take the tuple's first item. It is not marked safe: the dtype and device may still be wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.engine.containers import Tuple
+from torchwise.library.events import Applied
+from torchwise.library.numpy.array import Array
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import layer_name, quoted, sentence
+
+RULE = Rule("TW407", "not-a-tensor", __doc__)
+
+
+@RULE.on(Applied)
+def _check(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    if op.layer is None and not op.api.startswith("torch.nn.functional."):
+        return
+    for name in ("input", "target") if op.name not in ("dropout", "flatten") else ():
+        value = op.args.get(name)
+        calls = [*(call for _, call in judge.it.contexts.get("modules", ())), op.call]
+        source = next((found for call in calls if value and (found := call.source(value))), None)
+        if isinstance(value, Array) and value.shape.has_dimensions:
+            torch = edits.spelling(source, "torch") if source else None
+            changes = edits.wrap(source, f"{torch}.as_tensor(", ")") if source and torch else None
+            kind, made, fix = "a NumPy array", value.dtype_at, edits.fix("Convert it to a tensor", changes, safe=False)
+        elif (
+            type(value) is Tuple
+            and value.items.exact
+            and value.items.values
+            and isinstance(value.items.values[0], Tensor)
+        ):
+            fix = edits.fix("Take its first item", edits.suffix(source, "[0]"), safe=False)
+            kind, made = "a tuple", value.items.values[0].at
+        else:
+            continue
+        op.has_failed = True
+        message = f"{sentence(quoted(source, f'the {name}'))} is {kind}, but {layer_name(op)} needs a tensor."
+        yield Report(ERROR, message, op.at, [(made, f"This gives {kind}"), (source, "It is passed in here")], [fix])
