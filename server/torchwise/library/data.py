@@ -4,40 +4,25 @@ from __future__ import annotations
 
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
+from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
-from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    FALSE,
-    NONE,
-    Call,
-    Const,
-    Items,
-    Number,
-    Plain,
-    Unknown,
-    Value,
-    is_none,
-)
-from torchwise.library import process
+from torchwise.engine.values import FALSE, NONE, Call, Const, Items, Number, Unknown, Value
 from torchwise.library.events import Shuffled
-from torchwise.library.facts import graph, layout
-from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
-from torchwise.library.facts.memory import Memory
-from torchwise.library.facts.shape import SCALAR, Rest, Shape
+from torchwise.library.loading.collation import collated
+from torchwise.library.loading.events import LoaderBuilt, LoaderStarted, Sampled, SplitAtRandom
+from torchwise.library.loading.options import Options
+from torchwise.library.loading.sampling import ITERABLE, draw, first_samples
 from torchwise.library.nn.module import method
-from torchwise.library.numpy.array import Array
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Facts, Tensor
 
 DATASET, LOADER = "torch.utils.data.Dataset", "torch.utils.data.DataLoader"
-ITERABLE, TENSORS, SUBSET = (f"torch.utils.data.{name}" for name in ("IterableDataset", "TensorDataset", "Subset"))
-SAMPLE_BUDGET = 200
+TENSORS, SUBSET = "torch.utils.data.TensorDataset", "torch.utils.data.Subset"
 CONFIGURED = ("configured",)
+DRAWING = "drawing"
+"""The context that holds a loader's options while it runs the dataset and the collate function."""
 
 DATASET_CLASS = REGISTRY.classes[DATASET] = NativeClass(DATASET)
 REGISTRY.classes[LOADER] = NativeClass(LOADER)
@@ -82,6 +67,7 @@ method("__getitem__", owner=SUBSET)(
 
 @function("torch.utils.data.random_split")
 def _random_split(it: Interpreter, call: Call) -> Value:
+    it.emit(SplitAtRandom(call))
     parts = call.arg(1, "lengths").iterate(it, call.at)
     return List(parts.map(lambda _: REGISTRY.classes[SUBSET].call(it, call.with_args(call.arg(0, "dataset")))), call.at)
 
@@ -90,10 +76,12 @@ def _random_split(it: Interpreter, call: Call) -> Value:
 def _loader(it: Interpreter, loader: Instance, call: Call) -> Value:
     it.heap.write(loader, CONFIGURED, Learned(call.without_receiver()))
     it.heap.write(loader, "dataset", call.arg(1, "dataset"))
+    it.emit(LoaderBuilt(loader, Options(it, call.without_receiver())))
     return NONE
 
 
 method("__getattr__", owner=LOADER)(lambda it, loader, call: Unknown())
+function("os.cpu_count", "multiprocessing.cpu_count")(lambda it, call: Number(fresh(least=1)))
 
 
 def _batch_sizes(it: Interpreter, options: Call, dataset: Value) -> tuple[Size, Size]:
@@ -117,64 +105,35 @@ def _batch_sizes(it: Interpreter, options: Call, dataset: Value) -> tuple[Size, 
 
 @method("__iter__", owner=LOADER)
 def _batches(it: Interpreter, loader: Instance, call: Call) -> Value:
-    options: Call | None = learned(loader, CONFIGURED)
-    if options is None:
+    configured: Call | None = learned(loader, CONFIGURED)
+    if configured is None:
         return Unknown()
-    if condition_of(it, options.arg(2, "shuffle", default=FALSE)).truth:
-        it.emit(Shuffled(options, call.at))
-    dataset, collate = options.arg(0, "dataset").current(it), options.get(6, "collate_fn")
-    batches = []
-    for size in _batch_sizes(it, options, dataset):
-        if is_none(options.get(1, "batch_size")):
+    options, outer = Options(it, configured), it.contexts
+    it.emit(LoaderStarted(loader, options, call.at))
+    if options.truth("shuffle"):
+        it.emit(Shuffled(configured, call.at))
+    it.contexts = {**outer, DRAWING: options}
+    try:
+        made = make_batches(it, options, call)
+    finally:
+        it.contexts = outer
+    it.emit(made)
+    return List(Items(tuple(made.batches), exact=False, uniform=True), call.at)
+
+
+def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
+    """The first batch and the last."""
+    dataset, collate, at = options["dataset"], options.written("collate_fn"), options.at
+    sizes = _batch_sizes(it, options.call, dataset)
+    samples = [draw(it, dataset, at) for _ in sizes]
+    firsts = first_samples(it, dataset, samples[0], at) if collate is None and options.is_batched else []
+    batches: list[Value] = []
+    for sample, size in zip(samples, sizes, strict=True):
+        if not options.is_batched:
             batches.append(Unknown())
-        elif collate is None or is_none(collate):
-            batches.append(_collated(it, _sample(it, dataset, options.at), size, options.at))
+        elif collate is None:
+            batches.append(collated(it, sample, size, at, firsts[0] if firsts else None))
         else:
-            samples = Items(tuple(_sample(it, dataset, options.at) for _ in range(2)), False, True, size)
-            batches.append(collate.call(it, Call(options.at, [List(samples, options.at)])))
-    return List(Items(tuple(batches), exact=False, uniform=True), call.at)
-
-
-def _sample(it: Interpreter, dataset: Value, at: Place) -> Value:
-    with it.limited(SAMPLE_BUDGET):
-        return _draw(it, dataset, at)
-
-
-def _draw(it: Interpreter, dataset: Value, at: Place) -> Value:
-    if isinstance(dataset, Instance) and dataset.is_a(ITERABLE):
-        return dataset.iterate(it, at).any(it)
-    if isinstance(dataset, Ordered):
-        values = dataset.items.present()
-        return (
-            values[0].join(it, values[-1], (object(), True))
-            if values and len({type(value) for value in values}) == 1
-            else Unknown()
-        )
-    return Unknown() if isinstance(dataset, Symbolic) else dataset.item(it, Number(fresh(least=0)), at).current(it)
-
-
-def _collated(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:
-    if isinstance(sample, Ordered) and sample.items.exact:
-        parts = sample.items.map(lambda part: _collated(it, part, size, at))
-        return Tuple(parts, sample.names) if isinstance(sample, Tuple) and sample.names else List(parts, at)
-    if isinstance(sample, Dict):
-        known = {filed: (key, _collated(it, part, size, at)) for filed, (key, part) in sample.entries.known.items()}
-        return Dict(Entries(known, sample.entries.others and (Unknown(),)), at)
-    device, grad, dtype_at = CPU if process.default_device(it) is CPU else UNKNOWN, graph.NO_GRAD, at
-    if isinstance(sample, Tensor):
-        device, dtype, shape, dtype_at = (
-            sample.facts.device,
-            sample.facts.dtype,
-            sample.shape,
-            sample.facts.dtype_at or at,
-        )
-        grad = grad if sample.grad.requires is False else graph.UNKNOWN
-    elif isinstance(sample, Array):
-        dtype, shape, dtype_at = sample.dtype, sample.shape, sample.dtype_at or at
-    elif isinstance(sample, Plain) and sample.kind in ("int", "float", "bool"):
-        dtype, shape = {"int": "int64", "float": "float64", "bool": "bool"}[sample.kind], SCALAR
-    else:
-        return Unknown()
-    shape = Shape(shape.dims, Rest(True, size)) if shape.rest else Shape((size, *shape.dims))
-    device = device.from_(Origin(How.BATCH, at)) if device.is_cpu else device
-    return Tensor(Facts(device, dtype, shape, layout.CONTIGUOUS, Memory.new(), grad, dtype_at), at)
+            given = List(Items((sample, draw(it, dataset, at)), False, True, size), at)
+            batches.append(collate.call(it, Call(at, [given])))
+    return Sampled(options, call.at, samples, firsts, batches)

@@ -1,63 +1,259 @@
-"""`state_dict()`, whose tensors are the module's own."""
+"""`state_dict()`, whose tensors are the module's own, and `load_state_dict`."""
 
 from __future__ import annotations
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import List, Tuple, leaves
-from torchwise.engine.heap import now
+from collections.abc import Iterable
+from dataclasses import replace
+
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.containers import Dict, List, Tuple, leaves
+from torchwise.engine.heap import Guard, Holder, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Builtin, Call, Items, Plain, Unknown, Value
+from torchwise.engine.values import (
+    NONE,
+    TRUE,
+    Builtin,
+    Call,
+    Choice,
+    Const,
+    Items,
+    Plain,
+    Unknown,
+    Value,
+    constant,
+)
+from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAsModel
+from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed
-from torchwise.library.facts import graph
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
-from torchwise.library.nn import members
 from torchwise.library.nn.module import method
 from torchwise.library.optim import note_step
 from torchwise.library.registry import function
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import Facts, Tensor
+
+MAX_LISTED = 16
+"""A loop over a state dict with more keys than this sees one entry of each dtype."""
+MODULE_METHODS = frozenset({
+    "eval", "train", "to", "cuda", "cpu", "half", "float", "double", "parameters", "named_parameters", "children",
+    "modules", "named_modules", "state_dict", "load_state_dict", "forward", "requires_grad_", "zero_grad", "module",
+})  # fmt: skip
+_CHANGING = frozenset({"clear", "popitem", "setdefault", "__setitem__", "__delitem__"})
 
 
-class StateDict(Value):
+class StateDict(Value, Holder):
     types = ("collections.OrderedDict", "builtins.dict")
 
-    def __init__(self, it: Interpreter, module: Value, at: Place) -> None:
+    def __init__(self, it: Interpreter, module: Value, at: Place, keys: Keys | None = None) -> None:
+        Holder.__init__(self)
+        self.fields["keys"] = keys or keys_of_module(it, module)
         self.module = module
         self.at = at
         self.time = now()
         self.loop = it.loops[0] if it.loops and it.is_conditional else None
         """The loop on only some of whose turns it is taken, as the best so far is."""
+        self.is_live = True
+        """False for a deep copy, and for what comes back from a file."""
+        self.saved_at: Place | None = None
+        self.updated_at: Place | None = None
 
-    def _values(self, at: Place) -> list[Value]:
-        found = members.tensors(self.module) if isinstance(self.module, Instance) else ()
-        kept = [member.tensor for member in found if member.tensor.is_parameter or members.is_buffer(member)]
-        by_dtype = {tensor.facts.dtype: tensor for tensor in kept}
-        return [
-            Tensor(tensor.facts.but(shape=Shape.unknown(), memory=Memory.new(), grad=graph.NO_GRAD), at)
-            for tensor in by_dtype.values()
-        ] or [Unknown()]
+    @property
+    def keys(self) -> Keys:
+        keys: Keys = self.fields["keys"]
+        return keys
+
+    def copy(self, it: Interpreter, keys: Keys | None = None) -> StateDict:
+        twin = StateDict(it, self.module, self.at, keys or self.keys)
+        twin.time, twin.loop, twin.is_live = self.time, self.loop, self.is_live
+        twin.saved_at, twin.updated_at = self.saved_at, self.updated_at
+        return twin
+
+    def snapshot(self, it: Interpreter, keys: Keys | None = None) -> StateDict:
+        """A copy that shares no tensor with the module."""
+        twin = self.copy(it, keys)
+        twin.is_live = False
+        return twin
+
+    def _note_read(self, it: Interpreter, at: Place) -> None:
+        """Reading it side by side with a later one of the same module shows that it is meant as a snapshot."""
+        if not self.is_live:
+            return
+        reads: dict[StateDict, int] = it.remember((self.module, "state reads", it.frame), dict)
+        reads[self] = now()
+        for other, time in reads.items():
+            early, late = (self, other) if self.time < other.time else (other, self)
+            if early.at != late.at and (early is self or time > late.time):
+                it.emit(SnapshotUsed(early, Call(at, [])))
+
+    def _pairs(self, at: Place) -> Items:
+        keys = self.keys
+        if not keys.open and len(keys.known) <= MAX_LISTED:
+            return Items(tuple(Tuple((Const(key), _tensor(facts, at))) for key, facts in keys.known.items()))
+        samples = {facts.dtype: key for key, facts in reversed(keys.known.items())}.values()
+        pairs = [Tuple((_Key(keys.known[key]), _sample(keys.known[key], at))) for key in samples]
+        return Items(tuple(pairs) or (Tuple((Plain("str"), Unknown())),), exact=False)
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name in MODULE_METHODS:
+            it.emit(UsedAsModel(self, name, at))
+        return Builtin(lambda it, call: self._run(it, name, call))
+
+    def _run(self, it: Interpreter, name: str, call: Call) -> Value:
         if name == "copy":
-            return Builtin(lambda it, call: self)
-        if name not in ("items", "values"):
-            return Builtin(lambda it, call: Unknown())
-        values = [Tuple((Plain("str"), value)) if name == "items" else value for value in self._values(at)]
-        return Builtin(lambda it, call: List(Items(tuple(values), exact=False), at))
+            return self.copy(it)
+        if name in ("items", "values"):
+            self._note_read(it, call.at)
+        if name == "items":
+            return List(self._pairs(call.at), call.at)
+        if name in ("keys", "values"):
+            column = self._pairs(call.at).map(lambda pair: pair.unpack(it, 2, call.at)[name == "values"])
+            return List(column, call.at)
+        if name == "update":
+            self._update(it, UNKNOWN_KEYS if call.kwargs else keys_of(call.arg(0)), call.at)
+        elif name == "pop" and isinstance(removed := constant(call.arg(0)), str):
+            kept = {key: facts for key, facts in self.keys.known.items() if key != removed}
+            it.heap.write(self, "keys", replace(self.keys, known=kept))
+        elif name == "pop" or name in _CHANGING:
+            self.forget(it)
+        return Unknown()
+
+    def _update(self, it: Interpreter, added: Keys, at: Place) -> None:
+        mine = self.keys
+        prefix = mine.prefix if added.prefix == mine.prefix else None
+        it.heap.write(self, "keys", Keys({**mine.known, **added.known}, mine.open | added.open, prefix))
+        self.updated_at = at
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        it.emit(UsedAsModel(self, None, call.at))
+        return it.unknown_call(call)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        key, keys = constant(index), self.keys
+        self._note_read(it, at)
+        if isinstance(index, _Key):
+            is_known = any(facts.dtype == index.facts.dtype for facts in keys.known.values())
+            device = next(iter(keys.known.values()), index.facts).device
+            return _sample(index.facts.but(device=device), at) if is_known else Unknown()
+        if isinstance(key, str) and self.saved_at is not None and keys.lacks(key):
+            it.emit(KeyMissing(key, list(keys.known), self.saved_at, at))
+        return _tensor(keys.known[key], at) if key in keys.known else Unknown()
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        key, keys = constant(index), self.keys
+        if not isinstance(key, str):
+            self.forget(it)
+        elif isinstance(value, Tensor):
+            prefix = keys.prefix if key in keys.known else None
+            it.heap.write(self, "keys", Keys({**keys.known, key: value.facts}, keys.open, prefix))
+        else:
+            kept = {name: facts for name, facts in keys.known.items() if name != key}
+            it.heap.write(self, "keys", Keys(kept, keys.open | {key}))
+
+    def contains(self, it: Interpreter, item: Value) -> bool | None:
+        key = constant(item)
+        return key in self.keys.known if isinstance(key, str) and not self.keys.is_open(key) else None
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return False if name in MODULE_METHODS else None
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        return self._pairs(at).map(lambda pair: pair.unpack(it, 2, at)[0])
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        it.heap.write(self, "keys", UNKNOWN_KEYS)
+        return ()
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        """The turns of a loop take the same snapshot again and again. One of them stands for all."""
+        if isinstance(other, Choice):
+            return other if any(self._is_like(option) for option in other.options()) else None
+        if isinstance(other, StateDict) and self._is_like(other):
+            return min(self, other, key=lambda state: state.time)
+        return None
+
+    def _is_like(self, other: Value) -> bool:
+        if not isinstance(other, StateDict) or (other.module, other.at) != (self.module, self.at):
+            return False
+        mine, theirs = self.keys, other.keys
+        same_keys = (mine.known.keys(), mine.open, mine.prefix) == (theirs.known.keys(), theirs.open, theirs.prefix)
+        return same_keys and self.is_live == other.is_live and self.saved_at == other.saved_at
 
 
-def _use(it: Interpreter, given: Value, call: Call) -> Value:
+class _Key(Plain):
+    """Some key of a state dict, under which there is a tensor like this."""
+
+    def __init__(self, facts: Facts) -> None:
+        super().__init__("str")
+        self.facts = facts
+
+
+class LoadResult(Unknown):
+    """What `load_state_dict` returns: the missing and the unexpected keys."""
+
+    def __init__(self, call: Call) -> None:
+        self.made_by = call
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name in MODULE_METHODS:
+            it.emit(UsedAsModel(self, name, at))
+        return Unknown()
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        it.emit(UsedAsModel(self, None, call.at))
+        return it.unknown_call(call)
+
+
+def _tensor(facts: Facts, at: Place) -> Tensor:
+    return Tensor(facts.but(memory=Memory.new()), at)
+
+
+def _sample(facts: Facts, at: Place) -> Tensor:
+    return _tensor(facts.but(shape=Shape.unknown()), at)
+
+
+def keys_of(state: Value) -> Keys:
+    if isinstance(state, StateDict):
+        return state.keys
+    return keys_of_dict(state) if isinstance(state, Dict) else UNKNOWN_KEYS
+
+
+def note_snapshots(it: Interpreter, given: Value, call: Call) -> None:
     for leaf in leaves(given.current(it)):
-        if isinstance(leaf, StateDict):
+        if isinstance(leaf, StateDict) and leaf.is_live:
             it.emit(SnapshotUsed(leaf, call))
-    return Unknown()
 
 
-method("state_dict")(lambda it, module, call: StateDict(it, module, call.at))
-method("load_state_dict")(lambda it, module, call: _use(it, call.arg(1, "state_dict"), call))
-function("torch.save")(lambda it, call: _use(it, call.arg(0, "obj"), call))
+def _load(it: Interpreter, module: Value, call: Call) -> Value:
+    """The call has no receiver."""
+    given = call.arg(0, "state_dict")
+    note_snapshots(it, given, call)
+    is_strict = condition_of(it, call.arg(1, "strict", default=TRUE)).truth
+
+    def announce(state: Value) -> Value:
+        if isinstance(state, Choice):
+            return state.each(it, announce)
+        it.emit(StateLoaded(module, state, call, call.source(given), is_strict))
+        return NONE
+
+    state = given.current(it)
+    if not (isinstance(state, Choice) and it.splits):  # two choices may be one decision, made twice
+        announce(state)
+    return Unknown() if isinstance(module, Symbolic) else LoadResult(call)
+
+
+@method("state_dict")
+def _state_dict(it: Interpreter, module: Value, call: Call) -> Value:
+    is_plain = len(call.args) == 1 and not call.partial and not call.kwargs.keys() - {"keep_vars"}
+    return StateDict(it, module, call.at, None if is_plain else UNKNOWN_KEYS)
+
+
+method("load_state_dict")(lambda it, module, call: _load(it, module, call.without_receiver()))
+function(
+    "torch.nn.modules.utils.consume_prefix_in_state_dict_if_present",
+    "torch.nn.utils.consume_prefix_in_state_dict_if_present",
+)(lambda it, call: it.unknown_call(call))
 
 
 def symbolic_module_call(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value | None:
@@ -65,7 +261,7 @@ def symbolic_module_call(it: Interpreter, receiver: Symbolic, name: str, call: C
     if name == "state_dict":
         return StateDict(it, receiver, call.at)
     if name == "load_state_dict":
-        return _use(it, call.arg(0, "state_dict"), call)
+        return _load(it, receiver, call)
     if name in ("eval", "train") and len(call.values()) <= (name == "train"):
         return receiver
     if name == "step" and not call.values():

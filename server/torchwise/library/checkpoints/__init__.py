@@ -1,0 +1,1 @@
+"""What is saved in a checkpoint, and what loading it gives back."""

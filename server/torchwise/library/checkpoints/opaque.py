@@ -1,0 +1,86 @@
+"""What `torch.load` gives for a file that the run did not write. Its use shows whether it is a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from torchwise.engine.classes import OPEN, Instance, NativeClass
+from torchwise.engine.heap import Holder, Learned, learned
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import TRUE, Builtin, Call, Plain, Unknown, Value
+from torchwise.library import autograd, table
+from torchwise.library.checkpoints.events import FileLoaded
+from torchwise.library.nn import members
+from torchwise.library.nn.module import method
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor, unknown_facts
+
+LOADED_MODULE = "torch.nn.<loaded module>"
+REGISTRY.classes[LOADED_MODULE] = NativeClass(LOADED_MODULE, members.MODULE_CLASS)
+_MOVES = frozenset({"to", "cuda", "cpu", "half", "float", "double"})
+"""Tensors have these too."""
+_PROOFS = frozenset({"eval", "parameters", "named_parameters"})
+_MODEL, _ESCAPED = ("model",), ("escaped",)
+
+
+class Loaded(Unknown, Holder):
+    def __init__(self, load: FileLoaded) -> None:
+        Holder.__init__(self)
+        self.load = load
+
+    def current(self, it: Interpreter) -> Value:
+        model: Value | None = learned(self, _MODEL)
+        return model or self
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name in _MOVES or name == "get":
+            return Builtin(lambda it, call: Loaded(self.load))
+        is_data = table.exists(f"torch.Tensor.{name}") or hasattr({}, name) or hasattr([], name)
+        if name in _PROOFS or (not is_data and at.parent and getattr(at.parent.node, "func", None) is at.node):
+            self.load.holds_weights = True
+        if name in _PROOFS and _ESCAPED not in self.fields:
+            return self._as_model(it).attribute(it, name, at)
+        self.forget(it)
+        return Unknown()
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        self.load.holds_weights = True
+        return it.unknown_call(call)
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return Loaded(self.load)
+
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        return [Loaded(self.load) for _ in range(count)]
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        it.heap.write(self, _ESCAPED, TRUE)
+        return ()
+
+    def _as_model(self, it: Interpreter) -> Instance:
+        at = self.load.call.at
+        model = Instance(REGISTRY.classes[LOADED_MODULE], at)
+        weights = Tensor(unknown_facts(), at, is_parameter=True)
+        weights.make_leaf(it, at, assumed="weights")
+        model.types = None
+        model.fields.update({"<weights>": weights, "training": Plain("bool"), OPEN: TRUE})
+        it.heap.write(self, _MODEL, Learned(model))
+        return model
+
+
+@method("__getattr__", owner=LOADED_MODULE)
+def _part(it: Interpreter, model: Instance, call: Call) -> Value:
+    return Unknown()
+
+
+@method("forward", owner=LOADED_MODULE)
+def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
+    """The output may as well be a tuple or a dict of tensors, so only its graph is claimed."""
+    it.forget(*call.without_receiver().values())
+    grad = autograd.derived(it, "forward", call.at, [weight.grad for weight in members.parameters(model)], True)
+    if not grad.requires:
+        return Unknown()
+    output = Tensor(unknown_facts().but(grad=grad), call.at)
+    output.types = None
+    return output

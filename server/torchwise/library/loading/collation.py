@@ -1,0 +1,98 @@
+"""What `default_collate` makes of samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size
+from torchwise.engine.values import Choice, Items, Plain, Unknown, Value, constant
+from torchwise.library import process
+from torchwise.library.facts import graph, layout
+from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import SCALAR, Rest, Shape
+from torchwise.library.loading.events import BatchUnpacked
+from torchwise.library.numpy.array import Array
+from torchwise.library.tensor import Facts, Tensor
+
+MAX_NESTING = 4
+_NUMBERS = {"int": "int64", "float": "float64", "bool": "bool"}
+
+
+class BatchList(List):
+    """The fields of a batch, or a field that holds one string for each sample."""
+
+    def __init__(self, items: Items, at: Place, holds_strings: bool = False) -> None:
+        super().__init__(items, at)
+        self.holds_strings = holds_strings
+
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        it.emit(BatchUnpacked(self, count, at))
+        return super().unpack(it, count, at)
+
+
+class BatchDict(Dict):
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        it.emit(BatchUnpacked(self, count, at))
+        return [Unknown() for _ in range(count)]
+
+
+def fields(sample: Value, depth: int = MAX_NESTING) -> dict[tuple[object, ...], Value]:
+    """The sample and every part of it, under the indices and keys that lead there."""
+    parts: dict[object, Value] = {}
+    if isinstance(sample, Ordered) and sample.items.exact:
+        parts = dict(enumerate(sample.items.values))
+    elif isinstance(sample, Dict):
+        parts = {constant(key): part for key, part in sample.entries.known.values()}
+    found: dict[tuple[object, ...], Value] = {(): sample}
+    for step, part in parts.items() if depth else ():
+        found.update({(step, *path): value for path, value in fields(part, depth - 1).items()})
+    return found
+
+
+def is_string(value: Value | None) -> bool:
+    if isinstance(value, Choice):
+        return all(map(is_string, value.options()))
+    return isinstance(value, Plain) and value.kind == "str"
+
+
+def collated(it: Interpreter, sample: Value, size: Size, at: Place, first: Value | None = None) -> Value:
+    """`first` is the sample at index 0, which may show what an unknown field is."""
+    examples = fields(first) if first is not None else {}
+
+    def collate(part: Value, path: tuple[object, ...]) -> Value:
+        if len(path) > MAX_NESTING:
+            return Unknown()
+        if isinstance(part, Ordered) and part.items.exact:
+            items = Items(tuple(collate(item, (*path, index)) for index, item in enumerate(part.items.values)))
+            return Tuple(items, part.names) if isinstance(part, Tuple) and part.names else BatchList(items, at)
+        if isinstance(part, Dict):
+            known = {
+                filed: (key, collate(item, (*path, constant(key)))) for filed, (key, item) in part.entries.known.items()
+            }
+            return BatchDict(Entries(known, part.entries.others and (Unknown(),)), at)
+        if is_string(part) or (isinstance(part, Unknown) and is_string(examples.get(path))):
+            return BatchList(Items((Plain("str"), Plain("str")), False, True, size), at, holds_strings=True)
+        return _stacked(it, part, size, at)
+
+    return collate(sample, ())
+
+
+def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:
+    device, grad, dtype_at = CPU if process.default_device(it) is CPU else UNKNOWN, graph.NO_GRAD, at
+    if isinstance(sample, Tensor):
+        facts = sample.facts
+        device, dtype, shape, dtype_at = facts.device, facts.dtype, facts.shape, facts.dtype_at or at
+        grad = grad if sample.grad.requires is False else graph.UNKNOWN
+    elif isinstance(sample, Array):
+        dtype, shape, dtype_at = sample.dtype, sample.shape, sample.dtype_at or at
+    elif isinstance(sample, Plain) and sample.kind in _NUMBERS:
+        dtype, shape = _NUMBERS[sample.kind], SCALAR
+    else:
+        return Unknown()
+    shape = Shape(shape.dims, Rest(True, size)) if shape.rest else Shape((size, *shape.dims))
+    device = device.from_(Origin(How.BATCH, at)) if device.is_cpu else device
+    return Tensor(Facts(device, dtype, shape, layout.CONTIGUOUS, Memory.new(), grad, dtype_at), at)

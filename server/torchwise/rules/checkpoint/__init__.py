@@ -1,0 +1,1 @@
+"""Mistakes in saving and loading."""

@@ -1,0 +1,105 @@
+"""`torch.load` has no `map_location`, so every tensor returns to the device that it was saved from.
+
+A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
+a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere.
+A file that the program has just saved from the CPU is not reported.
+
+## Bad
+
+```python
+import torch
+
+def restore(model, path):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.load_state_dict(torch.load(path))
+    return model.to(device)
+```
+
+## Good
+
+```python
+import torch
+
+def restore(model, path):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model.load_state_dict(torch.load(path, map_location="cpu"))
+    return model.to(device)
+```
+
+## Fix
+
+Load onto the CPU. This is safe where the result goes straight to `load_state_dict`, which copies it to the model's
+device. Elsewhere the loaded tensors may have to be moved afterwards.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.place import Place
+from torchwise.engine.values import NONE, is_none
+from torchwise.library import process
+from torchwise.library.checkpoints.events import FileLoaded, StateLoaded
+from torchwise.library.checkpoints.opaque import Loaded
+from torchwise.library.data import DATASET
+from torchwise.library.events import Finished
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict, statements_around
+from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
+
+RULE = Rule("TW801", "load-without-map-location", __doc__)
+_CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
+
+
+def _has_fallback(at: Place) -> bool:
+    """Whether another branch nearby loads with a `map_location`, so that this one is meant for a GPU."""
+    branching = next((outer for outer in statements_around(at) if isinstance(outer.node, ast.If | ast.Try)), None)
+    scopes = [outer.node for outer in (branching, at.statement) if outer is not None]
+    return any(getattr(node, "arg", "") == "map_location" for scope in scopes for node in ast.walk(scope))
+
+
+@RULE.on(FileLoaded)
+def _loaded(event: FileLoaded, judge: Judge) -> None:
+    it, call = judge.it, event.call
+    if call.get(1, "map_location") is not None or not is_none(call.arg(1, default=NONE)) or _has_fallback(call.at):
+        return
+    if event.saved is not None and all(device.is_cpu for device in event.saved.devices()):
+        return
+    if not any(isinstance(frame.receiver, Instance) and frame.receiver.is_a(DATASET) for frame in it.frames):
+        judge.recall(RULE, list).append(event)
+
+
+@RULE.on(StateLoaded)
+def _used(event: StateLoaded, judge: Judge) -> None:
+    if isinstance(event.state, Loaded):
+        event.state.load.holds_weights = True
+
+
+def _may_lack_gpu(judge: Judge, at: Place) -> bool:
+    it = judge.it
+    if it.world != process.NO_GPU and process.NO_GPU in it.switches:
+        judge.evidence.add((OTHER_WORLD, at))  # the run without a GPU shows whether it gets this far
+        return False
+    if it.world == process.NO_GPU:
+        return not any(topic == ON_GPU for topic, _ in judge.evidence)
+    return it.world is None and it.reads.ask(reads.file_matches, it.file.path, _CHOOSES_CPU)
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    loads: list[FileLoaded] = judge.recall(RULE, list)
+    for load in loads:
+        at = load.call.at
+        if load.holds_weights and not load.follows_a_save and _may_lack_gpu(judge, at):
+            severity = WARNING
+            message = "This program can run on the CPU, but without `map_location` a checkpoint from a GPU fails there."
+        else:
+            severity = INFORMATION
+            message = "Without `map_location`, tensors saved from a GPU can be loaded only where that GPU exists."
+        changes = edits.set_keyword(at, "map_location", '"cpu"')
+        fix = edits.fix("Load onto the CPU", changes, safe=goes_to_load_state_dict(at))
+        notes = [(load.saved.call.at, "It is saved here")] if load.saved else []
+        yield Report(severity, message, at, notes, [fix], is_intrinsic=load.saved is not None)

@@ -1,0 +1,75 @@
+"""`torch.save` gets the `state_dict` method rather than its result, or its arguments in the wrong order.
+
+Saving the method succeeds, but it pickles the whole model, and what comes back is no state dict.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 2)
+torch.save(model.state_dict, "weights.pt")
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 2)
+torch.save(model.state_dict(), "weights.pt")
+```
+
+## Fix
+
+Call the method, or swap the arguments. It is not marked safe, because the file then holds something else.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.containers import Dict, leaves
+from torchwise.engine.events import AttributeRead
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Builtin
+from torchwise.library.checkpoints.events import FileSaved
+from torchwise.library.checkpoints.paths import FilePath
+from torchwise.library.nn.members import is_module
+from torchwise.library.nn.state import StateDict
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW808", "wrong-thing-saved", __doc__)
+
+
+@RULE.on(AttributeRead)
+def _note_method(event: AttributeRead, judge: Judge) -> None:
+    if event.name != "state_dict":
+        return
+    is_method = isinstance(event.value, Builtin) or (
+        isinstance(event.value, Symbolic) and event.value.root.label != "self"
+    )
+    parent = event.at.file.parent(event.at.node)
+    if is_method and not (isinstance(parent, ast.Call) and parent.func is event.at.node):
+        judge.recall(RULE, dict)[event.value] = event.at
+
+
+@RULE.on(FileSaved)
+def _check(event: FileSaved, judge: Judge) -> Iterator[Report]:
+    call, value = event.call, event.value
+    for leaf in leaves(value):
+        if (at := judge.recall(RULE, dict).get(leaf)) is not None:
+            message = f"{sentence(quoted(at, 'this'))} is not called, so the method is saved rather than the weights."
+            fix = edits.fix("Call it", edits.suffix(at, "()"), safe=False)
+            yield Report(WARNING, message, at, [(call.at, "It is saved here")], [fix], raises=False)
+    target = call.get(1)
+    is_path = isinstance(value, FilePath) or value.types == ("builtins.str",)
+    if is_path and (isinstance(target, StateDict | Dict | Tensor) or is_module(target)):
+        first, second = (edits.argument(call.at, position, "") for position in (0, 1))
+        changes = [*edits.replace(first, second.text), *edits.replace(second, first.text)] if first and second else None
+        fix = edits.fix("Swap the arguments", changes, safe=False)
+        yield Report(ERROR, "`torch.save` takes the object first, and the path second.", call.at, fixes=[fix])

@@ -1,0 +1,1 @@
+"""Mistakes in datasets, loaders and transforms."""

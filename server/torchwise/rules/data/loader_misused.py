@@ -1,0 +1,77 @@
+"""A loader is asked for a batch in a way that it does not offer.
+
+A `DataLoader` can only be iterated, so `next(loader)` raises "'DataLoader' object is not an iterator". Its iterator
+lost the `.next()` method in torch 1.13.
+
+## Bad
+
+```python
+from torch.utils.data import DataLoader
+
+batch = iter(DataLoader(range(8))).next()
+```
+
+## Good
+
+```python
+from torch.utils.data import DataLoader
+
+batch = next(iter(DataLoader(range(8))))
+```
+
+## Fix
+
+Write `next(batches)` for `batches.next()`, which is safe. `next(iter(loader))` for `next(loader)` is not marked safe:
+it starts afresh each time, so in a loop you should keep the iterator instead.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.events import AttributeRead, Called
+from torchwise.engine.values import Value
+from torchwise.library.api.version import torch_version
+from torchwise.library.data import LOADER
+from torchwise.rules import edits
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW713", "loader-misused", __doc__)
+_NEXT_REMOVED = (1, 13)
+
+
+def _is_loader(value: Value | None) -> bool:
+    return isinstance(value, Instance) and value.cls.name == LOADER
+
+
+@RULE.on(Called)
+def _called(event: Called, judge: Judge) -> Iterator[Report]:
+    api, call = event.callee.api, event.call
+    if api not in ("builtins.iter", "builtins.next") or not _is_loader(call.get(0)):
+        return
+    if api == "builtins.iter":
+        judge.recall(RULE, dict)[event.result] = call.at
+        return
+    source = call.source(call.args[0])
+    message = f"{sentence(quoted(source, 'this'))} is a loader, not an iterator over one."
+    fix = edits.fix("Take an iterator", source and edits.wrap(source, "iter(", ")"), safe=False)
+    yield Report(ERROR, message, call.at, fixes=[fix])
+
+
+@RULE.on(AttributeRead)
+def _read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    at = event.at
+    if event.name != "next" or not isinstance(at.node, ast.Attribute):
+        return
+    made_at = judge.recall(RULE, dict).get(event.owner)
+    if made_at is None or torch_version(judge.it) < _NEXT_REMOVED:
+        return
+    call, iterator = at.parent, at.to(at.node.value)
+    is_called = call is not None and isinstance(call.node, ast.Call) and call.node.func is at.node
+    changes = edits.replace(call, f"next({iterator.text})") if call and is_called else None
+    message = "A loader's iterator has had no `.next()` since torch 1.13."
+    fix = edits.fix("Use the built-in `next`", changes, safe=True)
+    yield Report(ERROR, message, at, [(made_at, "The iterator is made here")], [fix], is_intrinsic=True)
