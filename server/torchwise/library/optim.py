@@ -4,50 +4,66 @@ from __future__ import annotations
 
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import leaves
-from torchwise.engine.heap import Log, entries, now
+from torchwise.engine.heap import Learned, Log, entries, now
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import NONE, Call, Const, Unknown, Value, is_none
+from torchwise.engine.values import NONE, Call, Const, Plain, Unknown, Value, constant, is_none
 from torchwise.library import autograd
 from torchwise.library.events import Optimized
 from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
+from torchwise.library.training.events import HandedOver, ParametersGiven
 
 OPTIMIZER, SCALER = "torch.optim.Optimizer", "torch.amp.GradScaler"
+CUDA_SCALER = "torch.cuda.amp.GradScaler"
 HELD, IS_FUSED = ("held",), ("is fused",)
+HOLDS_MORE = ("holds more",)
+"""Set on an optimizer that may hold tensors which we have not seen."""
+OPTIONS = ("options",)
+"""The field with the call that built a scaler or a scheduler."""
 _NAMES = (
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "Adagrad",
-    "Adadelta",
-    "RMSprop",
-    "NAdam",
-    "RAdam",
-    "ASGD",
-    "Rprop",
-    "LBFGS",
-)
+    "ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam",
+    "RMSprop", "Rprop", "SGD", "SparseAdam",
+)  # fmt: skip
 
 REGISTRY.classes[OPTIMIZER], REGISTRY.classes[SCALER] = NativeClass(OPTIMIZER), NativeClass(SCALER)
 REGISTRY.classes.update(
     {f"torch.optim.{name}": NativeClass(f"torch.optim.{name}", REGISTRY.classes[OPTIMIZER]) for name in _NAMES}
 )
+REGISTRY.classes[CUDA_SCALER] = NativeClass(CUDA_SCALER, REGISTRY.classes[SCALER])
+REGISTRY.aliases.update({f"torch.optim.{name.lower()}.{name}": f"torch.optim.{name}" for name in _NAMES})
 REGISTRY.aliases.update(
-    {"torch.optim.optimizer.Optimizer": OPTIMIZER, "torch.cuda.amp.GradScaler": SCALER, "torch.GradScaler": SCALER}
+    {
+        "torch.optim.optimizer.Optimizer": OPTIMIZER,
+        "torch.GradScaler": SCALER,
+        "torch.amp.grad_scaler.GradScaler": SCALER,
+        "torch.cuda.amp.grad_scaler.GradScaler": CUDA_SCALER,
+    }
 )
 
 
-@method("__init__", "add_param_group", owner=OPTIMIZER)
-def _hold(it: Interpreter, optimizer: Instance, call: Call) -> Value:
-    held = [leaf for leaf in leaves(call.arg(1, "params", "param_group")) if isinstance(leaf, Tensor)]
+def _is_stand_in(tensor: Tensor) -> bool:
+    """Whether it stands for some tensor of a container, or for either of two."""
+    node = tensor.grad.node
+    return node is not None and node.leaf is not tensor
+
+
+def _hold(it: Interpreter, optimizer: Instance, call: Call, is_group: bool) -> Value:
+    given = leaves(call.arg(1, "params", "param_group"))
+    held = [leaf for leaf in given if isinstance(leaf, Tensor)]
     for tensor in held:
         it.emit(Optimized(tensor, call))
     it.heap.write(optimizer, HELD, Log((*entries(optimizer, HELD), *held)))
+    if not held or any(map(_is_stand_in, held)) or not all(isinstance(leaf, Tensor | Plain) for leaf in given):
+        it.heap.write(optimizer, HOLDS_MORE, Const(True))
     if "fused" in call.kwargs or call.partial:
         it.heap.write(optimizer, IS_FUSED, Const(True))
+    it.emit(ParametersGiven(optimizer, call, is_group))
     return NONE
+
+
+method("__init__", owner=OPTIMIZER)(lambda it, optimizer, call: _hold(it, optimizer, call, is_group=False))
+method("add_param_group", owner=OPTIMIZER)(lambda it, optimizer, call: _hold(it, optimizer, call, is_group=True))
 
 
 def note_step(it: Interpreter, call: Call) -> None:
@@ -66,12 +82,33 @@ def _step(it: Interpreter, optimizer: Instance, call: Call) -> Value:
     return loss
 
 
-method("zero_grad", "load_state_dict", "state_dict", "__getattr__", owner=OPTIMIZER)(
-    lambda it, optimizer, call: Unknown()
-)
-method("__init__", "update", "unscale_", "state_dict", "load_state_dict", "__getattr__", owner=SCALER)(
+@method("__getattr__", owner=OPTIMIZER)
+def _attribute(it: Interpreter, optimizer: Instance, call: Call) -> Value:
+    """A group's list of tensors can be changed from outside."""
+    if constant(call.args[1]) == "param_groups":
+        line = call.at.file.document.lines[call.at.span.line - 1]
+        if any(word in line for word in ('"params"', "'params'", ".append(", ".extend(")):
+            it.heap.write(optimizer, HOLDS_MORE, Const(True))
+    return Unknown()
+
+
+def hand_over(it: Interpreter, subject: Instance, call: Call) -> Value:
+    it.emit(HandedOver(subject))
+    return NONE
+
+
+method("zero_grad", "load_state_dict", "state_dict", owner=OPTIMIZER)(lambda it, optimizer, call: Unknown())
+method("update", "unscale_", "get_scale", "state_dict", "load_state_dict", "__getattr__", owner=SCALER)(
     lambda it, scaler, call: Unknown()
 )
+for _owner in (OPTIMIZER, SCALER):
+    method("__forget__", owner=_owner)(hand_over)
+
+
+@method("__init__", owner=SCALER)
+def _configure(it: Interpreter, scaler: Instance, call: Call) -> Value:
+    it.heap.write(scaler, OPTIONS, Learned(call.without_receiver()))
+    return NONE
 
 
 @method("scale", owner=SCALER)

@@ -1,0 +1,1 @@
+"""Models of what a training loop drives, beyond optimizers."""

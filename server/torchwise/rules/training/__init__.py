@@ -1,0 +1,1 @@
+"""TW6xx: training loops, losses, optimizers and schedulers."""

@@ -1,0 +1,106 @@
+"""An optimizer is given something other than an iterable of tensors.
+
+A bare tensor, a module, a list of modules or of generators, the `parameters` method without its call, a set and an
+empty list all raise when the optimizer is built. A bare tensor is allowed as a group's `"params"`.
+
+## Bad
+
+```python
+import torch
+
+noise = torch.zeros(4, requires_grad=True)
+optimizer = torch.optim.Adam(noise, lr=0.1)
+```
+
+## Good
+
+```python
+import torch
+
+noise = torch.zeros(4, requires_grad=True)
+optimizer = torch.optim.Adam([noise], lr=0.1)
+```
+
+## Fix
+
+Put the tensor in a list, ask the module for its `parameters()`, or unpack the generators. These are safe, because
+the call could only raise before.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.containers import List, Ordered
+from torchwise.engine.place import Place
+from torchwise.engine.values import Builtin, Value
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor
+from torchwise.library.training.events import ParametersGiven
+from torchwise.rules import edits
+from torchwise.rules.edits import Edits
+from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.training.statements import called_name
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW607", "bad-optimizer-parameters", __doc__)
+
+
+def _is_generator(value: Value) -> bool:
+    return isinstance(value, List) and called_name(value.at) == "parameters"
+
+
+def _is_plain_module(judge: Judge, value: Value) -> bool:
+    """Iterating over it cannot give tensors."""
+    if not isinstance(value, Instance) or not members.is_module(value) or value.cls.is_opaque:
+        return False
+    is_iterable = any(value.cls.lookup(judge.it, name) for name in ("__iter__", "__getitem__"))
+    return not is_iterable or value.is_a("torch.nn.Sequential") or value.is_a("torch.nn.ModuleList")
+
+
+def _flattened(judge: Judge, given: Ordered, source: Place | None) -> Edits | None:
+    nodes = source.node.elts if source and isinstance(source.node, ast.List | ast.Tuple) else []
+    if source is None or len(nodes) != len(given.items.values) or any(isinstance(n, ast.Starred) for n in nodes):
+        return None
+    changes: Edits = []
+    for node, value in zip(nodes, given.items.values, strict=True):
+        if _is_generator(value) or _is_plain_module(judge, value):
+            changes.append(Edit(edits.start(source.to(node)), "*"))
+        if _is_plain_module(judge, value):
+            changes += edits.suffix(source.to(node), ".parameters()") or ()
+    return changes
+
+
+def _problem(judge: Judge, given: Value, source: Place | None) -> tuple[str, Fix | None] | None:
+    if isinstance(given, Tensor):
+        return "is a single tensor", edits.fix("Put it in a list", source and edits.wrap(source, "[", "]"), safe=True)
+    if _is_plain_module(judge, given):
+        return "is a module", edits.fix("Pass its `parameters()`", edits.suffix(source, ".parameters()"), safe=True)
+    if isinstance(given, Builtin) and given.api == "torch.nn.Module.parameters":
+        return "is a method that is not called", edits.fix("Call it", edits.suffix(source, "()"), safe=True)
+    if source is not None and isinstance(source.node, ast.Set | ast.SetComp):
+        changes = edits.replace(source, f"[{source.text[1:-1]}]")
+        return "is a set, which has no fixed order", edits.fix("Use a list", changes, safe=True)
+    if not isinstance(given, Ordered):
+        return None
+    if given.items.exact and not given.items.values and not judge.it.is_assuming:
+        return "is empty", None
+    fix = edits.fix("Unpack the parameters", _flattened(judge, given, source), safe=True)
+    if any(map(_is_generator, given.items.values)):
+        return "holds generators instead of their tensors", fix
+    return ("holds modules", fix) if any(_is_plain_module(judge, item) for item in given.items.values) else None
+
+
+@RULE.on(ParametersGiven)
+def _check(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
+    given = event.call.get(1, "params")
+    if given is None or event.is_group:
+        return
+    source = event.call.source(given)
+    if found := _problem(judge, given, source):
+        problem, fix = found
+        message = f"{sentence(quoted(source, 'the first argument'))} {problem}, but an optimizer needs an iterable of tensors."
+        yield Report(ERROR, message, event.call.at, fixes=[fix], is_intrinsic=True)

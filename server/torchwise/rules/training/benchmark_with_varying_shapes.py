@@ -1,0 +1,86 @@
+"""`cudnn.benchmark` is on while a convolution's input changes size from turn to turn.
+
+cuDNN then times its algorithms again for every new shape, which can cost more than the best one saves. A shorter
+last batch is not reported.
+
+## Bad
+
+```python
+import torch
+
+torch.backends.cudnn.benchmark = True
+model = torch.nn.Conv2d(3, 4, 3)
+for side in range(8, 24):
+    model(torch.randn(2, 3, side, side))
+```
+
+## Good
+
+```python
+import torch
+
+torch.backends.cudnn.benchmark = False
+model = torch.nn.Conv2d(3, 4, 3)
+for side in range(8, 24):
+    model(torch.randn(2, 3, side, side))
+```
+
+## Fix
+
+Turn it off. It is not marked safe, because with only a few distinct shapes the search may still pay.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.events import AttributeStored, Called
+from torchwise.engine.heap import Learned, learned
+from torchwise.engine.place import Place
+from torchwise.engine.values import Number, constant
+from torchwise.library.events import Applied
+from torchwise.rules import edits
+from torchwise.rules.finding import Severity
+from torchwise.rules.rule import Judge, Report, Rule
+
+RULE = Rule("TW619", "benchmark-with-varying-shapes", __doc__)
+_TURNED_ON = "cudnn benchmark"
+_DRAWN = (RULE, "random sizes")
+
+
+@RULE.on(AttributeStored)
+def _set(event: AttributeStored, judge: Judge) -> None:
+    if event.name == "benchmark" and event.owner.api == "torch.backends.cudnn":
+        judge.it.heap.write(judge.it.state, _TURNED_ON, Learned(event.at) if constant(event.value) is True else None)
+
+
+@RULE.on(Called)
+def _drawn(event: Called, judge: Judge) -> None:
+    if event.callee.api in ("random.randint", "random.randrange") and isinstance(event.result, Number):
+        judge.recall(_DRAWN, set).add(event.result.size)
+
+
+@RULE.on(Applied)
+def _check(event: Applied, judge: Judge) -> Iterator[Report]:
+    op, it = event.op, judge.it
+    setting: Place | None = learned(it.state, _TURNED_ON)
+    if setting is None or not it.loops or not op.name.startswith("conv") or op.layer is None or op.input is None:
+        return
+    shape, loop = op.input.shape, it.loops[-1]
+    outermost = it.contexts["modules"][0][1].at if "modules" in it.contexts else op.at
+    if shape.rest or len(shape.dims) < 3 or not (loop.is_long or loop.turns > 4):
+        return
+    sizes = shape.dims[2:]
+    turn, first = judge.recall(RULE, dict).setdefault((loop, op.layer, outermost), (loop.turns, sizes))
+    drawn = judge.recall(_DRAWN, set)
+    varies = any(old != new and (isinstance(old, int) or old in drawn) for old, new in zip(first, sizes, strict=False))
+    if varies and turn == loop.turns - 1:
+        statement = setting.statement.node
+        changes = edits.replace(setting.to(statement.value), "False") if isinstance(statement, ast.Assign) else None
+        message = (
+            f"The input on {judge.line(outermost)} changes size from turn to turn, so cuDNN searches for the best "
+            "algorithm again for each new shape."
+        )
+        fix = edits.fix("Turn the benchmark off", changes, safe=False)
+        yield Report(Severity.HINT, message, setting, [(outermost, "The size varies here")], [fix], raises=False)

@@ -1,0 +1,202 @@
+"""A model with dropout or BatchNorm is evaluated in training mode.
+
+`no_grad()` does not change the mode, and neither does loading weights. Dropout makes the predictions random, and
+BatchNorm normalises by the batch and folds the evaluation data into its running statistics.
+
+A run counts as an evaluation if its result is scored (by `argmax`, a comparison or a loss) and never trained on, or
+if the model has loaded weights and only predicts. Monte Carlo dropout, teachers, a GAN's previews and passes that
+refresh BatchNorm are not reported.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 3))
+torch.save(model.state_dict(), "weights.pt")
+model.load_state_dict(torch.load("weights.pt"))
+with torch.no_grad():
+    print(model(torch.randn(8, 4)).argmax(1))
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 3))
+torch.save(model.state_dict(), "weights.pt")
+model.load_state_dict(torch.load("weights.pt"))
+model.eval()
+with torch.no_grad():
+    print(model(torch.randn(8, 4)).argmax(1))
+```
+
+## Fix
+
+Call `eval()` first, and `train()` again if training goes on. It is not marked safe, because the results change.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.containers import leaves
+from torchwise.engine.events import Called
+from torchwise.engine.values import Builtin, Call, Value
+from torchwise.library.events import Applied, Computed, Finished, ModuleRan
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.layers import layer_kind
+from torchwise.rules.training.modes import contains, set_mode
+from torchwise.rules.training.statements import insert_after
+from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+from torchwise.rules.wording import callee, sentence
+
+RULE = Rule("TW604", "evaluation-in-train-mode", __doc__)
+_SCORES = frozenset({"argmax", "max", "topk", "eq", "gt", "ge", "round", "cross_entropy"})
+_EFFECTS = {"dropout": "dropout is still on", "BatchNorm": "BatchNorm uses the batch's statistics"}
+_SPREADS = frozenset({"std", "var", "std_mean", "var_mean"})
+
+
+@dataclass
+class _Flow:
+    """Where the results of runs in training mode went."""
+
+    sources: dict[Value, Call] = field(default_factory=dict)
+    scored: set[Call] = field(default_factory=set)
+    excused: set[Call] = field(default_factory=set)
+    """Those that training uses, or whose spread is measured."""
+
+    def carry(self, inputs: Iterable[Value], result: Value) -> None:
+        source = next((self.sources[value] for value in inputs if value in self.sources), None)
+        if source is not None:
+            self.sources.update(dict.fromkeys(leaves(result), source))
+
+
+def _flow(judge: Judge) -> _Flow:
+    return judge.recall(RULE, _Flow)
+
+
+@RULE.on(ModuleRan)
+def _ran(event: ModuleRan, judge: Judge) -> None:
+    runs = timeline_of(judge).of(Kind.RUN)
+    if runs and runs[-1].call is event.call and runs[-1].layers:
+        _flow(judge).sources.update(dict.fromkeys(leaves(event.result), event.call))
+
+
+@RULE.on(Applied)
+def _applied(event: Applied, judge: Judge) -> None:
+    flow, op = _flow(judge), event.op
+    for operand in op.operands if flow.sources else ():
+        source = flow.sources.get(operand.tensor)
+        if source is None:
+            continue
+        if op.name in _SCORES or op.name.endswith("_loss") or "cross_entropy" in op.name:
+            flow.scored.add(source)
+        others = [other.tensor for other in op.operands if flow.sources.get(other.tensor) is not source]
+        if op.name in _SPREADS or any(tensor.grad.is_computed for tensor in others):
+            flow.excused.add(source)
+
+
+@RULE.on(Computed)
+def _computed(event: Computed, judge: Judge) -> None:
+    flow = _flow(judge)
+    if flow.sources:
+        flow.carry((operand.tensor for operand in event.op.operands), event.result)
+
+
+@RULE.on(Called)
+def _called(event: Called, judge: Judge) -> None:
+    """Ops with several results, moves and `detach()` announce no result of their own."""
+    if event.callee.api and (flow := _flow(judge)).sources:
+        receiver = event.callee.receiver if isinstance(event.callee, Builtin) else None
+        flow.carry([receiver] if isinstance(receiver, Tensor) else event.call.args[:1], event.result)
+
+
+def _is_related(act: Act, run: Act) -> bool:
+    return contains(act.subject, run.subject) or contains(run.subject, act.subject)
+
+
+def _is_sampled(timeline: Timeline, run: Act) -> bool:
+    """Whether it runs again on the same input with the same weights, which only randomness makes useful."""
+    for other in timeline.of(Kind.RUN):
+        if other is not run and other.at == run.at and other.subject is run.subject and other.loops == run.loops:
+            first, last = sorted((run, other), key=lambda act: act.position)
+            if other.call.values() == run.call.values() and not timeline.between(first, last, Kind.STEP, Kind.LOAD):
+                return True
+    return False
+
+
+def _may_be_trained_on(timeline: Timeline, run: Act) -> bool:
+    """Without grad mode, whether it may give targets for the next backward; with it, whether one may go through it."""
+    backward = timeline.next(run, Kind.BACKWARD, Kind.READ)
+    if run.has_grad is False:
+        return backward is not None and bool(run.turns) and backward.turns == run.turns
+    outer = run.turns[:-1]
+    if backward is not None and backward.turns[: len(outer)] == outer:
+        return True
+    is_training_loop = any(act.loops == run.loops for act in timeline.of(Kind.BACKWARD) if act.turns)
+    return is_training_loop or any(act.turns == run.turns for act in timeline.after(run, Kind.STEP))
+
+
+def _origin(timeline: Timeline, run: Act, module: Instance) -> Act | None:
+    """The step or the load that gave the module its weights, unless `train()` was asked for since."""
+    weights = set(members.parameters(module))
+    for act in timeline.before(run, Kind.STEP, Kind.LOAD, Kind.TRAIN):
+        if act.kind is Kind.STEP:
+            if not weights.isdisjoint(act.tensors):
+                return act
+        elif _is_related(act, run):
+            return act if act.kind is Kind.LOAD else None
+    return None
+
+
+def _only_predicts(timeline: Timeline, run: Act, load: Act) -> bool:
+    is_copy = ".state_dict()" in load.at.text
+    is_idle = not timeline.of(Kind.BACKWARD) and not timeline.of(Kind.HOLD)
+    return run.has_grad is False and is_idle and not is_copy
+
+
+def _fix(timeline: Timeline, run: Act) -> Fix | None:
+    """Where training goes on, the mode has to be put back."""
+    fix, statement = set_mode(run, "eval"), run.at.statement
+    if fix is None or timeline.next(run, Kind.STEP) is None:
+        return fix
+    name = callee(run.at, "").strip("`")
+    is_simple = name and isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr)
+    back = insert_after(statement, f"{name}.train()") if is_simple else None
+    return edits.fix("Switch to eval mode for this call", back and [*fix.edits, *back], safe=False)
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    timeline, flow = timeline_of(judge), _flow(judge)
+    excused = {call.at for call in flow.excused}
+    for run in timeline.of(Kind.RUN):
+        module = run.subject
+        if not run.layers or not isinstance(module, Instance) or run.at in excused or run.at.is_discarded:
+            continue
+        origin = _origin(timeline, run, module)
+        if origin is None or _may_be_trained_on(timeline, run):
+            continue
+        is_loaded = origin.kind is Kind.LOAD
+        if run.call not in flow.scored and not (is_loaded and _only_predicts(timeline, run, origin)):
+            continue
+        excused.add(run.at)
+        if _is_sampled(timeline, run):
+            continue
+        effects = sorted({_EFFECTS[layer_kind(layer)] for layer in run.layers})
+        message = f"{sentence(callee(run.at, 'this model'))} is evaluated in training mode, so {' and '.join(effects)}."
+        notes = [
+            (origin.at, "Loading weights does not change the mode" if is_loaded else "It is trained here"),
+            (run.callers[-1] if run.callers else None, "Reached through this call"),
+            (run.layers[0].at, "This layer depends on the mode"),
+        ]
+        yield Report(WARNING, message, run.at, notes, [_fix(timeline, run)], module.at, raises=False)

@@ -1,0 +1,151 @@
+"""`zero_grad()` throws away gradients that no step has used.
+
+Between `backward()` and `step()`, it leaves the step with nothing to apply. On every turn of an accumulation loop,
+it leaves only the last micro-batch. Neither raises.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for index, batch in enumerate(torch.randn(12, 8, 4), 1):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    if index % 4 == 0:
+        optimizer.step()
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for index, batch in enumerate(torch.randn(12, 8, 4), 1):
+    model(batch).square().mean().backward()
+    if index % 4 == 0:
+        optimizer.step()
+        optimizer.zero_grad()
+```
+
+## Fix
+
+Move `zero_grad()` to just after the step. It is not marked safe, because it changes what the model learns.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.place import Place
+from torchwise.library.events import Finished
+from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import edits
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.statements import move, tests_before
+from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+
+RULE = Rule("TW602", "gradients-discarded", __doc__)
+
+
+def _clears_all(clear: Act, step: Act) -> bool:
+    return clear.subject is step.subject or (step.is_whole and step.tensors <= clear.tensors)
+
+
+def _has_remainder(node: ast.AST) -> bool:
+    return any(isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Mod) for inner in ast.walk(node))
+
+
+def _is_periodic(branch: Place) -> bool:
+    """Whether an `if` counts turns: by a remainder, or by a counter that it resets."""
+    assert isinstance(branch.node, ast.If)
+    test = branch.node.test
+    names = {dotted_name(node) for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute)} - {None}
+    around = branch.parent.node if branch.parent else branch.node
+    for node in ast.walk(around):
+        if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in names:
+            is_reset = node in branch.node.body and ast.unparse(node.value) == "0"
+            if is_reset or _has_remainder(node.value):
+                return True
+    return _has_remainder(test)
+
+
+def _report(message: str, clear: Act, backward: Act, step: Act) -> Report:
+    notes = [(step.at, "This step misses them"), (backward.at, "The gradients are computed here")]
+    fix = edits.fix("Clear them after the step", move(clear.at.statement, step.at.statement, after=True), safe=False)
+    return Report(WARNING, message, clear.at, notes, [fix], raises=False, is_intrinsic=True)
+
+
+def _emptied(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """The step comes straight after the clearing."""
+    for clear in timeline.before(step, Kind.CLEAR, Kind.BACKWARD, Kind.UNSEEN):
+        if clear.kind is not Kind.CLEAR or clear.turns != step.turns:
+            return None
+        if _clears_all(clear, step) and clear.is_sure_with(step):
+            break
+    else:
+        return None
+    earlier = timeline.previous(clear, Kind.BACKWARD)
+    if earlier is not None and earlier.is_within(step) and earlier.is_sure_with(step):
+        if any(act.subject is step.subject for act in timeline.between(earlier, clear, Kind.STEP)):
+            return None
+        message = (
+            f"This clears the gradients from {judge.line(earlier.at)} before the step on {judge.line(step.at)} "
+            "uses them, so nothing is learned."
+        )
+        return _report(message, clear, earlier, step)
+    later = timeline.next(step, Kind.BACKWARD)
+    if later is None or not step.turns or later.turns != step.turns:
+        return None
+    if any(act.subject is step.subject and act.is_within(step) for act in timeline.after(later, Kind.STEP)):
+        return None
+    message = (
+        f"This step comes before the `backward()` on {judge.line(later.at)}, whose gradients are cleared on "
+        f"{judge.line(clear.at)} before the next step, so nothing is learned."
+    )
+    fix = edits.fix("Step after `backward()`", move(step.at.statement, later.at.statement, after=True), safe=False)
+    notes = [(later.at, "The gradients are computed here"), (clear.at, "They are cleared here")]
+    return Report(WARNING, message, step.at, notes, [fix], raises=False, is_intrinsic=True)
+
+
+def _not_accumulated(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """Each backward has its own clearing, but only some have a step."""
+    backward = timeline.previous(step, Kind.BACKWARD)
+    if backward is None or not backward.is_within(step):
+        return None
+    if timeline.between(backward, step, Kind.STEP, Kind.READ):
+        return None
+    if backward.turns == step.turns:
+        if not any(map(_is_periodic, tests_before(step) - tests_before(backward))):
+            return None
+    elif backward.loops[-1].turns < 2 or tests_before(backward):
+        return None
+    turn = [act for act in timeline.acts if act.turns == backward.turns and act.goes_with(backward)]
+    if any(act.kind is Kind.READ or (act.kind is Kind.UNSEEN and act.may_touch(step)) for act in turn):
+        return None
+    if any(act.kind is Kind.STEP and tests_before(act) <= tests_before(backward) for act in turn):
+        return None
+    for clear in turn:
+        if clear.kind is Kind.CLEAR and _clears_all(clear, step) and tests_before(clear) <= tests_before(backward):
+            message = (
+                f"This clears the gradients for every `backward()`, but the step on {judge.line(step.at)} comes "
+                "only after several, so it uses the last micro-batch alone."
+            )
+            return _report(message, clear, backward, step)
+    return None
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    timeline = timeline_of(judge)
+    for step in timeline.of(Kind.STEP):
+        has_closure = step.scaler is None and bool(step.call.values())
+        if step.subject is None or isinstance(step.subject, Tensor) or has_closure:
+            continue
+        if report := _emptied(timeline, step, judge) or _not_accumulated(timeline, step, judge):
+            yield report

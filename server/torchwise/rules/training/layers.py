@@ -1,0 +1,55 @@
+"""Which layers behave differently in training and in evaluation."""
+
+from __future__ import annotations
+
+import re
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.values import FALSE, Const, Value, constant
+from torchwise.library.nn import members
+from torchwise.library.vision import NETWORK
+from torchwise.rules.rule import Judge
+
+_NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|_bn\b")
+_WITH_DROPOUT_OPTION = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer", "Transformer")
+
+
+def _native_name(layer: Instance) -> str:
+    return layer.cls.natives[0].rpartition(".")[2] if layer.cls.natives else ""
+
+
+def _is_zero(value: Value | None) -> bool:
+    return isinstance(value, Const) and not value.value
+
+
+def keeps_statistics(layer: Instance) -> bool:
+    if layer.is_a(NETWORK):
+        return _NETWORKS_WITH_STATISTICS.search(layer.at.text) is not None
+    tracks = layer.fields.get("track_running_stats", FALSE)
+    return "BatchNorm" in _native_name(layer) and not _is_zero(tracks)
+
+
+def functional_dropouts(judge: Judge) -> set[Instance]:
+    """The user's modules that were seen to pass their mode to a dropout function."""
+    return judge.recall("functional dropouts", set)
+
+
+def _drops(layer: Instance) -> bool:
+    name = _native_name(layer)
+    if layer.is_a(NETWORK):
+        return "vit_" not in layer.at.text
+    if name in ("RNN", "LSTM", "GRU"):
+        return bool(constant(layer.fields.get("dropout"))) and constant(layer.fields.get("num_layers")) != 1
+    if name in _WITH_DROPOUT_OPTION:
+        return bool(constant(layer.fields.get("dropout")))
+    return "Dropout" in name and not _is_zero(layer.fields.get("p"))
+
+
+def mode_dependent(judge: Judge, module: Instance) -> list[Instance]:
+    functional = functional_dropouts(judge)
+    inner = members.modules(module)
+    return [layer for layer in inner if layer in functional or keeps_statistics(layer) or _drops(layer)]
+
+
+def layer_kind(layer: Instance) -> str:
+    return "BatchNorm" if keeps_statistics(layer) else "dropout"

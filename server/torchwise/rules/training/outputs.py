@@ -1,0 +1,100 @@
+"""Remembers the activation or layer that gave each tensor its range of values."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from torchwise.engine.events import Called
+from torchwise.engine.heap import entries, learned, now
+from torchwise.engine.place import Place
+from torchwise.engine.values import Builtin, Value
+from torchwise.library.events import Computed
+from torchwise.library.facts.memory import Storage
+from torchwise.library.nn.layers import BUILT
+from torchwise.library.ops.op import Op, Undecided
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.edits import Edits
+from torchwise.rules.rule import Judge, Rule
+from torchwise.rules.training.statements import remove
+
+UNBOUNDED = frozenset({"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d"})
+_NOTED = UNBOUNDED | {"softmax", "sigmoid", "log_softmax", "logsigmoid", "log_sigmoid", "tanh"}
+_REARRANGING = frozenset({
+    "view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "permute",
+    "transpose", "t", "movedim", "clone", "contiguous", "to", "float", "double", "cuda", "cpu", "detach",
+})  # fmt: skip
+
+
+class Output(NamedTuple):
+    name: str
+    at: Place
+    """The call of the function, or of the constructor if a container runs the layer."""
+    is_constructor: bool
+    input: Place | None
+    time: int
+
+
+def keep_outputs(rule: Rule) -> None:
+    """Subscribes through one rule on behalf of the others."""
+    rule.on(Computed)(_computed)
+    rule.on(Called)(_called)
+
+
+def _outputs(judge: Judge) -> dict[Storage, Output]:
+    return judge.recall(Output, dict)
+
+
+def output_of(judge: Judge, value: Value | None) -> Output | None:
+    """What computed a tensor, or the tensor that it is a view of, unless it has been written to since."""
+    if not isinstance(value, Tensor) or len(value.facts.memory.storages) != 1:
+        return None
+    storage = value.facts.memory.storages[0][0]
+    found = _outputs(judge).get(storage)
+    return None if found is None or any(write.time > found.time for write in entries(storage, "writes")) else found
+
+
+def _mark(judge: Judge, tensor: Value, output: Output | None) -> None:
+    if output is not None and isinstance(tensor, Tensor) and len(tensor.facts.memory.storages) == 1:
+        _outputs(judge)[tensor.facts.memory.storages[0][0]] = output
+
+
+def _computed(event: Computed, judge: Judge) -> None:
+    op = event.op
+    if op.name in _REARRANGING:
+        _mark(judge, event.result, output_of(judge, op.input))
+    elif op.name in _NOTED:
+        stack = op.it.contexts.get("modules", ())
+        is_contained = op.layer is not None and len(stack) > 1 and stack[-2][1].at == op.at
+        built = learned(op.layer, BUILT) if op.layer and is_contained else None
+        source = op.operands[0].source if op.operands else edits.argument(op.at, 0, "input")
+        _mark(judge, event.result, Output(op.name, built.at if built else op.at, is_contained, source, now()))
+
+
+def _called(event: Called, judge: Judge) -> None:
+    callee = event.callee
+    if isinstance(callee, Builtin) and (callee.api or "").rpartition(".")[2] in _REARRANGING:
+        _mark(judge, event.result, output_of(judge, callee.receiver))
+
+
+def is_reduced(op: Op) -> bool:
+    try:
+        return op.constant("reduction", default="mean") != "none" and op.constant("reduce") is not False
+    except Undecided:
+        return False
+
+
+def without(output: Output) -> Edits | None:
+    """Take the activation out."""
+    if output.is_constructor:
+        return (
+            edits.replace(output.at, f"{name}.Identity()") if (name := edits.spelling(output.at, "torch.nn")) else None
+        )
+    if output.input is None:
+        return None
+    statement = output.at.statement
+    if statement.text == f"{output.input.text} = {output.at.text}" and (removal := remove(statement)):
+        return removal
+    is_atom = isinstance(output.input.node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+    return edits.replace(output.at, output.input.text if is_atom else f"({output.input.text})")

@@ -1,0 +1,162 @@
+"""A learning-rate scheduler is stepped at the wrong moment, at the wrong pace, or never.
+
+Stepped before the optimizer, it skips the first rate of the schedule. A `OneCycleLR` that is told the steps per epoch
+but stepped once an epoch never leaves its warm-up, and a schedule whose length is the number of epochs, stepped on
+every batch, is over within the first epoch. One that is never stepped leaves the rate where it started.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=2)
+for epoch in range(4):
+    scheduler.step()
+    optimizer.zero_grad()
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=2)
+for epoch in range(4):
+    optimizer.zero_grad()
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+    scheduler.step()
+```
+
+## Fix
+
+Move the scheduler's step. It is not marked safe, because the rates change.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Class, Instance
+from torchwise.engine.events import Constructed
+from torchwise.engine.heap import learned
+from torchwise.engine.loops import Loop
+from torchwise.engine.place import Place
+from torchwise.engine.values import Call
+from torchwise.library.events import Finished
+from torchwise.library.optim import OPTIONS
+from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.statements import called_name, move, tests_before
+from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+
+RULE = Rule("TW616", "scheduler-misplaced", __doc__)
+_LENGTHS = {"CosineAnnealingLR": (1, "T_max"), "PolynomialLR": (1, "total_iters"), "LinearLR": (3, "total_iters")}
+
+
+@RULE.on(Constructed)
+def _note(event: Constructed, judge: Judge) -> None:
+    scheduler = event.instance
+    if isinstance(scheduler, Instance) and scheduler.is_a(SCHEDULER) and not isinstance(scheduler.cls, Class):
+        judge.recall(RULE, list).append((scheduler, learned(scheduler, OPTIONS)))
+
+
+def _after_training(tick: Act, step: Act) -> Fix | None:
+    """Move the scheduler's step below the statement of its own block that leads to the optimizer's."""
+    statement = tick.at.statement
+    for call in (step.at, *reversed(step.callers)):
+        place: Place | None = call.statement
+        while place is not None and place.parent != statement.parent:
+            place = place.parent
+        if place is not None and isinstance(place.node, ast.stmt):
+            return edits.fix("Step it after the optimizer", move(statement, place, after=True), safe=False)
+    return None
+
+
+def _too_early(tick: Act, steps: list[Act], judge: Judge) -> Report | None:
+    step = steps[0]
+    if step.position < tick.position or not tick.turns or not step.is_within(tick) or tests_before(tick):
+        return None
+    if any(act.subject is None for act in timeline_of(judge).before(tick, Kind.STEP)):
+        return None
+    message = (
+        f"The scheduler steps before the optimizer does ({judge.line(step.at)}), so the first learning rate of the "
+        "schedule is skipped."
+    )
+    notes = [(step.at, "The optimizer first steps here")]
+    return Report(WARNING, message, tick.at, notes, [_after_training(tick, step)], raises=False)
+
+
+def _counts_to(loop: Loop, length: Place) -> bool:
+    """Whether a loop is `for ... in range(length)`, or its form that counts from 1."""
+    if not isinstance(loop.node, ast.For) or isinstance(length.node, ast.Constant):
+        return False
+    counted, text = loop.at.to(loop.node.iter), ast.unparse(length.node)
+    arguments = [ast.unparse(node) for node in getattr(counted.node, "args", ())]
+    return called_name(counted) == "range" and arguments in ([text], ["0", text], ["1", f"{text} + 1"])
+
+
+def _wrong_pace(scheduler: Instance, options: Call, tick: Act, step: Act, judge: Judge) -> Report | None:
+    notes = [(options.at, "The schedule's length is set here"), (step.at, "The optimizer steps here")]
+    if scheduler.is_a(ONE_CYCLE):
+        per_epoch = edits.argument(options.at, 4, "steps_per_epoch")
+        length = per_epoch or edits.argument(options.at, 2, "total_steps")
+        counts_batches = length is not None and ("len(" in length.text or (per_epoch and per_epoch.text != "1"))
+        if not counts_batches or len(step.turns) <= len(tick.turns) or not tick.turns or not step.is_within(tick):
+            return None
+        message = "This `OneCycleLR` is laid out in batches but stepped once an epoch, so it never completes its cycle."
+        fix = edits.fix("Step it with the optimizer", move(tick.at.statement, step.at.statement, after=True), False)
+        return Report(WARNING, message, tick.at, notes, [fix], raises=False)
+    kind = scheduler.cls.name.rpartition(".")[2]
+    length = edits.argument(options.at, *_LENGTHS[kind]) if kind in _LENGTHS else None
+    if length is None or len(tick.turns) < 2 or tests_before(tick) or scheduler.born > tick.loops[-2].mark.time:
+        return None
+    if not _counts_to(tick.loops[-2], length) or _counts_to(tick.loops[-1], length) or tick.loops[-1].turns < 2:
+        return None
+    message = f"This schedule lasts `{length.text}` steps, one for each epoch, but it is stepped on every batch."
+    fix = edits.fix("Step it once an epoch", move(tick.at.statement, tick.loops[-1].at, after=True), safe=False)
+    return Report(WARNING, message, tick.at, notes, [fix], raises=False)
+
+
+def _never_stepped(scheduler: Instance, timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """Its name must be written nowhere else, since a branch that is not followed may step it."""
+    at, statement = scheduler.at, scheduler.at.statement.node
+    if not isinstance(statement, ast.Assign) or statement.value is not at.node or not step.turns:
+        return None
+    target = statement.targets[0]
+    if not isinstance(target, ast.Name) or timeline.is_handed_over(scheduler):
+        return None
+    name = re.escape(target.id)
+    if judge.it.reads.ask(reads.file_matches, at.file.path, rf"(?<![\w.]){name}\b(?!\s*=[^=]|\.\w*(?:_lr|_dict)\()"):
+        return None
+    message = f"`{target.id}` is never stepped, so the learning rate never follows its schedule."
+    return Report(WARNING, message, at, [(step.at, "Only the optimizer steps")], raises=False)
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    timeline = timeline_of(judge)
+    for scheduler, options in judge.recall(RULE, list):
+        optimizer = options.get(0, "optimizer")
+        steps = [act for act in timeline.of(Kind.STEP) if act.subject is optimizer]
+        ticks = [act for act in timeline.of(Kind.SCHEDULE) if act.subject is scheduler]
+        report = None
+        if steps and not ticks:
+            report = _never_stepped(scheduler, timeline, steps[0], judge)
+        elif steps and not scheduler.is_a(PLATEAU) and not any(tick.call.values() for tick in ticks):
+            is_one_place = len({tick.at for tick in ticks}) == 1
+            report = _wrong_pace(scheduler, options, ticks[0], steps[0], judge) if is_one_place else None
+            report = report or _too_early(ticks[0], steps, judge)
+        if report is not None:
+            yield report
