@@ -132,7 +132,7 @@ def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
         if not options.is_batched:
             batches.append(Unknown())
         elif collate is None:
-            batches.append(collated(it, sample, size, at, firsts[0] if firsts else None))
+            batches.append(collated(it, sample, size, options, firsts[0] if firsts else None))
         else:
             given = List(Items((sample, draw(it, dataset, at)), False, True, size), at)
             batches.append(collate.call(it, Call(at, [given])))

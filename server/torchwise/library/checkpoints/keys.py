@@ -117,7 +117,7 @@ def _may_be_member(value: Value) -> bool:
 
 
 def _named_members(module: Instance) -> Iterator[tuple[str, Value]]:
-    attributes = module.attributes()
+    attributes = sorted(module.attributes(), key=lambda attribute: attribute[0] != "weight")  # as torch lists them
     yield from attributes
     children = module.fields.get(members.CHILDREN)
     if isinstance(children, List):

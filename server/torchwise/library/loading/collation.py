@@ -14,7 +14,8 @@ from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Rest, Shape
-from torchwise.library.loading.events import BatchUnpacked
+from torchwise.library.loading.events import BatchAsked, BatchUnpacked
+from torchwise.library.loading.options import Options
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Facts, Tensor
 
@@ -25,9 +26,14 @@ _NUMBERS = {"int": "int64", "float": "float64", "bool": "bool"}
 class BatchList(List):
     """The fields of a batch, or a field that holds one string for each sample."""
 
-    def __init__(self, items: Items, at: Place, holds_strings: bool = False) -> None:
-        super().__init__(items, at)
+    def __init__(self, items: Items, options: Options, holds_strings: bool = False) -> None:
+        super().__init__(items, options.at)
+        self.options = options
         self.holds_strings = holds_strings
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        it.emit(BatchAsked(self, name, at))
+        return super().attribute(it, name, at)
 
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
         it.emit(BatchUnpacked(self, count, at))
@@ -35,6 +41,14 @@ class BatchList(List):
 
 
 class BatchDict(Dict):
+    def __init__(self, entries: Entries, options: Options) -> None:
+        super().__init__(entries, options.at)
+        self.options = options
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        it.emit(BatchAsked(self, name, at))
+        return super().attribute(it, name, at)
+
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
         it.emit(BatchUnpacked(self, count, at))
         return [Unknown() for _ in range(count)]
@@ -59,7 +73,7 @@ def is_string(value: Value | None) -> bool:
     return isinstance(value, Plain) and value.kind == "str"
 
 
-def collated(it: Interpreter, sample: Value, size: Size, at: Place, first: Value | None = None) -> Value:
+def collated(it: Interpreter, sample: Value, size: Size, options: Options, first: Value | None = None) -> Value:
     """`first` is the sample at index 0, which may show what an unknown field is."""
     examples = fields(first) if first is not None else {}
 
@@ -68,15 +82,15 @@ def collated(it: Interpreter, sample: Value, size: Size, at: Place, first: Value
             return Unknown()
         if isinstance(part, Ordered) and part.items.exact:
             items = Items(tuple(collate(item, (*path, index)) for index, item in enumerate(part.items.values)))
-            return Tuple(items, part.names) if isinstance(part, Tuple) and part.names else BatchList(items, at)
+            return Tuple(items, part.names) if isinstance(part, Tuple) and part.names else BatchList(items, options)
         if isinstance(part, Dict):
             known = {
                 filed: (key, collate(item, (*path, constant(key)))) for filed, (key, item) in part.entries.known.items()
             }
-            return BatchDict(Entries(known, part.entries.others and (Unknown(),)), at)
+            return BatchDict(Entries(known, part.entries.others and (Unknown(),)), options)
         if is_string(part) or (isinstance(part, Unknown) and is_string(examples.get(path))):
-            return BatchList(Items((Plain("str"), Plain("str")), False, True, size), at, holds_strings=True)
-        return _stacked(it, part, size, at)
+            return BatchList(Items((Plain("str"), Plain("str")), False, True, size), options, holds_strings=True)
+        return _stacked(it, part, size, options.at)
 
     return collate(sample, ())
 

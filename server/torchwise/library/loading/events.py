@@ -45,6 +45,15 @@ class Sampled:
 
 
 @dataclass
+class BatchAsked:
+    """An attribute of a list or dict from a loader is about to be read."""
+
+    batch: BatchList | BatchDict
+    name: str
+    at: Place
+
+
+@dataclass
 class BatchUnpacked:
     batch: BatchList | BatchDict
     count: int

@@ -40,7 +40,7 @@ class Options:
 
     def source(self, name: str) -> Place | None:
         value = self.call.get(POSITIONS[name], name)
-        return value and self.call.source(value)
+        return None if value is None else self.call.source(value)
 
     def truth(self, name: str) -> bool | None:
         return condition_of(self.it, self[name]).truth

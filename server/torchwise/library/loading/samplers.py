@@ -7,9 +7,10 @@ from torchwise.engine.values import NONE, Unknown
 from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
 
-for _kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom", "Batch"):
+for _kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom", "Batch", "Distributed"):
     _api = f"torch.utils.data.{_kind}Sampler"
     REGISTRY.classes[_api] = NativeClass(_api)
     REGISTRY.aliases[f"torch.utils.data.sampler.{_kind}Sampler"] = _api
     method("__init__", owner=_api)(lambda it, sampler, call: NONE)
     method("__iter__", "__len__", "__getattr__", owner=_api)(lambda it, sampler, call: Unknown())
+REGISTRY.aliases["torch.utils.data.distributed.DistributedSampler"] = "torch.utils.data.DistributedSampler"

@@ -83,7 +83,7 @@ def _note_overwrite(judge: Judge, storage: object, at: Place) -> None:
         return
     if any(weight.facts.memory.only is storage for weight in members.parameters(owner)):
         for name in _guards(judge, at):
-            judge.recall(RULE, dict)[owner, name] = at
+            judge.recall(RULE, dict[tuple[Instance, str], Place])[owner, name] = at
 
 
 @RULE.on(Written)
@@ -99,7 +99,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         _note_overwrite(judge, owner.facts.memory.only, event.at)
     if not isinstance(constant(event.value), bool) or not isinstance(owner, Instance):
         return
-    overwrite = judge.recall(RULE, dict).get((owner, event.name))
+    overwrite = judge.recall(RULE, dict[tuple[Instance, str], Place]).get((owner, event.name))
     record = members.stored(owner, event.name)
     if overwrite is None or record is None or record.is_buffer or record.at == event.at:
         return

@@ -69,7 +69,7 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
     if event.saved is not None and all(device.is_cpu for device in event.saved.devices()):
         return
     if not any(isinstance(frame.receiver, Instance) and frame.receiver.is_a(DATASET) for frame in it.frames):
-        judge.recall(RULE, list).append(event)
+        judge.recall(RULE, list[FileLoaded]).append(event)
 
 
 @RULE.on(StateLoaded)
@@ -90,7 +90,7 @@ def _may_lack_gpu(judge: Judge, at: Place) -> bool:
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
-    loads: list[FileLoaded] = judge.recall(RULE, list)
+    loads: list[FileLoaded] = judge.recall(RULE, list[FileLoaded])
     for load in loads:
         at = load.call.at
         if load.holds_weights and not load.follows_a_save and _may_lack_gpu(judge, at):

@@ -65,7 +65,7 @@ def _refused(value: Value) -> tuple[str, Place | None] | None:
 @RULE.on(FileLoaded)
 def _check(event: FileLoaded, judge: Judge) -> Iterator[Report]:
     it, call, saved = judge.it, event.call, event.saved
-    found = saved and next(filter(None, map(_refused, leaves(saved.value))), None)
+    found = next(filter(None, map(_refused, leaves(saved.value))), None) if saved else None
     if saved is None or found is None or call.get(2, "pickle_module") is not None or is_tried(call.at):
         return
     option = call.arg(None, "weights_only", default=NONE)

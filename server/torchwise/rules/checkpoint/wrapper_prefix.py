@@ -59,19 +59,22 @@ class _Compiled(NamedTuple):
     time: int
 
 
+def _compiled(judge: Judge) -> dict[Value | None, _Compiled]:
+    return judge.recall(RULE, dict)
+
+
 @RULE.on(Called)
 def _note_compiled(event: Called, judge: Judge) -> None:
     if event.callee.api != "torch.compile" or not isinstance(event.result, Instance):
         return
-    statement = event.call.at.statement
-    if isinstance(statement.node, ast.Assign) and statement.node.value is event.call.at.node:
-        judge.recall(RULE, dict)[event.result] = _Compiled(statement.to(statement.node.targets[0]), now())
-    else:
-        judge.recall(RULE, dict)[event.result] = _Compiled(event.call.at, now())
+    at = event.call.at
+    statement = at.statement.node
+    variable = at.to(statement.targets[0]) if isinstance(statement, ast.Assign) and statement.value is at.node else at
+    _compiled(judge)[event.result] = _Compiled(variable, now())
 
 
 def _compiled_variable(judge: Judge, module: Value, call: Place, time: int) -> Place | None:
-    compiled: _Compiled | None = judge.recall(RULE, dict).get(module)
+    compiled = _compiled(judge).get(module)
     receiver = receiver_of(call)
     if compiled is None or receiver is None or compiled.time > time or receiver.text != compiled.variable.text:
         return None
@@ -85,7 +88,7 @@ def _prefixes(event: StateLoaded, judge: Judge) -> tuple[str | None, str | None,
     given, wanted = keys_of(state).prefix, keys_of_module(judge.it, module).prefix
     source = state.module if isinstance(state, StateDict) else None
     if isinstance(state, StateDict) and given == wanted == "":
-        compiled = judge.recall(RULE, dict)
+        compiled = _compiled(judge)
         if module not in compiled and (at := _compiled_variable(judge, state.module, state.at, state.time)):
             return _COMPILED, "", at
         is_bare = source not in compiled or compiled[source].time > state.time

@@ -32,8 +32,9 @@ from collections.abc import Iterator
 
 from torchwise.engine.containers import Dict, leaves
 from torchwise.engine.events import AttributeRead
+from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin
+from torchwise.engine.values import Builtin, Value
 from torchwise.library.checkpoints.events import FileSaved
 from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.nn.members import is_module
@@ -55,14 +56,14 @@ def _note_method(event: AttributeRead, judge: Judge) -> None:
     )
     parent = event.at.file.parent(event.at.node)
     if is_method and not (isinstance(parent, ast.Call) and parent.func is event.at.node):
-        judge.recall(RULE, dict)[event.value] = event.at
+        judge.recall(RULE, dict[Value, Place])[event.value] = event.at
 
 
 @RULE.on(FileSaved)
 def _check(event: FileSaved, judge: Judge) -> Iterator[Report]:
     call, value = event.call, event.value
     for leaf in leaves(value):
-        if (at := judge.recall(RULE, dict).get(leaf)) is not None:
+        if (at := judge.recall(RULE, dict[Value, Place]).get(leaf)) is not None:
             message = f"{sentence(quoted(at, 'this'))} is not called, so the method is saved rather than the weights."
             fix = edits.fix("Call it", edits.suffix(at, "()"), safe=False)
             yield Report(WARNING, message, at, [(call.at, "It is saved here")], [fix], raises=False)

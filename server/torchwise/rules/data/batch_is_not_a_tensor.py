@@ -36,12 +36,11 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.classes import NativeClass
-from torchwise.engine.events import AttributeRead
 from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.events import ModuleRan
 from torchwise.library.loading.collation import BatchDict, BatchList
-from torchwise.library.loading.events import Sampled
+from torchwise.library.loading.events import BatchAsked
 from torchwise.library.nn.layers import BUILT
 from torchwise.rules import edits
 from torchwise.rules.data.loaders import sample_place
@@ -50,11 +49,6 @@ from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW706", "batch-is-not-a-tensor", __doc__)
 _PASS_THROUGH = ("torch.nn.Identity",)
-
-
-@RULE.on(Sampled)
-def _note_source(event: Sampled, judge: Judge) -> None:
-    judge.recall(RULE, dict)[event.options.at] = event.options
 
 
 def _is_guarded(at: Place, judge: Judge) -> bool:
@@ -72,7 +66,7 @@ def _is_guarded(at: Place, judge: Judge) -> bool:
     return False
 
 
-def _report(batch: BatchList | BatchDict, source: Place | None, lack: str, at: Place, judge: Judge) -> Report:
+def _report(batch: BatchList | BatchDict, source: Place | None, lack: str, at: Place) -> Report:
     name, changes = sentence(quoted(source, "the input")), None
     if isinstance(batch, BatchDict):
         message = f"{name} is a dict with a batch under each key, {lack}."
@@ -81,18 +75,17 @@ def _report(batch: BatchList | BatchDict, source: Place | None, lack: str, at: P
     else:
         message = f"{name} is a list with a batch for each field of the samples, {lack}."
         changes = edits.suffix(source, "[0]") if batch.items.size == 1 else None
-    options = judge.recall(RULE, dict).get(batch.at)
-    notes = [(options and sample_place(options), "The sample comes from here"), (batch.at, "This loader collates it")]
+    notes = [(sample_place(batch.options), "The sample comes from here"), (batch.at, "This loader collates it")]
     return Report(ERROR, message, at, notes, [edits.fix("Take its only field", changes, safe=True)])
 
 
-@RULE.on(AttributeRead)
-def _attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
-    batch, at = event.owner, event.at
-    if not isinstance(batch, BatchList | BatchDict) or batch.has_attribute(judge.it, event.name):
+@RULE.on(BatchAsked)
+def _attribute(event: BatchAsked, judge: Judge) -> Iterator[Report]:
+    batch, at = event.batch, event.at
+    if batch.has_attribute(judge.it, event.name):
         return
     if isinstance(at.node, ast.Attribute) and table.exists(f"torch.Tensor.{event.name}") and not _is_guarded(at, judge):
-        yield _report(batch, at.to(at.node.value), f"so it has no `{event.name}`", at, judge)
+        yield _report(batch, at.to(at.node.value), f"so it has no `{event.name}`", at)
 
 
 @RULE.on(ModuleRan)
@@ -104,4 +97,4 @@ def _given_to_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     is_input = batch is call.args[1] or layer.cls.name.endswith("Loss") and "CTC" not in layer.cls.name
     if is_input and layer.cls.name not in _PASS_THROUGH and not _is_guarded(call.at, judge):
         lack = f"but `{layer.cls.name.rpartition('.')[2]}` needs a tensor"
-        yield _report(batch, call.source(batch), lack, call.at, judge)
+        yield _report(batch, call.source(batch), lack, call.at)

@@ -35,16 +35,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.library.loading.collation import BatchDict
-from torchwise.library.loading.events import BatchUnpacked, Sampled
+from torchwise.library.loading.events import BatchUnpacked
 from torchwise.rules.data.loaders import sample_place
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW711", "batch-unpacked-wrongly", __doc__)
-
-
-@RULE.on(Sampled)
-def _note_source(event: Sampled, judge: Judge) -> None:
-    judge.recall(RULE, dict)[event.options.at] = event.options
 
 
 @RULE.on(BatchUnpacked)
@@ -60,6 +55,5 @@ def _check(event: BatchUnpacked, judge: Judge) -> Iterator[Report]:
         return
     if judge.it.frame.nesting > len(judge.it.frame.loops):  # a flag may pick both the dataset and this branch
         return
-    options = judge.recall(RULE, dict).get(batch.at)
-    notes = [(options and sample_place(options), "The sample comes from here"), (batch.at, "This loader collates it")]
+    notes = [(sample_place(batch.options), "The sample comes from here"), (batch.at, "This loader collates it")]
     yield Report(severity, message, event.at, notes)

@@ -35,6 +35,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
+from torchwise.engine.values import Call
 from torchwise.library.data import DRAWING
 from torchwise.library.events import Placed
 from torchwise.library.loading.events import Sampled
@@ -50,7 +51,7 @@ RULE = Rule("TW701", "gpu-in-worker", __doc__)
 def _note_move(event: Placed, judge: Judge) -> None:
     options: Options | None = judge.it.contexts.get(DRAWING)
     if options is not None and event.device.kind == "cuda" and not judge.it.splits:
-        judge.recall(RULE, dict).setdefault(options.call, event.call.at)
+        judge.recall(RULE, dict[Call, Place]).setdefault(options.call, event.call.at)
 
 
 @on_batches(RULE)
@@ -60,7 +61,7 @@ def _check(event: Sampled, judge: Judge) -> Iterator[Report]:
         return
     devices = [tensor.facts.device for tensor in tensors_in([*event.samples, *event.batches])]
     on_gpu = [device for device in devices if device.kind == "cuda"]
-    placed_at: Place | None = judge.recall(RULE, dict).get(options.call)
+    placed_at: Place | None = judge.recall(RULE, dict[Call, Place]).get(options.call)
     if (placed_at is None and not on_gpu) or may_spawn(options):
         return
     placed_at = placed_at or next((device.origin.at for device in on_gpu if device.origin), None)

@@ -32,6 +32,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead, Called
+from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.api.version import torch_version
 from torchwise.library.data import LOADER
@@ -53,7 +54,7 @@ def _called(event: Called, judge: Judge) -> Iterator[Report]:
     if api not in ("builtins.iter", "builtins.next") or not _is_loader(call.get(0)):
         return
     if api == "builtins.iter":
-        judge.recall(RULE, dict)[event.result] = call.at
+        judge.recall(RULE, dict[Value, Place])[event.result] = call.at
         return
     source = call.source(call.args[0])
     message = f"{sentence(quoted(source, 'this'))} is a loader, not an iterator over one."
@@ -66,7 +67,7 @@ def _read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     at = event.at
     if event.name != "next" or not isinstance(at.node, ast.Attribute):
         return
-    made_at = judge.recall(RULE, dict).get(event.owner)
+    made_at = judge.recall(RULE, dict[Value, Place]).get(event.owner)
     if made_at is None or torch_version(judge.it) < _NEXT_REMOVED:
         return
     call, iterator = at.parent, at.to(at.node.value)

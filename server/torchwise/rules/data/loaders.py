@@ -32,11 +32,11 @@ def on_batches(rule: Rule) -> Callable[[SampleCheck], SampleCheck]:
     def register(check: SampleCheck) -> SampleCheck:
         @rule.on(LoaderBuilt)
         def built(event: LoaderBuilt, judge: Judge) -> None:
-            judge.recall(on_batches, dict)[event.loader] = event.options
+            judge.recall(on_batches, dict[Instance, Options])[event.loader] = event.options
 
         @rule.on(LoaderStarted)
         def started(event: LoaderStarted, judge: Judge) -> None:
-            judge.recall(on_batches, dict).pop(event.loader, None)
+            judge.recall(on_batches, dict[Instance, Options]).pop(event.loader, None)
 
         @rule.on(Finished)
         def finished(event: Finished, judge: Judge) -> Iterator[Report]:
@@ -51,7 +51,7 @@ def on_batches(rule: Rule) -> Callable[[SampleCheck], SampleCheck]:
 
 def _idle_batches(judge: Judge) -> list[Sampled]:
     it = judge.it
-    idle: list[Options] = list(judge.recall(on_batches, dict).values())[:MAX_IDLE]
+    idle: list[Options] = list(judge.recall(on_batches, dict[Instance, Options]).values())[:MAX_IDLE]
     return on_the_side(it, lambda: [make_batches(it, options, options.call) for options in idle])
 
 
@@ -63,7 +63,7 @@ def may_spawn(options: Options) -> bool:
     """Whether the program picks how its workers start."""
     context = options["multiprocessing_context"]
     if not is_none(context):
-        return constant(context) != "fork"
+        return bool(constant(context) != "fork")
     it = options.it
     in_file = it.reads.ask(reads.file_matches, it.file.path, _CHOOSES_START)
     return in_file or it.reads.ask(reads.program_matches, it.file.path, _CHOOSES_START)

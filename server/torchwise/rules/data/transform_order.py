@@ -85,7 +85,7 @@ def _composed(event: Composed, judge: Judge) -> Iterator[Report]:
             message = f"`{first.kind}` needs a tensor, but it comes before `{second.kind}`."
             notes = [(late, "The image becomes a tensor only here")]
             yield Report(ERROR, message, early, notes, [edits.fix("Swap them", changes, safe=False)], is_intrinsic=True)
-            judge.recall(RULE, set).update((first, second))
+            judge.recall(RULE, set[Transform]).update((first, second))
 
 
 def _normalize_problem(step: Transform, image: Tensor) -> str | None:
@@ -117,6 +117,6 @@ def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
 def _applied(event: Transforming, judge: Judge) -> Iterator[Report]:
     step, at = event.transform, event.transform.built.at
     problem, remedy = _problem(step, event.image)
-    if problem is not None and step not in judge.recall(RULE, set):
+    if problem is not None and step not in judge.recall(RULE, set[Transform]):
         notes = [(event.at, "It is applied here"), (getattr(event.image, "at", None), "The image comes from here")]
         yield Report(ERROR, f"`{step.kind}` {problem}.", at, notes, [_prepended(at, remedy) if remedy else None])

@@ -43,10 +43,12 @@ _NEEDS_NO_GUARD = r"""(?m)__name__\s*[=!]=|["']fork["']|^# ?%%"""
 @RULE.on(LoaderStarted)
 def _check(event: LoaderStarted, judge: Judge) -> Iterator[Report]:
     it = judge.it
-    if it.entry is not None or not event.options.workers or it.file.path.suffix != ".py" or judge.recall(RULE, list):
+    if it.entry is not None or not event.options.workers or it.file.path.suffix != ".py":
         return
     if not it.reads.ask(reads.file_matches, it.file.path, _NEEDS_NO_GUARD):
-        judge.recall(RULE, list).append(event.options)
+        first = judge.recall(RULE, lambda: event.at)  # one guard mends every loader in the file
         message = 'This starts workers outside `if __name__ == "__main__":`, which fails on Windows and macOS.'
-        at = event.at
-        yield Report(INFORMATION, message, at, [(event.options.at, "This loader has workers")], cause=at.statement)
+        if first == event.at:
+            yield Report(
+                INFORMATION, message, first, [(event.options.at, "This loader has workers")], cause=first.statement
+            )
