@@ -112,7 +112,10 @@ class Class(AnyClass, Holder):
         known = [base for base in bases if isinstance(base, AnyClass)]
         unknown = [base for base in bases if not isinstance(base, AnyClass) and base.api not in _EMPTY_BASES]
         self.is_opaque = bool(unknown) or any(base.is_opaque for base in known)
-        self._is_enum = any((base.api or "").startswith("enum.") for base in unknown)
+        self.unknown_bases: list[str] = [base.api or "" for base in unknown]
+        """The dotted names of the bases that are not modelled, inherited ones included."""
+        self.unknown_bases += [name for base in known if isinstance(base, Class) for name in base.unknown_bases]
+        self._is_enum = any(name.startswith("enum.") for name in self.unknown_bases)
         if self.is_opaque and not any(base.natives for base in known):
             known += [base for method, base in it.registry.implied_bases.items() if method in self._writers]
         inherited = [cls for base in known for cls in base.mro]
@@ -130,8 +133,8 @@ class Class(AnyClass, Holder):
             it.run_detached(self.at.file, scope, self._writers[name])
             value = scope.fields.get(name)
             it.memo[key] = Unknown() if self._is_enum and isinstance(value, Plain | Tuple) else value
-        value = it.memo[key]
-        return value and value.current(it)
+        computed: Value | None = it.memo[key]
+        return computed and computed.current(it)
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
         self.fields.setdefault(name, self.lookup(it, name) or Unknown())

@@ -39,10 +39,10 @@ def equal(a: Value, b: Value) -> bool | None:
 
 def pick(it: Interpreter, items: Items, index: Value) -> Value:
     """`items[index]` for an index that is no slice."""
-    position = constant(index)
+    position: int | None = constant(index)
     if isinstance(position, int) and items.exact:
         return items.values[position] if -len(items.values) <= position < len(items.values) else Unknown()
-    if position in (0, -1) and items.values and not isinstance(items.values[position], Choice):
+    if position is not None and position in (0, -1) and items.values and not isinstance(items.values[position], Choice):
         return items.values[position]
     return items.any(it).vague(it)
 

@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 
 def make_function(it: Interpreter, node: Definition) -> Function:
     frame = it.frame
-    owner = frame.scope.cls if isinstance(frame.scope, ClassScope) else frame.function and frame.function.owner
+    owner = (
+        frame.scope.cls if isinstance(frame.scope, ClassScope) else (frame.function.owner if frame.function else None)
+    )
     function = Function(node, frame.file, frame.scope.capture(), owner)
-    if frame.function is not None:  # a closure's defaults may name variables that change later
+    if frame.function is not None or isinstance(
+        node, ast.Lambda
+    ):  # a closure's defaults may name variables that change later
         function.defaults = {name.arg: it.evaluate(default) for name, default in parameters(node.args) if default}
     return function
 

@@ -120,8 +120,8 @@ class ModuleScope(Scope):
         if key not in it.memo:
             it.memo[key] = None  # an import cycle finds nothing
             it.memo[key] = self._compute(it, name, at)
-        value = it.memo[key]
-        return value
+        computed: Value | None = it.memo[key]
+        return computed
 
     def _compute(self, it: Interpreter, name: str, at: Place) -> Value | None:
         file = self.file

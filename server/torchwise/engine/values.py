@@ -116,6 +116,10 @@ class Value(Mergeable):
 class Unknown(Value):
     """Could be anything, and so never produces a finding. Its identity ties repeated tests of it together."""
 
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        getter = it.registry.getters.get(f"<unknown>.{name}")
+        return getter(it, at) if getter else Unknown()
+
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         return None if other is ABSENT else Unknown()
 

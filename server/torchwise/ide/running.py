@@ -20,7 +20,7 @@ from torchwise.engine.place import Place
 from torchwise.ide.anchors import Anchor
 from torchwise.library import catalogue, process
 from torchwise.library.events import Finished
-from torchwise.project.module import ModuleFile
+from torchwise.project.module import FunctionNode, ModuleFile
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Severity
@@ -101,7 +101,7 @@ class _Run:
 class _Built:
     """A class's instance just after `__init__`, from which each method starts."""
 
-    run: _Run
+    it: Interpreter
     instance: Instance | None
     mark: Mark
     state: tuple[Any, ...]
@@ -168,40 +168,40 @@ class Runner:
         return _Run(it, baseline)
 
     def _execute(self, entry: Entry, world: str | None, baseline: frozenset[Evidence]) -> _Run:
-        is_complete = True
-        if entry.cls is None or entry.function is None or entry.function.name == "__init__":
-            run = self._start(world, baseline)
-            if entry.function is None:
-                is_complete = entries.run_script(run.it)
-            elif entry.cls is None:
-                entries.run_function(run.it, entry.function)
-            else:
-                entries.construct(run.it, entry.cls)
+        if entry.cls is not None and entry.function is not None:
+            return self._execute_method(entry.cls, entry.function, world, baseline)
+        run, is_complete = self._start(world, baseline), True
+        if entry.function is None:
+            is_complete = entries.run_script(run.it)
         else:
-            instance, run = self._after_construction(entry.cls, world, baseline)
-            if instance is not None:
-                entries.run_method(run.it, instance, entry.function)
+            entries.run_function(run.it, entry.function)
         run.it.emit(Finished(is_complete))
         return run
 
-    def _after_construction(
-        self, cls: ast.ClassDef, world: str | None, baseline: frozenset[Evidence]
-    ) -> tuple[Instance | None, _Run]:
+    def _execute_method(
+        self, cls: ast.ClassDef, method: FunctionNode, world: str | None, baseline: frozenset[Evidence]
+    ) -> _Run:
         """Methods share one run of `__init__`, which is rewound for each."""
-        if (cls, world) not in self._built:
+        is_constructor = method.name == "__init__"
+        if is_constructor or (cls, world) not in self._built:
             self._built = {key: built for key, built in self._built.items() if key[0] is cls}
-            run = self._start(world, frozenset())
-            instance = run.it.quietly(lambda: entries.construct(run.it, cls))
-            it = run.it
-            self._built[cls, world] = _Built(
-                run, instance, it.heap.checkpoint(), (it.path, it.memo, it.switches, it.reads.asked)
-            )
+            run = self._start(world, baseline if is_constructor else frozenset())
+            it, instance = run.it, entries.construct(run.it, cls)
+            state = tuple(part.copy() for part in (it.path, it.memo, it.switches, it.reads.asked))
+            self._built[cls, world] = _Built(it, instance, it.heap.checkpoint(), state)
+            if is_constructor:
+                it.emit(Finished(is_complete=True))
+                return run
         built = self._built[cls, world]
-        it = built.run.it
+        it = built.it
         it.heap.undo(built.mark)
         it.path, it.memo, it.switches, it.reads.asked = (part.copy() for part in built.state)
         it.entered, it.apis = set(), {}
-        return built.instance, _Run(it, baseline)
+        run = _Run(it, baseline)
+        if built.instance is not None:
+            entries.run_method(it, built.instance, method)
+        it.emit(Finished(is_complete=True))
+        return run
 
     def _freeze(self, rule: Rule, report: Report, run: _Run, reads: Reads) -> Frozen | None:
         def anchor(place: Place) -> Anchor:

@@ -92,9 +92,9 @@ class TorchAssumptions:
             settle(it, instance)
 
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
-        if file is it.file or uses_torch(it, file):
+        if any(isinstance(value, Tensor) or is_module(value) for value in call.values()):
             return True
-        return any(isinstance(value, Tensor) or is_module(value) for value in call.values())
+        return (file is it.file or uses_torch(it, file)) and not _only_builds_result(it, call)
 
     def may_move(self, value: Value) -> bool:
         return any(is_module(leaf) or isinstance(leaf, Tensor) for leaf in leaves(value))
@@ -108,3 +108,16 @@ class TorchAssumptions:
 
 def _has_tensor(parts: Sequence[Value]) -> bool:
     return any(isinstance(part, Tensor) for part in parts)
+
+
+def _only_builds_result(it: Interpreter, call: Call) -> bool:
+    """A factory such as `resnet50()` builds a model and returns it, which the model's own entry points cover."""
+    function = it.frame.function
+    if function is None or function.node is not it.entry or function.owner or not isinstance(it.entry, ast.FunctionDef):
+        return False
+    last = it.entry.body[-2:]
+    is_returned = getattr(last[-1], "value", None) is call.at.node or (
+        getattr(last[0], "value", None) is call.at.node and isinstance(getattr(last[-1], "value", None), ast.Name)
+    )
+    has_arrays = any(isinstance(value, Symbolic) and not hint(it, value).is_plain for value in call.values())
+    return isinstance(last[-1], ast.Return) and is_returned and not has_arrays

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from dataclasses import replace
 
@@ -25,7 +24,7 @@ from torchwise.engine.values import (
     is_none,
 )
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
-from torchwise.library.registry import function
+from torchwise.library.registry import function, getter
 from torchwise.project.bindings import dotted_name
 
 _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
@@ -91,10 +90,9 @@ def is_spelling(value: Value) -> bool:
 def device_of(it: Interpreter, value: Value, source: Place | None = None) -> Device:
     """The device that a value names, given that it names one. `source` is the expression that gave it."""
     value = value.current(it)
-    is_open = isinstance(value, Unknown) or (isinstance(value, Plain) and value.kind == "str" and type(value) is Plain)
+    is_open = isinstance(value, Unknown) or (type(value) is Plain and value.kind == "str")
     if is_open and source is not None and dotted_name(source.node):
-        is_setting = not isinstance(source.node, ast.Attribute) or source.text.startswith("self.")
-        return Device("follows", leader=f"`{source.text}`", origin=Origin(How.ARGUMENT, source), is_chosen=is_setting)
+        return Device("follows", leader=f"`{source.text}`", origin=Origin(How.ARGUMENT, source), is_chosen=True)
     if isinstance(value, DeviceValue):
         return value.device
     if isinstance(value, Choice):
@@ -123,3 +121,9 @@ def _device(it: Interpreter, call: Call) -> Value:
     if index is not None and device.kind == "cuda":
         device = device_of(it, index) if type(constant(index)) is int else SOME_GPU
     return DeviceValue(device)
+
+
+@getter("<unknown>.device")
+def _device_of_unknown(it: Interpreter, at: Place) -> Value:
+    """It may well be that of a CPU tensor, so unlike a setting it suggests no GPU."""
+    return DeviceValue(UNKNOWN)

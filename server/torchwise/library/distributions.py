@@ -9,7 +9,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Builtin, Call, Plain, Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.facts import graph
-from torchwise.library.facts.device import Device, How
+from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.ops.apply import gather
 from torchwise.library.ops.factories import device_for
@@ -43,7 +43,10 @@ class Distribution(Value):
         if name == "log_prob":
             gather(op, "value", call.arg(0, "value"), is_required=True)
         shape = Shape.unknown(name.endswith("sample") and (own.shape.has_dimensions or bool(call.values())))
-        return _result(op, meet(op, op.operands, allows_scalars=True), shape, is_differentiable=name != "sample")
+        device = meet(op, op.operands, allows_scalars=True)
+        if device.origin and device.how is How.HOST and device.origin.at == own.at:
+            device = device.from_(Origin(How.HOST, call.at, f"{device.origin.name}.{name}"))
+        return _result(op, device, shape, is_differentiable=name != "sample")
 
 
 def _result(op: Op, device: Device, shape: Shape, is_differentiable: bool = True) -> Tensor:

@@ -159,7 +159,7 @@ def is_bound_at(name: str, place: Place) -> bool:
             [place.file.tree.body] if outer is None else [getattr(outer.node, part, []) for part in ("body", "orelse")]
         )
         body = next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
-        earlier = body[: body.index(statement.node)] if body else []
+        earlier = [node for node in body if node.lineno < statement.span.line]
         if any(isinstance(node, ast.Assign | ast.AnnAssign) and name in _assigned(node) for node in earlier):
             return True
         if outer is None or (function is not None and outer.node is function.node):

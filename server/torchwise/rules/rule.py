@@ -69,6 +69,10 @@ class Judge:
         kept: Event = self._memory[key]
         return kept
 
+    def notes(self, kind: type[Event]) -> Event:
+        """The run's one instance of a class in which a rule keeps its notes."""
+        return self.recall(kind, kind)
+
 
 Check = Callable[[Event, Judge], Iterable[Report] | None]
 

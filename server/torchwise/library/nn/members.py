@@ -69,7 +69,8 @@ def children(module: Instance) -> list[Instance]:
 
 
 def modules(root: Instance) -> list[Instance]:
-    found, pending = {}, [root]
+    found: dict[Instance, None] = {}
+    pending = [root]
     while pending:
         module = pending.pop()
         if module not in found:
@@ -104,7 +105,9 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
         facts = member.tensor.facts
         changes = {
             "device": device or facts.device,
-            "dtype": facts.dtype if dtype == SAME or dtypes.is_integral(facts.dtype) else dtype,
+            "dtype": facts.dtype
+            if dtype == SAME or not (member.tensor.is_parameter or dtypes.is_float(facts.dtype))
+            else dtype,
         }
         if member.tensor.is_parameter:
             member.tensor.change(it, **changes)

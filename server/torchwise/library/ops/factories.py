@@ -94,7 +94,11 @@ def _arange(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
     numbers = [constant(value) for value in bounds]
     if call.partial or "step" in call.kwargs and len(bounds) < 3:
         return Shape.of_rank(1), dtype
-    if bounds and all(type(number) is int for number in numbers) and numbers[2:] != [0]:
+    if (
+        bounds
+        and all(isinstance(number, int | float) and float(number).is_integer() for number in numbers)
+        and numbers[2:] != [0]
+    ):
         start, end, step = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
         return Shape((max(0, math.ceil((end - start) / step)),)), dtype
     return Shape(

@@ -48,7 +48,7 @@ def meet(op: Op, operands: Sequence[Operand], allows_scalars: bool, written: Ope
         high = other.tensor.facts.device
     if low.same(high) is False or (high.follows and not low.follows):
         op.it.emit(DevicesMeet(op, stray, other))
-        return UNKNOWN
+        return high if low.is_cpu else UNKNOWN
     if high.is_cpu:  # keep the origin that says the most
         return next(
             (device for operand in known if (device := operand.tensor.facts.device).how is not How.WEIGHTS), high

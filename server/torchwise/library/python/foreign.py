@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections.abc import Sequence
 
-from torchwise.engine.containers import leaves
+from torchwise.engine.containers import Ordered, leaves
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -79,7 +80,17 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
             is_moved = isinstance(leaf, Symbolic) and hint(it, leaf).device.how is How.PLACED
             tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
             if tensor is not None:
-                it.emit(ToNumpy(tensor, call.at, call.source(leaf), consumer))
+                it.emit(ToNumpy(tensor, call.at, _source(call, value, leaf), consumer))
+
+
+def _source(call: Call, argument: Value, leaf: Value) -> Place | None:
+    """Where a tensor is written in a call: as an argument, or as an item of a list that is spelled out."""
+    written = call.source(argument)
+    if written and isinstance(written.node, ast.List | ast.Tuple) and isinstance(argument, Ordered):
+        pairs = zip(argument.items.values, written.node.elts, strict=False)
+        is_aligned = not any(isinstance(node, ast.Starred) for node in written.node.elts)
+        return next((written.to(node) for item, node in pairs if item is leaf and is_aligned), None)
+    return call.source(leaf)
 
 
 class Foreign(Unknown):
@@ -95,6 +106,9 @@ class Foreign(Unknown):
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
         return Items((Foreign(self._package), Foreign(self._package)), exact=False, uniform=True)
+
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        return [Foreign(self._package) for _ in range(count)]
 
     def enter(self, it: Interpreter, at: Place) -> Value:
         return self

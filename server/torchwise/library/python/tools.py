@@ -98,7 +98,9 @@ def _copy(it: Interpreter, call: Call) -> Value:
     value = call.arg(0)
     if isinstance(value, List | Dict):
         return value.attribute(it, "copy", call.at).call(it, Call(call.at, []))
-    return value if isinstance(value, Plain | Tuple | StateDict) else it.unknown_call(call)
+    if isinstance(value, StateDict):
+        return value.copy(it)
+    return value if isinstance(value, Plain | Tuple) else it.unknown_call(call)
 
 
 @function("copy.deepcopy")
@@ -139,9 +141,11 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
         return Tuple(_copy_items(it, value.items, copies), value.names)
     if isinstance(value, Array):
         return value.copy()
+    if isinstance(value, StateDict):
+        return value.snapshot(it)
     if isinstance(value, Symbolic):
         return set_hint(it, value.derive("()", value.at), hint(it, value))
-    return Unknown() if isinstance(value, Holder | StateDict) and not hasattr(value, "mro") else value
+    return Unknown() if isinstance(value, Holder) and not hasattr(value, "mro") else value
 
 
 def _copy_items(it: Interpreter, items: Items, copies: dict[Value, Value]) -> Items:

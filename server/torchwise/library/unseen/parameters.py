@@ -16,6 +16,7 @@ from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.members import is_module
 from torchwise.library.unseen.usage import Usage, usage_of
 from torchwise.project import reads
+from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
 
 _IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
@@ -38,7 +39,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_array = usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     known = Hint(
-        UNKNOWN if _works_on_host(owner, name, usage) else device,
+        UNKNOWN if _works_on_host(owner, name, usage) or is_test(it.file.path, it.reads.project.root) else device,
         is_array and not holds_arrays and not is_plain,
         holds_arrays,
         is_plain,
@@ -51,6 +52,9 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
 
 def _works_on_host(owner: Value | None, method: str, usage: Usage) -> bool:
     """Modules are built, and samples are loaded and transformed, before anything is moved."""
-    if isinstance(owner, Instance) and owner.is_a("torch.utils.data.Dataset"):
+    bases = [*owner.cls.natives, *getattr(owner.cls, "unknown_bases", ())] if isinstance(owner, Instance) else []
+    if any(
+        base.startswith(("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")) for base in bases
+    ):
         return True
     return (is_module(owner) and method == "__init__") or method == "__getitem__" or "ndarray" in usage.annotation

@@ -45,7 +45,7 @@ RULE = Rule("TW205", "backward-without-graph", __doc__)
 @RULE.on(Backward)
 def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     grad = event.root.grad
-    if event.call is None or grad.requires is not False:
+    if event.call is None or grad.requires is not False or (grad.cut is None and judge.it.is_conditional):
         return
     name, cut = sentence(quoted(event.call.source(event.root), "this tensor")), grad.cut
     why = f"{cut_name(cut)} on {judge.line(cut.at)} cut it" if cut else "nothing that went into it requires grad"

@@ -30,11 +30,13 @@ Put the call under `torch.no_grad()`. It is not marked safe, because code that w
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE
 from torchwise.library.events import Finished, ModuleRan
+from torchwise.library.facts.graph import Node
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
@@ -45,18 +47,23 @@ RULE = Rule("TW212", "evaluation-with-grad", __doc__)
 track_uses(RULE)
 
 
+@dataclass
+class _Notes:
+    outputs: dict[Place, list[Node]] = field(default_factory=dict)
+
+
 @RULE.on(ModuleRan)
 def _note(event: ModuleRan, judge: Judge) -> None:
     if event.module.fields.get("training") is FALSE and not judge.it.is_assuming and "modules" not in judge.it.contexts:
         nodes = [leaf.grad.node for leaf in leaves(event.result) if isinstance(leaf, Tensor) and leaf.grad.is_computed]
         if nodes:
-            judge.recall(RULE, dict).setdefault(event.call.at, []).extend(nodes)
+            judge.notes(_Notes).outputs.setdefault(event.call.at, []).extend(nodes)
 
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     at: Place
-    for at, nodes in judge.recall(RULE, dict).items():
+    for at, nodes in judge.notes(_Notes).outputs.items():
         if used_nodes(judge).isdisjoint(nodes):
             statement, torch = at.statement, edits.spelling(at, "torch")
             is_simple = torch and not hasattr(statement.node, "body")

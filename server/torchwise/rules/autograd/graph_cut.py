@@ -33,6 +33,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
@@ -44,10 +45,21 @@ from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.wording import sentence
 
 RULE = Rule("TW206", "graph-cut", __doc__)
 track_uses(RULE)
-_BY_ACCIDENT = ("item", "tolist", "float", "torch.tensor", "torch.Tensor", "torch.FloatTensor", "Variable")
+_BY_ACCIDENT = ("item", "tolist", "float", "torch.tensor", "torch.Tensor", "torch.FloatTensor")
+
+
+@dataclass
+class _Notes:
+    trained: set[Node] = field(default_factory=set)
+    """The leaves that an optimizer holds."""
+    sources: dict[Cut, list[Node]] = field(default_factory=dict)
+    """What each cut cut off."""
+    rejoined: dict[Cut, Node] = field(default_factory=dict)
+    """Where its result entered a graph again."""
 
 
 def cut_name(cut: Cut) -> str:
@@ -96,45 +108,35 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     root = event.root.grad.node
     if root is None or event.call is None or not event.is_whole:
         return
-    leaves = [node for node, _ in event.nodes if not node.parents]
-    restarted = (
-        leaves
-        if all(node.leaf and node.lost and not getattr(node.leaf, "is_parameter", False) for node in leaves)
-        else []
+    terms = list(_terms(root))
+    for node in terms:
+        if node.lost and node.lost.name in _BY_ACCIDENT and (node.leaf is None or _is_one_number(node)):
+            yield _report(event, node, node.lost, "this term of the loss trains nothing")
+    ends = [node for node, _ in event.nodes if not node.parents]
+    if all(node.leaf and node.lost and not getattr(node.leaf, "is_parameter", False) for node in ends):
+        for node in ends:  # a deliberate cut is how an attack or a probe starts, unless what was cut is the loss
+            if node.lost and (
+                _is_one_number(node) and node in terms or not (node.lost.is_deliberate or node.lost.name == "Variable")
+            ):
+                yield _report(event, node, node.lost, "no weight gets a gradient")
+
+
+def _is_one_number(node: Node) -> bool:
+    return isinstance(node.leaf, Tensor) and node.leaf.shape.count == 1
+
+
+def _report(event: Backward, node: Node, cut: Cut, effect: str) -> Report:
+    joined = "It requires grad again here, but as a new leaf" if node.leaf else "It joins the loss here"
+    message = f"{sentence(cut_name(cut))} cuts the graph on the way to the loss, so {effect}."
+    return Report(
+        WARNING, message, cut.at, [(node.at, joined), (event.at, "Backward runs here")], [mend(cut)], raises=False
     )
-    for node in (*_terms(root), *restarted):
-        cut, is_restart = node.lost, node in restarted
-        if cut is None or (node.leaf and not is_restart and node.leaf.shape.count != 1):  # type: ignore[attr-defined]
-            continue
-        is_loss_itself = (
-            is_restart
-            and any(node is term for term in _terms(root))
-            and event.root.shape.rank == 0 == node.leaf.shape.rank
-        )  # type: ignore[union-attr]
-        if (
-            cut.name in _BY_ACCIDENT[:-1]
-            or is_loss_itself
-            or (is_restart and not cut.is_deliberate and cut.name != "Variable")
-        ):
-            effect = "no weight gets a gradient" if is_restart else "this term of the loss trains nothing"
-            notes = [
-                (node.at, "It requires grad again here, but as a new leaf" if node.leaf else "It joins the loss here"),
-                (event.at, "Backward runs here"),
-            ]
-            yield Report(
-                WARNING,
-                f"{cut_name(cut)} cuts the graph on the way to the loss, so {effect}.",
-                cut.at,
-                notes,
-                [mend(cut)],
-                raises=False,
-            )
 
 
 @RULE.on(Optimized)
 def _note_trained(event: Optimized, judge: Judge) -> None:
     if event.tensor.grad.node is not None:
-        judge.recall((RULE, "trained"), set).add(event.tensor.grad.node)
+        judge.notes(_Notes).trained.add(event.tensor.grad.node)
 
 
 @RULE.on(Called)
@@ -144,23 +146,23 @@ def _note_cut(event: Called, judge: Judge) -> None:
     if cut is not None and cut.at == event.call.at:
         given = [getattr(event.callee, "receiver", None) or NONE, *event.call.values()]
         nodes = [leaf.grad.node for value in given for leaf in leaves(value) if isinstance(leaf, Tensor)]
-        judge.recall((RULE, "sources"), dict)[cut] = [node for node in nodes if node is not None]
+        judge.notes(_Notes).sources[cut] = [node for node in nodes if node is not None]
 
 
 @RULE.on(Computed)
 def _note_rejoined(event: Computed, judge: Judge) -> None:
     node = event.result.grad.node
-    for operand in event.op.operands if node is not None else ():
-        if (cut := operand.tensor.grad.cut) and cut.name in _BY_ACCIDENT:
-            judge.recall((RULE, "rejoined"), dict)[cut] = node
+    for operand in event.op.operands:
+        if node is not None and (cut := operand.tensor.grad.cut) and cut.name in _BY_ACCIDENT:
+            judge.notes(_Notes).rejoined[cut] = node
 
 
 @RULE.on(Finished)
 def _never_trained(event: Finished, judge: Judge) -> Iterator[Report]:
     """A weight that the optimizer holds reaches the loss, but only through a cut."""
-    used, trained = used_nodes(judge), judge.recall((RULE, "trained"), set)
-    for cut, node in judge.recall((RULE, "rejoined"), dict).items() if "backward ran" in judge.it.state.fields else ():
-        sources = judge.recall((RULE, "sources"), dict).get(cut, ()) if node in used else ()
+    used, trained = used_nodes(judge), judge.notes(_Notes).trained
+    for cut, node in judge.notes(_Notes).rejoined.items() if "backward ran" in judge.it.state.fields else ():
+        sources = judge.notes(_Notes).sources.get(cut, ()) if node in used else ()
         starved = [leaf for source in sources for leaf, _ in walk(source, {}) if leaf in trained and leaf not in used]
         if starved and event.is_complete and not judge.it.is_exhausted:
             message = (

@@ -68,9 +68,9 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
 def _later_writes(node: Node, kept: Kept, conditions: Path) -> Iterator[tuple[Write, Path]]:
     for storage, choice in kept.memory.storages if kept.memory.is_versioned else ():
         for write in storage.writes:
-            if write.time > node.born and write.is_versioned and write.is_certain:
-                if not contradict(choice, conditions) and not contradict(write.path, {**conditions, **choice}):
-                    yield write, {**conditions, **choice, **write.path}
+            is_possible = not contradict(choice, conditions) and not contradict(write.path, {**conditions, **choice})
+            if write.time > node.born and write.is_versioned and write.is_certain and is_possible:
+                yield write, {**conditions, **choice, **write.path}
 
 
 def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write, is_certain: bool) -> Report:

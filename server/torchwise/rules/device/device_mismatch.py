@@ -37,7 +37,8 @@ from collections.abc import Iterator
 from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
 from torchwise.library.facts.device import REPLICA, How, Origin
 from torchwise.rules import edits
-from torchwise.rules.device.blame import ON_HOST, device, device_text, host_origin, mismatch, move_here, origin_note
+from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
+from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import AGREED, Judge, Report, Rule
 from torchwise.rules.wording import operand_name

@@ -33,14 +33,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
-from torchwise.library.facts.device import REPLICA, How
+from torchwise.library.facts.device import REPLICA
 from torchwise.project import reads
 from torchwise.rules import edits
-from torchwise.rules.device.blame import device, device_text, mismatch, origin_note, usable, where
+from torchwise.rules.device.blame import device, mismatch, origin_note, where
+from torchwise.rules.device.device_text import device_text, usable
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
@@ -49,6 +51,14 @@ RULE = Rule("TW110", "hard-coded-device", __doc__)
 _CHOOSES_DEVICE = (
     r"""is_available\(\)[^\n]*\belse\b[^\n]*cpu|device\(["']cpu["']\)[^\n]*\bif\b|else torch\.device\(["']cpu"""
 )
+
+
+@dataclass
+class _Notes:
+    fixed: list[Place] = field(default_factory=list)
+    """What asks for a GPU on a machine without one."""
+    fallbacks: list[Place] = field(default_factory=list)
+    """What goes to the CPU there, and to a GPU elsewhere."""
 
 
 @RULE.on(DevicesMeet)
@@ -64,17 +74,15 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         yield mismatch(event, f"fixed on {line}, whichever GPU `DataParallel` runs this on", notes, [fix], origin.at)
     elif other.is_gpu and origin.is_literal:
         yield mismatch(event, f"hard-coded on {line}", notes, [fix], origin.at)
-    elif other.follows and origin.is_literal and process.NO_GPU not in it.switches and origin.made_fresh:
-        if event.op.layer is None or other.how is How.WEIGHTS:
-            message = f"{sentence(name)} is always put on a GPU, but {operand_name(event.op, event.other)} {where(other)}. This fails on the CPU, and on any other GPU."
-            severity = WARNING if it.reads.ask(reads.project_matches, _CHOOSES_DEVICE) else INFORMATION
-            yield Report(
-                severity,
-                message,
-                origin.at,
-                [(event.op.at, "They meet here"), origin_note("the other", other.origin, other)],
-                [fix],
-            )
+    elif other.follows and origin.is_literal and origin.made_fresh and process.NO_GPU not in it.switches:
+        other_name = operand_name(event.op, event.other)
+        follows = f"{other_name} can be anywhere" if other_name == other.leader else f"{other_name} {where(other)}"
+        message = (
+            f"{sentence(name)} is always put on a GPU, but {follows}. This fails on the CPU, and on any other GPU."
+        )
+        severity = WARNING if it.reads.ask(reads.project_matches, _CHOOSES_DEVICE) else INFORMATION
+        notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
+        yield Report(severity, message, origin.at, notes, [fix])
 
 
 def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:
@@ -111,19 +119,19 @@ def _note_gpu(event: Placed, judge: Judge) -> None:
             and event.device.origin
             and event.device.origin.is_literal
         ):
-            judge.recall(RULE, list).append(event.call.at)
+            judge.notes(_Notes).fixed.append(event.call.at)
     elif event.device.is_cpu and (ON_GPU, event.call.at.span) in judge.baseline:
-        judge.recall((RULE, "fallbacks"), list).append(event.call.at)
+        judge.notes(_Notes).fallbacks.append(event.call.at)
 
 
 @RULE.on(Finished)
 def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     """The program moves less to the GPU when there is none, so it means to run there."""
-    fixed: list[Place] = judge.recall(RULE, list)
+    fixed: list[Place] = judge.notes(_Notes).fixed
     here = {(topic, place.span) for topic, place in judge.evidence}
     if not fixed or not event.is_complete or not any(topic == ON_GPU for topic, _ in judge.baseline - here):
         return
-    fallback: Place | None = next(iter(judge.recall((RULE, "fallbacks"), list)), None)
+    fallback: Place | None = next(iter(judge.notes(_Notes).fallbacks), None)
     chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))
     for at in dict.fromkeys(fixed):
         fix = _follow(at, usable(chosen, at))

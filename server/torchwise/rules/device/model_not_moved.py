@@ -39,7 +39,8 @@ from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.rules import edits
-from torchwise.rules.device.blame import device, device_text, host_origin, mismatch
+from torchwise.rules.device.blame import host_origin, mismatch
+from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import Judge, Report, Rule
 
 RULE = Rule("TW104", "model-not-moved", __doc__)
@@ -58,7 +59,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         (built, "This is built on the CPU and never moved"),
         (called if called != event.op.at else None, "It is called here"),
     ]
-    text = device_text(event.op, event.other, built) or _spelled(event)
+    text = device_text(event.op, event.other, built)
     fix = edits.fix(f"Move it to `{text}`", edits.suffix(built, f".to({text})"), safe=False) if text and stack else None
     yield mismatch(event, f"built on {judge.line(built)} and never moved", notes, [fix], built)
 
@@ -66,14 +67,3 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 def _is_on_host(module: Instance) -> bool:
     weights = members.parameters(module)
     return bool(weights) and all(weight.facts.device.is_cpu for weight in weights)
-
-
-def _spelled(event: DevicesMeet) -> str | None:
-    other = device(event.other)
-    return (
-        None
-        if not other.origin or not other.origin.is_literal
-        else f'"cuda:{other.index}"'
-        if other.index
-        else '"cuda"'
-    )

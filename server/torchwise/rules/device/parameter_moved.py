@@ -52,7 +52,12 @@ def _check(event: Placed, judge: Judge) -> Iterator[Report]:
     if not isinstance(subject, Tensor) or not subject.is_parameter or subject.grad.requires is False:
         return
     is_fresh = isinstance(at.node, ast.Call) and getattr(at.node.func, "value", None) is subject.at.node
-    if not is_fresh or not subject.facts.device.is_cpu or not (event.device.is_gpu or event.device.follows):
+    if (
+        not is_fresh
+        or isinstance(at.statement.node, ast.Return)
+        or not subject.facts.device.is_cpu
+        or not (event.device.is_gpu or event.device.follows)
+    ):
         return
     data, move = edits.argument(subject.at, 0, "data"), edits.between(edits.end(subject.at), edits.end(at))
     text = at.file.text(move)

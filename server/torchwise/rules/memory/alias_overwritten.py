@@ -98,7 +98,10 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         source = written.to(copied.value)
         whose = "" if later else ", which is the caller's tensor"
         message = f"`{name}` is another name for `{original}` ({judge.line(source)}), so this also changes `{original}`{whose}."
-        notes = [(source, "This does not copy"), (later and written.to(later), f"`{original}` is used again here")]
+        notes = [
+            (source, "This does not copy"),
+            (written.to(later) if later else None, f"`{original}` is used again here"),
+        ]
         fix = edits.fix(f"Clone `{original}`", edits.suffix(source, ".clone()"), safe=False)
         yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
 

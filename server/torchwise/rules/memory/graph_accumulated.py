@@ -35,6 +35,7 @@ Detach what is kept. It is safe after `backward()`, when the graph is of no more
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchwise.engine.containers import leaves
@@ -61,11 +62,23 @@ class _Kept(NamedTuple):
     """The node through which a later backward would use what is kept."""
 
 
+@dataclass
+class _Notes:
+    kept: dict[Place, list[_Kept]] = field(default_factory=dict)
+    origins: dict[Tensor, Tensor] = field(default_factory=dict)
+    """For a multiple of a loss: that loss."""
+    totals: dict[Storage, set[Place]] = field(default_factory=dict)
+    """The additions that have gone into each running total."""
+    spent: dict[Tensor, Place] = field(default_factory=dict)
+    """Where backward ran from each loss."""
+    evaluations: list[Place] = field(default_factory=list)
+
+
 def _keep(judge: Judge, at: Place, kept: _Kept) -> None:
     loop = judge.it.loops[-1]
     is_new = kept.term.born > loop.turn_mark.time or "spent" in kept.term.fields
     if is_new and loop.is_long and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
-        judge.recall(RULE, dict).setdefault(at, []).append(kept)
+        judge.notes(_Notes).kept.setdefault(at, []).append(kept)
 
 
 @RULE.on(Computed)
@@ -73,10 +86,10 @@ def _summed(event: Computed, judge: Judge) -> None:
     op = event.op
     if not judge.it.loops or process.grad_mode(judge.it) is not True:
         return
-    origins = judge.recall((RULE, "origins"), dict)
+    origins = judge.notes(_Notes).origins
     if op.name in ("mul", "div") and len(op.operands) == 1:  # `loss * batch_size` is still that loss
         origins[event.result] = origins.get(op.operands[0].tensor, op.operands[0].tensor)
-    totals = judge.recall((RULE, "totals"), dict)
+    totals = judge.notes(_Notes).totals
     if op.name == "add":
         carried = [operand for operand in op.operands if op.at in _sums_into(totals, operand.tensor)]
         totals.setdefault(event.result.facts.memory.storages[0][0], set()).add(op.at)
@@ -106,26 +119,26 @@ def _appended(event: Appended, judge: Judge) -> None:
 @RULE.on(Backward)
 def _note_spent(event: Backward, judge: Judge) -> None:
     if event.call is not None and event.is_whole and len(event.call.values()) == 1:
-        judge.recall((RULE, "spent"), dict)[event.root] = event.at
+        judge.notes(_Notes).spent[event.root] = event.at
 
 
 @RULE.on(ModuleRan)
 def _note_evaluation(event: ModuleRan, judge: Judge) -> None:
     if event.module.fields.get("training") is FALSE:
-        judge.recall((RULE, "evaluates"), list).append(event.call.at)
+        judge.notes(_Notes).evaluations.append(event.call.at)
 
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
-    spent, origins = judge.recall((RULE, "spent"), dict), judge.recall((RULE, "origins"), dict)
+    spent, origins = judge.notes(_Notes).spent, judge.notes(_Notes).origins
     spent.update({origins[root]: at for root, at in spent.items() if root in origins})
-    for at, found in judge.recall(RULE, dict).items():
+    for at, found in judge.notes(_Notes).kept.items():
         kept: _Kept = found[-1]
         backward = spent.get(kept.term)
         is_idle = all(
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )
-        is_idle &= "backward ran" in judge.it.state.fields or judge.recall((RULE, "evaluates"), list) != []
+        is_idle &= "backward ran" in judge.it.state.fields or judge.notes(_Notes).evaluations != []
         if backward is not None or (
             is_idle and not judge.it.is_assuming and event.is_complete and not judge.it.is_exhausted
         ):

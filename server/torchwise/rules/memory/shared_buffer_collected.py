@@ -34,7 +34,8 @@ Copy each item. It is not marked safe, because the items stop following their so
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.heap import contradict, now
@@ -48,6 +49,12 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW304", "shared-buffer-collected", __doc__)
 
 
+@dataclass
+class _Notes:
+    appended: dict[Hashable, int] = field(default_factory=dict)
+    """When each piece of memory last went into each list."""
+
+
 @RULE.on(Appended)
 def _check(event: Appended, judge: Judge) -> Iterator[Report]:
     for value in leaves(event.value) if judge.it.loops else ():
@@ -56,7 +63,7 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
         memory = value.facts.memory if isinstance(value, Tensor) else value.memory
         if memory.only is None:
             continue
-        appended = judge.recall(RULE, dict)
+        appended = judge.notes(_Notes).appended
         key = (event.collection, event.call.at, memory.only, memory.region)
         before, appended[key] = appended.get(key), now()
         writes = [

@@ -1,7 +1,7 @@
 """A write goes into a tensor made by `expand`, whose rows are all the same memory.
 
 Writing one element changes it in every row. An op over the whole tensor raises "more than one element of the
-written-to tensor refers to a single memory location". Filling it with one number is legal.
+written-to tensor refers to a single memory location". `fill_` and `zero_` are legal.
 
 ## Bad
 
@@ -34,10 +34,12 @@ from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
-from torchwise.rules.wording import quoted, sentence
+from torchwise.rules.wording import quoted
 
 RULE = Rule("TW302", "write-to-expanded", __doc__)
-_RAISE = frozenset({"add", "sub", "mul", "div", "copy", "relu", "clamp", "pow", "neg", "exp", "sigmoid", "tanh", "abs"})
+_RAISE = frozenset(
+    {"setitem", "add", "sub", "mul", "div", "copy", "relu", "clamp", "pow", "neg", "exp", "sigmoid", "tanh", "abs"}
+)
 
 
 @RULE.on(Written)
@@ -50,25 +52,9 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
         return
     part = op.args.get("indexed", target)
     repeats = isinstance(part, Tensor) and part.facts.layout.repeats(part.shape)
-    is_fill = op.name == "setitem" and (
-        event.value is None or isinstance(event.value, Tensor) and event.value.shape.rank == 0
-    )
-    if (
-        repeats
-        and is_fill
-        and isinstance(part, Tensor)
-        and len(repeats) == len(target.facts.layout.repeats(target.shape))
-    ):
-        return  # every row is meant to get it
-    raises = (
-        bool(repeats) and (op.name in _RAISE or (op.name == "setitem" and not is_fill)) and target.shape.is_concrete
-    )
-    effect = "this write raises" if raises else "this write lands in all of them"
-    message = (
-        f"{sentence(quoted(write.target, 'this tensor'))} repeats the same memory ({judge.line(expanded)}), so {effect}."
-        if raises
-        else f"The rows of {quoted(write.target, 'this tensor')} are the same memory ({judge.line(expanded)}), so {effect}."
-    )
+    raises = bool(repeats) and op.name in _RAISE and target.shape.is_concrete
+    name, line = quoted(write.target, "this tensor"), judge.line(expanded)
+    message = f"The rows of {name} are the same memory ({line}), so this write {'raises' if raises else 'lands in all of them'}."
     fix = edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()"), safe=False)
     yield Report(
         ERROR if raises else WARNING,

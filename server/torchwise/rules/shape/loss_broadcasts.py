@@ -30,14 +30,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torchwise.library.events import Broadcast, Computed
+from torchwise.library.ops.op import Op
 from torchwise.library.shapes.losses import REGRESSION
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW402", "loss-broadcasts", __doc__)
+
+
+@dataclass
+class _Notes:
+    squares: dict[Op | Tensor, Report] = field(default_factory=dict)
 
 
 def _report(event: Broadcast) -> Report:
@@ -61,7 +69,7 @@ def _check(event: Broadcast, judge: Judge) -> Iterator[Report]:
     if event.op.name in REGRESSION:
         yield _report(event)
     elif event.op.name in ("sub", "eq", "ne") and not _is_on_purpose(event):
-        judge.recall(RULE, dict)[event.op] = _report(event)
+        judge.notes(_Notes).squares[event.op] = _report(event)
 
 
 def _is_on_purpose(event: Broadcast) -> bool:
@@ -79,7 +87,7 @@ def _is_computed(node: ast.AST) -> bool:
 @RULE.on(Computed)
 def _follow(event: Computed, judge: Judge) -> Iterator[Report]:
     """The square is a mistake if only elementwise steps with numbers lie between it and its mean."""
-    pending: dict[object, Report] = judge.recall(RULE, dict)
+    pending = judge.notes(_Notes).squares
     op = event.op
     report = pending.get(op) or (
         pending.get(op.operands[0].tensor) if len({operand.tensor for operand in op.operands}) == 1 else None

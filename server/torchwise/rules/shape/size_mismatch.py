@@ -34,9 +34,11 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torchwise.engine.heap import learned
 from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size
 from torchwise.library import table
 from torchwise.library.events import Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
@@ -49,12 +51,17 @@ from torchwise.rules.wording import layer_name, operand_name, sentence
 RULE = Rule("TW401", "size-mismatch", __doc__)
 
 
+@dataclass
+class _Notes:
+    factors: dict[Size, str] = field(default_factory=dict)
+
+
 @RULE.on(Reshaped)
 def _note_flattening(event: Reshaped, judge: Judge) -> None:
     """Remember which sizes were multiplied into the last dimension, to show that arithmetic later."""
     old, new = event.source.shape, event.shape
     if new.rank == 2 and (old.rank or 0) > 2 and old.dims[0] == new.dims[0]:
-        judge.recall(RULE, dict)[new.dims[1]] = "×".join(map(str, old.dims[1:]))
+        judge.notes(_Notes).factors[new.dims[1]] = "×".join(map(str, old.dims[1:]))
 
 
 @RULE.on(SizeMismatch)
@@ -62,7 +69,7 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     op = event.op
     names = {operand.name: operand_name(op, operand) for operand in reversed(op.operands)}
     last = op.input.shape.dims[-1:] if op.input else ()
-    factors = judge.recall(RULE, dict).get(last[0]) if last else None
+    factors = judge.notes(_Notes).factors.get(last[0]) if last else None
     features = (
         f"{factors} = {last[0]} features"
         if factors and factors != str(last[0])

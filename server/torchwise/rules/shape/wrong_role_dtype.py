@@ -117,14 +117,17 @@ def _is_excused(op: Op, operand: Operand) -> bool:
 @RULE.on(Called)
 def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
     tensor, at = event.result, event.call.at
-    if isinstance(tensor, Tensor) and tensor.facts.grad.is_leaf and tensor.facts.grad.at == at:
-        if dtypes.is_integral(tensor.facts.dtype):
-            message = f"Only floats can require grad, but this tensor is {tensor.facts.dtype}."
-            torch = edits.spelling(at, "torch")
-            is_factory = torch and "requires_grad" in event.call.kwargs and not tensor.is_parameter
-            data = edits.argument(at, 0, "data") if tensor.is_parameter else None
-            changes = (
-                edits.set_keyword(at, "dtype", f"{torch}.float32") if is_factory else edits.suffix(data, ".float()")
-            )
-            notes = [(tensor.facts.dtype_at, f"It becomes {tensor.facts.dtype} here")]
-            yield Report(ERROR, message, at, notes, [edits.fix("Make it float32", changes, safe=False)])
+    if not isinstance(tensor, Tensor) or not tensor.facts.grad.is_leaf or tensor.facts.grad.at != at:
+        return
+    dtype, torch = tensor.facts.dtype, edits.spelling(at, "torch")
+    if dtypes.is_integral(dtype):
+        if tensor.is_parameter:
+            changes = edits.suffix(edits.argument(at, 0, "data"), ".float()")
+        else:
+            is_factory = torch is not None and "requires_grad" in event.call.kwargs
+            changes = edits.set_keyword(at, "dtype", f"{torch}.float32") if is_factory else None
+        message, fix = (
+            f"Only floats can require grad, but this tensor is {dtype}.",
+            edits.fix("Make it float32", changes, safe=False),
+        )
+        yield Report(ERROR, message, at, [(tensor.facts.dtype_at, f"It becomes {dtype} here")], [fix])

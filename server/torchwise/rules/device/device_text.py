@@ -1,0 +1,145 @@
+"""Finds an expression for a device that is valid where a fix needs one."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.functions import Frame
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.library.facts.device import REPLICA, Device, How
+from torchwise.library.nn.members import is_module
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import root_name
+from torchwise.rules import edits
+
+
+def device_text(op: Op, other: Operand, at: Place) -> str | None:
+    """The device of the other operand, as code at `at` can write it."""
+    return next((text for text in _candidates(op, other, at) if text), None)
+
+
+def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
+    device, source = other.tensor.facts.device, other.source
+    name = usable(source, at)
+    if (
+        name
+        and source
+        and other.name != "model"
+        and (at == op.at or not _is_rebound(root_name(source.node), at, source))
+    ):
+        yield f"{name}.device"
+    if other.name == "model" and name:
+        yield f"next({name}.parameters()).device"
+    if device.index != REPLICA:
+        yield _as_it_was_given(op.it, device, at)
+    frame = _frame_around(op.it, at)
+    if frame is not None:
+        yield _from_parameters(op, frame, device, at)
+        yield _from_weights(op.it, frame, device)
+    called = op.at.node.func if isinstance(op.at.node, ast.Call) else None
+    if called and other.tensor.is_parameter and (layer := usable(op.at.to(called), at)):
+        yield f"next({layer}.parameters()).device"
+    if device.is_gpu and device.index != REPLICA and not op.it.switches:  # the program asks for this GPU on any machine
+        yield f'"cuda:{device.index}"' if device.index else '"cuda"'
+
+
+def _is_reference(node: ast.AST) -> bool:
+    """A name, attribute or constant key, which can be read again without side effects."""
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Constant) and _is_reference(node.value)
+    return _is_reference(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def usable(place: Place | None, at: Place) -> str | None:
+    """The text of a reference, if it means the same where `at` is."""
+    if place is None or place.file is not at.file or not _is_reference(place.node):
+        return None
+    root = root_name(place.node) or ""
+    if place.statement == at.statement:
+        return place.text
+    there, here = edits.function_around(place), edits.function_around(at)
+    is_shared = there == here or (root == "self" and _are_siblings(there, here))
+    is_global = not any(scope is not None and _binds(scope, root) for scope in (there, here))
+    return place.text if (is_shared or is_global) and edits.is_bound_at(root, at) else None
+
+
+def _are_siblings(a: Place | None, b: Place | None) -> bool:
+    """Methods of one class, the second of which runs after `__init__`."""
+    if a is None or b is None or getattr(b.node, "name", "") == "__init__":
+        return False
+    return any(
+        isinstance(node, ast.ClassDef) and a.node in node.body and b.node in node.body for node in a.file.tree.body
+    )
+
+
+def _stores(scope: ast.AST, name: str | None) -> Iterator[ast.Name]:
+    return (
+        node
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
+    )
+
+
+def _binds(function: Place, name: str) -> bool:
+    is_parameter = any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node))
+    return is_parameter or next(_stores(function.node, name), None) is not None
+
+
+def _is_rebound(name: str | None, first: Place, second: Place) -> bool:
+    scope = edits.function_around(first)
+    lines = range(first.statement.span.line, second.statement.span.line)
+    return any(node.lineno in lines for node in _stores(scope.node if scope else first.file.tree, name))
+
+
+def _as_it_was_given(it: Interpreter, device: Device, at: Place) -> str | None:
+    """The argument of the call that put the other operand on its device."""
+    origin = device.origin
+    if origin is None or origin.how is not How.PLACED or not isinstance(origin.at.node, ast.Call):
+        return None
+    given = edits.argument(origin.at, None, "device")
+    if given is None and getattr(origin.at.node.func, "attr", "") == "to":
+        given = edits.argument(origin.at, 0, "device")
+    value = isinstance(getattr(given, "node", None), ast.Name) and given and it.frame.scope.fields.get(given.text)
+    return None if value and isinstance(value.current(it), Tensor) else usable(given, at)
+
+
+def _frame_around(it: Interpreter, at: Place) -> Frame | None:
+    """The call of the function around `at`; for a method that has returned, a call on the same object."""
+    function = edits.function_around(at)
+    if function is None or getattr(function.node, "name", "__init__") == "__init__":
+        return None
+    frames = [(frame, Place(frame.file, frame.function.node)) for frame in reversed(it.frames) if frame.function]
+    own = next((frame for frame, place in frames if place.node is function.node), None)
+    has_receiver = edits.is_bound_at("self", at)
+    return own or next((frame for frame, place in frames if has_receiver and _are_siblings(place, function)), None)
+
+
+def _from_parameters(op: Op, frame: Frame, device: Device, at: Place) -> str | None:
+    function = edits.function_around(at)
+    if frame.function is None or function is None or frame.function.node is not function.node:
+        return None
+    for parameter in frame.function.node.args.args:
+        value = frame.scope.fields.get(parameter.arg)
+        if value is None or _is_rebound(parameter.arg, at, op.at):
+            continue
+        tensor = value.current(op.it)
+        if isinstance(tensor, Tensor) and tensor.facts.device.same(device):
+            return f"{parameter.arg}.device"
+        if device.is_chosen and device.leader == f"`{parameter.arg}`":
+            return parameter.arg
+    return None
+
+
+def _from_weights(it: Interpreter, frame: Frame, device: Device) -> str | None:
+    """A weight by name, since `parameters()` is empty inside a `DataParallel` replica."""
+    pending = [("self", frame.receiver)] if is_module(frame.receiver) and "self" in frame.scope.fields else []
+    for path, value in pending:
+        if isinstance(value, Tensor) and value.is_parameter and (value.facts.device.same(device) or device.follows):
+            return f"{path}.device"
+        if isinstance(value, Instance) and is_module(value) and path.count(".") < 3:
+            pending += [(f"{path}.{name}", inner) for name, inner in value.attributes() if name.isidentifier()]
+    return "next(self.parameters()).device" if pending and device.how is How.WEIGHTS else None

@@ -1,0 +1,159 @@
+"""Caching, buffers and containment in the analyzer."""
+
+import logging
+import random
+from pathlib import Path
+
+import pytest
+from support.fixtures import load_cases, write
+
+from torchwise.engine import expressions
+from torchwise.ide.analysis import Analyzer, CancelledError
+from torchwise.project.project import Project
+from torchwise.source.document import Document
+
+CASES = list(load_cases(Path(__file__).parents[1] / "rules" / "fixtures"))
+MODEL = """\
+import torch
+from torch import nn
+
+from helpers import noise
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.fc(x) + noise(3)
+
+    def describe(self):
+        return "net"
+
+
+def shifted(x):
+    return x.unsqueeze(0) + torch.ones(3)
+"""
+HELPERS = "import torch\n\n\ndef noise(size):\n    return torch.randn(size)\n"
+
+
+class Editor:
+    def __init__(self, root, files):
+        write(root, files)
+        self.root, self.texts, self.analyzer = root, dict(files), Analyzer(Project(root))
+
+    def type(self, name, text):
+        self.texts[name] = text
+        self.analyzer.project.open(Document(self.root / name, text))
+
+    def analyze(self, name="model.py"):
+        return self.analyzer.analyze(self.root / name)
+
+    def fresh(self, name="model.py"):
+        project = Project(self.root)
+        for path, text in self.texts.items():
+            project.open(Document(self.root / path, text))
+        return Analyzer(project).analyze(self.root / name)
+
+    def runs_for(self, name, text):
+        self.analyze()
+        before = self.analyzer.runs
+        self.type(name, text)
+        self.analyze()
+        return self.analyzer.runs - before
+
+
+@pytest.fixture
+def editor(tmp_path):
+    return Editor(tmp_path, {"model.py": MODEL, "helpers.py": HELPERS})
+
+
+def lines(analysis):
+    return [finding.span.line for finding in analysis.findings if finding.code == "TW101"]
+
+
+def test_an_edit_reruns_only_the_entry_points_that_read_it(editor):
+    assert editor.runs_for("model.py", MODEL.replace('"net"', '"model"')) == 1
+
+
+def test_moving_code_reruns_nothing_and_moves_every_position(editor):
+    assert editor.runs_for("model.py", "\n\n# A comment.\n" + MODEL) == 0
+    assert lines(editor.analyze()) == [16, 23]
+    assert "line 23" in editor.analyze().findings[-1].message
+    assert editor.analyze() == editor.fresh()
+
+
+def test_an_unsaved_buffer_wins_over_the_disk_until_it_is_closed(editor):
+    assert editor.root / "helpers.py" in editor.analyze().reads
+    editor.type("helpers.py", HELPERS.replace("randn(size)", "tensor(0.5)"))
+    assert lines(editor.analyze()) == [20]
+    editor.analyzer.project.close(editor.root / "helpers.py")
+    assert lines(editor.analyze()) == [13, 20]
+
+
+def test_a_change_on_disk_is_noticed_without_being_reported(editor):
+    editor.analyze()
+    (editor.root / "helpers.py").write_text("def noise(size):\n    return 0\n")
+    assert lines(editor.analyze()) == [20]
+
+
+def test_a_half_typed_statement_leaves_the_other_findings(editor):
+    editor.type("model.py", MODEL.replace('return "net"', "return self.fc(torch."))
+    assert lines(editor.analyze()) == [13, 20]
+
+
+def test_a_crash_costs_only_its_function(editor, monkeypatch, caplog):
+    import ast
+
+    def crash(it, node):
+        raise ValueError("planted")
+
+    monkeypatch.setitem(expressions.EXPRESSIONS, ast.JoinedStr, crash)
+    editor.type(
+        "model.py",
+        MODEL.replace('return "net"', 'return f"{self}"').replace(
+            "return self.fc(x)", "self.describe()\n        return self.fc(x)"
+        ),
+    )
+    with caplog.at_level(logging.ERROR, "torchwise"):
+        assert lines(editor.analyze()) == [14, 21]
+    assert "model.py:16" in caplog.text
+
+
+def test_a_cancelled_analysis_keeps_what_it_finished(editor):
+    with pytest.raises(CancelledError):
+        editor.analyzer.analyze(editor.root / "model.py", cancelled=lambda: editor.analyzer.runs >= 2, focus=20)
+    assert editor.analyzer.runs == 2
+    assert editor.analyze() == editor.fresh()
+
+
+def test_only_torch_names_are_recorded_as_apis(tmp_path):
+    text = "import torch\n\ndef f(table):\n    table.to('csv').reshape(2)\n    torch.ones(2).view(-1)\n"
+    names = {use.name for use in Editor(tmp_path, {"model.py": text}).analyze().apis}
+    assert names == {"torch", "torch.ones", "torch.Tensor.view"}
+
+
+def mutated(text, chance):
+    rows = text.splitlines(keepends=True) or ["\n"]
+    at, other = chance.randrange(len(rows)), chance.choice(rows)
+    changes = ([], [rows[at], other], ["\n", rows[at]], [rows[at][: chance.randrange(len(rows[at]))] + "\n"], [other])
+    rows[at : at + 1] = chance.choice(changes)
+    return "".join(rows)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_run_of_edits_ends_as_a_fresh_open_does(seed, tmp_path, caplog):
+    chance = random.Random(seed)
+    files = {"model.py": MODEL, "helpers.py": HELPERS}
+    for case in chance.sample(CASES, 3):
+        files.update({**case.files, "main.py": files.get("main.py", "import model\n") + case.files["main.py"]})
+    editor, names = Editor(tmp_path, files), [name for name in files if name.endswith(".py")]
+    for _ in range(8):
+        name = chance.choice(names)
+        editor.type(name, mutated(editor.texts[name], chance) if chance.random() < 0.8 else files[name])
+        shown = chance.choice(names)
+        result, rows = editor.analyze(shown), editor.texts[shown].splitlines()
+        assert result.findings == editor.fresh(shown).findings
+        assert all(finding.span.end_column <= len(rows[finding.span.end_line - 1]) for finding in result.findings)
+    assert not caplog.records
