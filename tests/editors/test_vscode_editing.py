@@ -20,6 +20,8 @@ def jitter(images: torch.Tensor):
 
 def test_a_mismatch_is_underlined_while_typing_explained_and_fixed(vscode, folder):
     (folder / "jitter.py").write_text(SOURCE)
+    (folder / ".vscode").mkdir()
+    (settings := folder / ".vscode/settings.json").write_text("{}")
     editor = vscode()
     editor.open("jitter.py")
     editor.expect_status("check")
@@ -31,9 +33,9 @@ def test_a_mismatch_is_underlined_while_typing_explained_and_fixed(vscode, folde
     assert (folder / "jitter.py").read_text() == SOURCE
     expect(editor.hover(editor.squiggles, "TW101")).to_contain_text("CPU")
 
-    editor.server.configure({"torchwise.ignore": ["device-mismatch"]})
+    settings.write_text(json.dumps({"torchwise.ignore": ["device-mismatch"]}))
     expect(editor.squiggles).to_have_count(0)
-    editor.server.configure({})
+    settings.write_text("{}")
     expect(editor.squiggles).to_have_count(1)
 
     editor.quick_fix(editor.squiggles, "device=")

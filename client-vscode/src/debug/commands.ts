@@ -63,9 +63,5 @@ async function insertCell({ uri, text }: { uri: string; text: string }): Promise
   const cell = new vscode.NotebookCellData(vscode.NotebookCellKind.Code, text, "python");
   edit.set(above.notebook.uri, [vscode.NotebookEdit.insertCells(index, [cell])]);
   if (!(await vscode.workspace.applyEdit(edit))) throw new Error("The notebook cannot be edited.");
-  const inserted = new vscode.NotebookRange(index, index + 1);
-  const editor = vscode.window.visibleNotebookEditors.find(({ notebook }) => notebook === above.notebook);
-  if (!editor) return;
-  editor.selection = inserted;
-  editor.revealRange(inserted);
+  await vscode.window.showTextDocument(above.notebook.cellAt(index).document);
 }
