@@ -18,7 +18,6 @@ from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, TRUE, Builtin, Call, Const, Items, Number, Plain, Unknown, Value, constant
 from torchwise.project import reads
-from torchwise.project.bindings import names_written
 from torchwise.project.module import FunctionNode
 
 if TYPE_CHECKING:
@@ -105,10 +104,7 @@ class Class(AnyClass, Holder):
         self.scope = scope
         self.traits: dict[str, Any] = {}
         """What decorators such as `dataclass` added."""
-        self._writers: dict[str, list[ast.stmt]] = {}
-        for statement in node.body:
-            for name in [statement.name] if isinstance(statement, FunctionNode) else names_written(statement):
-                self._writers.setdefault(name, []).append(statement)
+        self._writers = it.frame.file.members(node)
         known = [base for base in bases if isinstance(base, AnyClass)]
         unknown = [base for base in bases if not isinstance(base, AnyClass) and base.api not in _EMPTY_BASES]
         self.is_opaque = bool(unknown) or any(base.is_opaque for base in known)
@@ -126,7 +122,9 @@ class Class(AnyClass, Holder):
         value: Value | None = self.fields.get(name) or self.traits.get(name)
         if value is not None or name not in self._writers:
             return value
-        key = (self, name)
+        key, (first, *others) = (self, name), self._writers[name]
+        if key not in it.memo and not others and isinstance(first, ast.FunctionDef) and not first.decorator_list:
+            it.memo[key] = Function(first, self.at.file, self.scope, self)
         if key not in it.memo:
             it.memo[key] = None
             scope = ClassScope(self)

@@ -18,8 +18,8 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 from torchwise.project.module import FunctionNode, ModuleFile
 
-SCRIPT_BUDGET = 40_000
-FUNCTION_BUDGET = 6_000
+SCRIPT_BUDGET = 25_000
+FUNCTION_BUDGET = 3_000
 """Steps (statements and calls) after which calls are no longer followed."""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import gc
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -21,6 +21,8 @@ from torchwise.source.parsing import SyntaxProblem
 from torchwise.source.span import Span
 
 RECURSION_LIMIT = 6000
+GC_THRESHOLDS = (50_000, 20, 100)
+"""A run makes many short-lived objects, and with the default each collection also walks the syntax trees."""
 MAX_CALLER_FILES = 6
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -64,6 +66,7 @@ class Analyzer:
     ) -> FileAnalysis:
         """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first."""
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+        gc.set_threshold(*GC_THRESHOLDS)
         self.project.distrust_disk()
         file, session = self.project.module(path), _Session(self, cancelled)
         try:
@@ -141,11 +144,7 @@ class _Session:
             entry.function.name == "forward" or entry.function.name.startswith("_")
         )
         name = entry.cls.name if entry.cls and is_implicit else entry.function.name
-        users = [
-            user
-            for user in index.files_matching(rf"\b{re.escape(name)}\b")
-            if user != path and index.imports(user, path)
-        ]
+        users = [user for user in index.files_naming(name) if user != path and index.imports(user, path)]
         stays_on_host = is_device and not index.files_matching(_ACCELERATOR)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         for user in [path, *users[:MAX_CALLER_FILES]]:

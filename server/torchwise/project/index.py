@@ -61,6 +61,12 @@ class Index:
             self._hits[pattern] = tuple(path for path in self._files() if self._text(path).matches(pattern))
         return self._hits[pattern]
 
+    def files_naming(self, name: str) -> list[Path]:
+        candidates = [path for path in self._files() if name in self._text(path).text]
+        return [
+            path for path in candidates if self._text(path).matches(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})")
+        ]
+
     def matches(self, path: Path, pattern: str) -> bool:
         return self._text(path).matches(pattern)
 
@@ -69,9 +75,6 @@ class Index:
         words = self._text(importer).imported_words
         packages = path.relative_to(self._root).parts[:-1] if path.is_relative_to(self._root) else ()
         return importer != path and (path.stem in words or any(package in words for package in packages))
-
-    def importers(self, path: Path) -> list[Path]:
-        return [other for other in self._files() if self.imports(other, path)]
 
     def reaches(self, importer: Path, path: Path) -> bool:
         """Whether a chain of imports may lead from one file to the other."""

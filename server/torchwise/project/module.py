@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from torchwise.project.bindings import Bindings, own_nodes, stored_attributes
+from torchwise.project.bindings import Bindings, names_written, own_nodes, stored_attributes
 from torchwise.source.document import Document
 from torchwise.source.parsing import parse
 from torchwise.source.span import Span
@@ -43,6 +43,7 @@ class ModuleFile:
         self.tree = parsed.tree
         self.problems = parsed.problems
         self._parents: dict[ast.AST, ast.AST] = {}
+        self._members: dict[ast.AST, dict[str, list[ast.stmt]]] = {}
         self._generators: dict[ast.AST, bool] = {}
         self._stores: dict[ast.AST, frozenset[str]] = {}
 
@@ -114,6 +115,15 @@ class ModuleFile:
         if method not in self._stores:
             self._stores[method] = stored_attributes(method)
         return self._stores[method]
+
+    def members(self, cls: ast.ClassDef) -> dict[str, list[ast.stmt]]:
+        """The statements of a class body, by the name that they write."""
+        if cls not in self._members:
+            self._members[cls] = {}
+            for statement in cls.body:
+                for name in [statement.name] if isinstance(statement, FunctionNode) else names_written(statement):
+                    self._members[cls].setdefault(name, []).append(statement)
+        return self._members[cls]
 
     def is_generator(self, function: FunctionNode) -> bool:
         if function not in self._generators:

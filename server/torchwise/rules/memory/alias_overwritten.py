@@ -34,6 +34,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 
 from torchwise.engine.heap import entries, implies
 from torchwise.engine.place import Place
@@ -106,6 +107,7 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
 
 
+@lru_cache(maxsize=256)
 def _last_assignment(scope: ast.AST, name: str, line: int) -> ast.Assign | None:
     found = [
         node
