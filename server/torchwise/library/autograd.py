@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import leaves
-from torchwise.engine.heap import Path, now
+from torchwise.engine.containers import Ordered, Tuple, leaves
+from torchwise.engine.heap import Path, contradict, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE, NONE, TRUE, Call, Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.events import Backward, Written
 from torchwise.library.facts import graph
+from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.graph import Cut, Grad, Node
 from torchwise.library.facts.memory import Memory, Write
 from torchwise.library.hints import as_tensor
-from torchwise.library.ops.op import Op
+from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
+from torchwise.library.shapes.base import described, report, unequal
 from torchwise.library.tensor import Tensor
 
 
@@ -52,9 +55,13 @@ def cut(grad: Grad, name: str, at: Place, is_deliberate: bool = False) -> Grad:
     return Grad(False, cut=Cut(at, name, is_deliberate) if grad.requires else grad.cut)
 
 
-def as_view(grad: Grad, source: Tensor) -> Grad:
+def as_view(it: Interpreter, grad: Grad, source: Tensor) -> Grad:
+    """The grad state of a view, which follows that of its base. One made under `no_grad()` follows it only in part."""
     outer = source.grad
-    return grad._replace(base=outer.base or source, split_at=grad.split_at or outer.split_at)
+    if process.grad_mode(it) is not True:
+        return grad if outer.requires is False else graph.UNKNOWN
+    base = source.facts.grad.base or source.original
+    return grad._replace(base=base, split_at=grad.split_at or outer.split_at)
 
 
 def write(
@@ -69,28 +76,31 @@ def write(
     is_certain: bool = True,
 ) -> Write:
     is_versioned = memory.is_versioned and isinstance(target, Tensor)
-    record = Write(at, how, source, now(), it.path, is_versioned, is_certain, op.layer if op else None)
+    record = Write(at, how, source, now(), it.path, is_versioned, is_certain, op.layer if op else None, memory.bridge)
     it.emit(Written(record, target, memory, op, value))
     for storage, conditions in memory.storages:
-        guarded = Write(at, how, source, record.time, {**it.path, **conditions}, is_versioned, is_certain, record.layer)
-        it.heap.append(storage, "writes", guarded if conditions else record)
+        if not contradict(conditions, it.path):
+            it.heap.append(storage, "writes", replace(record, path={**it.path, **conditions}) if conditions else record)
     return record
 
 
 def rebase(it: Interpreter, target: Tensor, result: Grad) -> None:
     """After an in-place op, the target and whatever it is a view of depend on that op."""
-    old = target.grad
+    old, known_base = target.grad, target.facts.grad.base
     if process.grad_mode(it) is False or (result.requires is False and old.requires is False):
         return
-    base = old.base if isinstance(old.base, Tensor) else None
-    if old.is_leaf or (base is not None and base.grad.is_leaf) or old.split_at:
+    base = known_base if isinstance(known_base, Tensor) else None
+    if old.is_leaf or (base is not None and base.grad.is_leaf) or (old.split_at and old.requires):
         return  # it raised
-    target.change(it, grad=result._replace(base=base, is_retained=old.is_retained))
+    for other in target.possible_aliases():
+        if other.grad.requires is False:
+            other.change(it, grad=graph.UNKNOWN._replace(base=other.facts.grad.base))
     if base is not None:
         whole = derived(it, "write", result.node.at, [base.grad, result]) if result.node else graph.UNKNOWN
+        if whole.node is not None:
+            whole.node.frees = True  # torch's node for a write to a view drops its inner node after one pass
         base.change(it, grad=whole._replace(is_retained=base.grad.is_retained))
-    elif len(target.facts.memory.storages) > 1:
-        target.change(it, grad=result if result.requires else graph.UNKNOWN)
+    target.change(it, grad=result._replace(base=base, is_retained=old.is_retained))
 
 
 def _reached(it: Interpreter, root: Tensor) -> list[tuple[Node, Path]]:
@@ -112,23 +122,80 @@ def _backward(it: Interpreter, call: Call) -> Value:
         return NONE
     nodes, is_whole = _reached(it, root), not call.partial and call.get(4, "inputs") is None
     it.emit(Backward(call.at, root, nodes, call, is_whole))
-    retain = call.arg(2, "retain_graph", default=NONE)
-    keeps = condition_of(it, call.arg(3, "create_graph", default=FALSE) if is_none(retain) else retain).truth
+    _check_gradient(it, call, root)
+    keeps = _keeps_graph(it, call, 2)
     if keeps is False:
         it.heap.write(root, "spent", TRUE)
     it.heap.write(it.state, "backward ran", TRUE)
-    time, visited = now(), [node for node, _ in nodes]
-    for node, conditions in nodes:
+    for node, _ in nodes:
         if isinstance(node.leaf, Tensor):
             it.heap.write(node.leaf, "has grad", TRUE)
-        elif node.frees and keeps is False and is_whole:
-            it.heap.append(node, "freed", Freed(call, conditions, time, visited))
+    if keeps is False and is_whole:
+        _free(it, call, nodes)
     return NONE
 
 
-@function("torch.autograd.grad", "torch.autograd.backward")
-def _grad(it: Interpreter, call: Call) -> Value:
+def _keeps_graph(it: Interpreter, call: Call, position: int) -> bool | None:
+    """`retain_graph` is the argument at that position, and by default follows `create_graph`, the next."""
+    retain = call.arg(position, "retain_graph", default=NONE)
+    return condition_of(it, call.arg(position + 1, "create_graph", default=FALSE) if is_none(retain) else retain).truth
+
+
+def _free(it: Interpreter, call: Call, nodes: Sequence[tuple[Node, Path]]) -> None:
+    time, visited = now(), [node for node, _ in nodes]
+    for node, conditions in nodes:
+        if node.frees:
+            it.heap.append(node, "freed", Freed(call, conditions, time, visited))
+
+
+def _check_gradient(it: Interpreter, call: Call, root: Tensor) -> None:
+    gradient = as_tensor(it, call.get(1, "gradient"), is_required=False)
+    if gradient is not None and root.grad.requires and unequal(gradient.shape, root.shape):
+        operands = [Operand(name, each, call.source(each)) for name, each in (("input", root), ("gradient", gradient))]
+        op = Op(it, "backward", "torch.Tensor.backward", call, {}, operands=operands)
+        report(op, f"{described(op, 'input', 'gradient')}, but `backward` needs them equal")
+
+
+def _announce(it: Interpreter, call: Call) -> list[tuple[Node, Path]]:
+    """Starts a pass that may cover only a part of the graph, and gives all that it could reach."""
+    reached: dict[Node, Path] = {}
     for output in leaves(call.arg(0, "outputs", "tensors")):
         if root := as_tensor(it, output):
-            it.emit(Backward(call.at, root, _reached(it, root), call, is_whole=False))
-    return Unknown()
+            nodes = _reached(it, root)
+            it.emit(Backward(call.at, root, nodes, call, is_whole=False))
+            reached.update(nodes)
+    return list(reached.items())
+
+
+@function("torch.autograd.backward")
+def _backward_of_several(it: Interpreter, call: Call) -> Value:
+    _announce(it, call)
+    return NONE
+
+
+def _leading_to(inputs: Sequence[Tensor], nodes: Sequence[tuple[Node, Path]]) -> list[tuple[Node, Path]]:
+    """The nodes that run to give the gradients of these inputs."""
+    ends, needed = {tensor.grad.node for tensor in inputs}, []
+    for node, conditions in sorted(nodes, key=lambda pair: pair[0].born):
+        if not node.path and not ends.isdisjoint(node.parents):
+            ends.add(node)
+            needed.append((node, conditions))
+    return needed
+
+
+@function("torch.autograd.grad")
+def _grad(it: Interpreter, call: Call) -> Value:
+    nodes, given = _announce(it, call), call.arg(1, "inputs").current(it)
+    listed = given.items.values if isinstance(given, Ordered) and given.items.exact else [given]
+    inputs = [value for value in listed if isinstance(value, Tensor)]
+    if call.partial or len(inputs) < len(listed):
+        return Unknown()
+    if _keeps_graph(it, call, 3) is False:
+        _free(it, call, _leading_to(inputs, nodes))
+    if len(call.args) > 5 or not call.kwargs.keys().isdisjoint(("allow_unused", "is_grads_batched")):
+        return Unknown()
+    has_graph = condition_of(it, call.arg(4, "create_graph", default=FALSE)).truth is not False
+    grad = graph.UNKNOWN if has_graph else Grad(False, cut=Cut(call.at, "`autograd.grad` without `create_graph=True`"))
+    return Tuple(
+        Tensor(tensor.facts.but(layout=layouts.UNKNOWN, memory=Memory.new(), grad=grad), call.at) for tensor in inputs
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
@@ -24,7 +25,9 @@ REGISTRY.packages["einops"] = lambda name: None
 
 
 def _groups(side: str) -> list[list[str]]:
-    return [[name for name in group.strip("()").split() if name != "1"] for group in re.findall(r"\([^)]*\)|\S+", side)]
+    """The names that make up each dimension: `[["b"], ["h", "w"]]` for "b (h w)"."""
+    groups = re.findall(r"\([^)]*\)|[^\s(]+", side)
+    return [[name for name in group.strip("()").split() if name != "1"] for group in groups]
 
 
 @function("einops.repeat", "einops.reduce")
@@ -60,7 +63,15 @@ def _rearrange(it: Interpreter, call: Call) -> Value:
     )
     result: Value = tensor
     for name, arguments in steps:
-        result = it.quietly(lambda: apply(it, f"torch.Tensor.{name}", call.with_args(result, Tuple(arguments))))  # noqa: B023
+        step = partial(apply, it, f"torch.Tensor.{name}", call.with_args(result, Tuple(arguments)))
+        result = it.quietly(step)
+    return _loosened(it, result, tensor) if isinstance(result, Tensor) else result
+
+
+def _loosened(it: Interpreter, result: Tensor, source: Tensor) -> Tensor:
+    """einops skips the steps that change nothing, and may give back its argument."""
+    if source.grad.is_leaf and result.shape == source.shape:
+        result.change(it, grad=graph.UNKNOWN)
     return result
 
 
@@ -71,12 +82,12 @@ def _sizes(op: Op, tensor: Tensor, groups: list[list[str]]) -> dict[str, Size] |
         return f"the pattern names {len(groups)} dimensions, but {{input}} has shape {tensor.shape}"
     sizes = {name: size_of(value) or fresh() for name, value in op.call.kwargs.items()}
     for group, extent in zip(groups, shape.dims, strict=True):
-        given, missing = (
-            product(sizes[name] for name in group if name in sizes),
-            [name for name in group if name not in sizes],
-        )
+        given = product(sizes[name] for name in group if name in sizes)
+        missing = [name for name in group if name not in sizes]
         rest = divide(extent, given)
-        if isinstance(extent, int) and isinstance(given, int) and (rest is None or (not missing and rest != 1)):
-            return f"{{input}} has shape {shape}, and {extent} does not split into `({' '.join(group)})` with the sizes given"
+        is_uneven = rest is None or (not missing and rest != 1)
+        if is_uneven and isinstance(extent, int) and isinstance(given, int):
+            split = f"{extent} does not split into `({' '.join(group)})` with the sizes given"
+            return f"{{input}} has shape {shape}, and {split}"
         sizes.update({name: rest if rest is not None and len(missing) == 1 else fresh() for name in missing})
     return sizes

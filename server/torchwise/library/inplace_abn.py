@@ -27,19 +27,17 @@ def _init(it: Interpreter, layer: Instance, call: Call) -> Value:
 def _forward(it: Interpreter, layer: Instance, call: Call) -> Value:
     is_in_place = not layer.is_a("inplace_abn.ABN")
     source, result = call.arg(1, "x").current(it), run_layer(it, layer, call, _NORM)
-    node = result.grad.node if isinstance(result, Tensor) else None
     if not isinstance(result, Tensor):
         return result
+    node = result.grad.node
     if is_in_place and isinstance(source, Tensor):
         autograd.write(it, source, source.facts.memory, "inplace", call.at, call.source(source))
         result.change(it, memory=source.facts.memory)
     if node is not None:
         keeps_output = is_in_place or constant(layer.fields.get("activation")) in ("leaky_relu", "relu", "elu")
         node.name, node.born = layer.cls.name.rpartition(".")[2], now()
-        node.kept = [
-            *(kept for kept in node.kept if not is_in_place or kept.role == "weight"),
-            *[Kept(result.facts.memory, "result", True)] * keeps_output,
-        ]
+        kept = [item for item in node.kept if not is_in_place or item.role == "weight"]
+        node.kept = [*kept, Kept(result.facts.memory, "result", True)] if keeps_output else kept
     return result
 
 

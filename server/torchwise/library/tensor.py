@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from torchwise.engine.heap import Guard, Holder, Mergeable
+from torchwise.engine.heap import Guard, Holder, Mergeable, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, fresh
@@ -22,6 +23,8 @@ from torchwise.library.facts.graph import Grad, Node
 from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
+
+MAX_ALIASES = 16
 
 
 @dataclass(eq=False)
@@ -45,10 +48,14 @@ class Facts(Mergeable):
 
     def join(self, it: Interpreter, other: Facts, guard: Guard) -> Facts:
         same_layout = self.layout[:2] == other.layout[:2] and (self.layout.is_contiguous or self.shape == other.shape)
+        device, shape = self.device.join(other.device), self.shape.join(other.shape)
+        kept = [side for side in (self, other) if side.device.kind == device.kind]
+        if shape.rest and len(kept) == 1 and kept[0].shape.has_dimensions and not shape.has_dimensions:
+            shape = Shape.unknown(has_dimensions=True)  # the device is that side's, and a scalar's would not matter
         return Facts(
-            self.device.join(other.device),
+            device,
             dtypes.join(self.dtype, other.dtype),
-            self.shape.join(other.shape),
+            shape,
             self.layout if same_layout else layouts.UNKNOWN,
             self.memory.join(other.memory, guard),
             self.grad.join(other.grad, guard),
@@ -74,6 +81,10 @@ class Tensor(Value, Holder):
         return facts
 
     @property
+    def original(self) -> Tensor:
+        return self
+
+    @property
     def shape(self) -> Shape:
         return self.facts.shape
 
@@ -81,29 +92,42 @@ class Tensor(Value, Holder):
     def grad(self) -> Grad:
         """Its grad state, which for a view changes when its base is written in place."""
         own = self.facts.grad
-        if isinstance(own.base, Tensor):
-            base = own.base.facts.grad
-            if base.requires is None or (own.requires and not base.requires):
-                return graph.UNKNOWN
-            if (
-                base.node is not None
-                and base.node.born > self.born
-                and (own.node is None or base.node.born > own.node.born)
-            ):
-                return (
-                    own._replace(requires=True, node=base.node, assumed=base.assumed)
-                    if base.is_computed
-                    else graph.UNKNOWN
-                )
-        return own
+        if not isinstance(own.base, Tensor):
+            return own
+        base = own.base.facts.grad
+        if base.requires is None or (own.requires and not base.requires):
+            return graph.UNKNOWN
+        if base.node is None or base.node.born < max(self.born, own.node.born if own.node else 0):
+            return own
+        return own._replace(requires=True, node=base.node, assumed=base.assumed) if base.is_computed else graph.UNKNOWN
 
     def change(self, it: Interpreter, **changes: Any) -> None:
         it.heap.write(self, "facts", self.facts.but(**changes))
 
+    def may_alias(self, it: Interpreter, other: Tensor) -> None:
+        """Note that the two may be one tensor, or views of one, though their facts do not say so."""
+        it.heap.append(self.original, "aliases", other.original)
+        it.heap.append(other.original, "aliases", self.original)
+
+    def possible_aliases(self) -> list[Tensor]:
+        found = [self.original]
+        for tensor in found:
+            base = tensor.facts.grad.base
+            related = (*entries(tensor, "aliases"), *([base] if isinstance(base, Tensor) else ()))
+            found += [other for other in related if other not in found and len(found) < MAX_ALIASES]
+        return [tensor for tensor in found[1:] if entries(tensor, "aliases")]
+
+    def redefine(self, it: Interpreter, **changes: Any) -> None:
+        """Change what the tensor object is, rather than what we know of it. What may be the same object loses track."""
+        unknown = unknown_facts()
+        for other in self.possible_aliases() if entries(self.original, "aliases") else ():
+            other.change(it, **{name: getattr(unknown, name) for name in changes})
+        self.change(it, **changes)
+
     def make_leaf(self, it: Interpreter, at: Place, assumed: str = "") -> None:
         node = Node("leaf", at)
-        node.leaf, node.lost = self, self.facts.grad.cut
-        self.change(it, grad=Grad(True, node, at, assumed=assumed))
+        node.leaf, node.lost = self.original, self.facts.grad.cut
+        self.redefine(it, grad=Grad(True, node, at, assumed=assumed))
 
     def assume_rank(self, it: Interpreter, rank: int) -> Shape | None:
         """The code is about to rely on this rank, so take it to be so."""
@@ -156,7 +180,12 @@ class Tensor(Value, Holder):
         return Items(rows, exact=False, uniform=True, count=count)
 
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
-        return [self.item(it, Const(row), at) for row in range(count)]
+        self._special(it, "__unpack__", at, Const(count))
+        return [it.quietly(partial(self.item, it, Const(row), at)) for row in range(count)]
+
+    def tested(self, it: Interpreter, at: Place) -> None:
+        """It is used as a condition."""
+        self._special(it, "__tested__", at)
 
     def length(self, it: Interpreter) -> Size | None:
         return self.shape.size(0)
@@ -164,7 +193,9 @@ class Tensor(Value, Holder):
     def forget(self, it: Interpreter) -> Iterable[Value]:
         """Unknown code cannot move a tensor, but it can change a parameter's data, or a leaf's flag."""
         it.emit(Escaped(self))
-        grad = self.facts.grad
+        grad, storage = self.facts.grad, self.facts.memory.only
+        if storage is not None and "contents" in storage.fields:
+            it.heap.write(storage, "contents", None)
         if self.is_parameter:
             self.change(it, device=devices.UNKNOWN, dtype=None, grad=graph.UNKNOWN)
         elif grad.requires is False or grad.is_leaf:
@@ -198,6 +229,29 @@ class Tensor(Value, Holder):
         layout = later.facts.layout if later.facts.layout.is_contiguous else layouts.UNKNOWN
         facts = later.facts.but(shape=self.shape.join(later.shape), layout=layout)
         return Tensor(facts, later.at, later.is_parameter)
+
+
+class SameTensor(Tensor):
+    """A second value for one tensor, which tells an in-place activation's result from the variable that fed it."""
+
+    def __init__(self, original: Tensor, at: Place) -> None:
+        super().__init__(original.facts, at, original.is_parameter)
+        self._original = original.original
+
+    @property
+    def original(self) -> Tensor:
+        return self._original
+
+    @property
+    def facts(self) -> Facts:
+        return self._original.facts
+
+    @property
+    def grad(self) -> Grad:
+        return self._original.grad
+
+    def change(self, it: Interpreter, **changes: Any) -> None:
+        self._original.change(it, **changes)
 
 
 def unknown_tensor(at: Place) -> Tensor:

@@ -110,5 +110,7 @@ def named(value: Value | None) -> str | None:
     if isinstance(value, DType):
         return value.dtype
     python_types = {"builtins.float": "float64", "builtins.int": "int64", "builtins.bool": "bool"}
-    name = value.value if isinstance(value, Const) else value and value.api
-    return python_types.get(name) or LEGACY.get(name.rpartition(".")[2]) if isinstance(name, str) else None
+    name = value.value if isinstance(value, Const) else value.api if value else None
+    if not isinstance(name, str):
+        return None
+    return python_types.get(name) or LEGACY.get(name.rpartition(".")[2])

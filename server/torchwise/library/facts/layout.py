@@ -16,6 +16,8 @@ class Layout(NamedTuple):
     is_contiguous: bool | None = None
     at: Place | None = None
     """The op that made it other than contiguous."""
+    may_be_channels_last: bool = False
+    """It is contiguous, but sizes of 1 may let a convolution take it for channels-last and keep that order."""
 
     def of(self, shape: Shape) -> tuple[int, ...] | None:
         sizes = sampled(shape)
@@ -80,21 +82,16 @@ def view_strides(old: Sequence[int], strides: Sequence[int], new: Sequence[int])
 
 
 def elementwise(shape: Shape, inputs: Sequence[tuple[Shape, Layout]]) -> Layout:
-    """An elementwise result is dense, in the order of the first input that spans all its dimensions."""
+    """An elementwise result is dense, in the order of its first input, if that spans all its dimensions."""
     if all(layout.is_contiguous for _, layout in inputs):
-        return CONTIGUOUS
-    sizes = sampled(shape)
-    for given, layout in inputs if sizes else ():
-        if given.rank == 0:
-            continue
-        strides = layout.of(given)
-        if sizes is None or strides is None or given.rank != shape.rank:
-            break
-        axes = [axis for axis, size in enumerate(sizes) if size != 1]
-        if any(given.dims[axis] == 1 or strides[axis] == 0 for axis in axes):
-            break
-        if len({strides[axis] for axis in axes}) == len(axes):
-            order = sorted(range(len(sizes)), key=lambda axis: -strides[axis])
-            return strided(shape, dense(sizes, order), layout.at)
-        break
-    return UNKNOWN
+        return next((layout for _, layout in inputs if layout.may_be_channels_last), CONTIGUOUS)
+    given, layout = next((pair for pair in inputs if pair[0].rank != 0), inputs[0])
+    sizes, strides = sampled(shape), layout.of(given)
+    if sizes is None or strides is None or given.rank != shape.rank:
+        return UNKNOWN
+    axes = [axis for axis, size in enumerate(sizes) if size != 1]
+    steps = {strides[axis] for axis in axes if given.dims[axis] != 1 and strides[axis] != 0}
+    if len(steps) < len(axes):
+        return UNKNOWN
+    order = sorted(range(len(sizes)), key=lambda axis: -strides[axis])
+    return strided(shape, dense(sizes, order), layout.at)

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from torchwise.engine.heap import Guard, Holder, Path, entries, flipped
+from torchwise.engine.heap import Guard, Holder, Path, entries, flipped, learned
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 
@@ -25,6 +25,8 @@ class Write:
     """False through `.data` or NumPy, which autograd does not notice."""
     is_certain: bool = True
     layer: Value | None = None
+    bridge: Place | None = None
+    """Tensors that reach one storage by different ways through NumPy do not notice each other's writes."""
 
 
 class Storage(Holder):
@@ -57,18 +59,26 @@ class Memory(NamedTuple):
     def only(self) -> Storage | None:
         return self.storages[0][0] if len(self.storages) == 1 and not self.storages[0][1] else None
 
+    @property
+    def contents(self) -> tuple[int, ...]:
+        """The integers that the source spelled out for it, while all are in view and nothing has changed them."""
+        storage = self.only
+        if storage is None or self.region or storage.writes:
+            return ()
+        return learned(storage, "contents") or ()
+
     def narrowed(self, step: Hashable) -> Memory:
         return self._replace(region=(*self.region, step))
 
     def join(self, other: Memory, guard: Guard) -> Memory:
         if self == other:
             return self
+        somewhere, is_versioned = (object(),), self.is_versioned and other.is_versioned
         if self.storages == other.storages:
-            return Memory(
-                self.storages, (object(),), self.bridge and other.bridge, self.is_versioned and other.is_versioned
-            )
-        sides = ((self, guard), (other, flipped(guard)))
+            return Memory(self.storages, somewhere, self.bridge and other.bridge, is_versioned)
         storages = [
-            (storage, {**path, key: outcome}) for side, (key, outcome) in sides for storage, path in side.storages
+            (storage, {**path, key: outcome})
+            for side, (key, outcome) in ((self, guard), (other, flipped(guard)))
+            for storage, path in side.storages
         ]
-        return Memory(tuple(storages[:MAX_STORAGES]), (object(),), None, self.is_versioned and other.is_versioned)
+        return Memory(tuple(storages[:MAX_STORAGES]), somewhere, None, is_versioned)

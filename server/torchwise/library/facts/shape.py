@@ -14,10 +14,10 @@ MAX_RANK = 12
 class Rest:
     """Unknown leading dimensions. Shapes that share one have those dimensions in common."""
 
-    def __init__(self, is_present: bool = False, first: Size | None = None) -> None:
+    def __init__(self, is_present: bool = False, front: Sequence[Size] = ()) -> None:
         self.is_present = is_present
         """Whether there is taken to be at least one."""
-        self._front: dict[int, Size] = {} if first is None else {0: first}
+        self._front = dict(enumerate(front))
 
     def front(self, index: int) -> Size:
         if index not in self._front:
@@ -27,10 +27,11 @@ class Rest:
     @cached_property
     def split(self) -> tuple[Rest, Size]:
         """All but the last dimension, and the last."""
-        return Rest(first=self.front(0)), fresh(least=1)
+        return Rest(front=[self.front(0)]), fresh(least=1)
 
     def dimensions(self, count: int) -> tuple[Size, ...]:
-        rest, found = self, []
+        rest = self
+        found: list[Size] = []
         for index in reversed(range(count)):
             rest, last = rest.split
             found.append(self._front.get(index, last))
@@ -76,6 +77,13 @@ class Shape(NamedTuple):
             rest, last = rest.split
             dims = (last, *dims)
         return Shape(dims, rest)
+
+    def beside(self, other: Shape) -> Shape:
+        """The same shape with the other's leading dimensions, if spelling out a few more of its own leads to them."""
+        for count in range(len(self.dims), len(self.dims) + 4) if self.rest and other.rest else ():
+            if (shape := self.with_last(count)).rest is other.rest:
+                return shape
+        return self
 
     def with_rank(self, rank: int) -> Shape | None:
         if self.rest is None or rank < len(self.dims):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
@@ -13,17 +14,26 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Choice, Const, Items, Plain, Unknown, Value, is_none
 from torchwise.library import table
+from torchwise.library.facts import dtypes
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.results import run
+from torchwise.library.ops.sizes import spread_sizes
 from torchwise.library.table import Row
 from torchwise.library.tensor import Tensor
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "self": "input"}
 _LISTS = frozenset({"tensors", "operands", "sequences", "hx"})
+_SIZE_LISTS = ("size", "shape", "dims", "sizes", "repeats")
+_MAY_BE_NUMBERS = frozenset({"min", "max", "value", "other", "exponent", "src", "p", "weight", "repeats", "q", "std"})
+_PRODUCTS = frozenset({"matmul", "linear", "embedding", "conv1d", "conv2d", "conv3d"})
+_RAW = frozenset({"torch.embedding", "torch.embedding_bag", "torch.binary_cross_entropy_with_logits"})
+"""Kernels that are named like a function of `torch.nn.functional`, but take other arguments."""
 
 
 def short_name(api: str) -> str:
+    if api in _RAW:
+        return api
     name = api.rpartition(".")[2]
     return name[:-1] if name.endswith("_") and not name.endswith("__") else name
 
@@ -31,9 +41,10 @@ def short_name(api: str) -> str:
 def _bind(row: Row, call: Call) -> dict[str, Value] | None:
     args = dict(zip(row.params, call.args, strict=False))
     last = len(row.params) - 1
-    takes_rest = row.variadic or (last >= 0 and row.params[last] in ("size", "shape", "dims", "sizes", "repeats"))
+    takes_rest = row.variadic or (last >= 0 and row.params[last] in _SIZE_LISTS)
     if takes_rest and call.spread is not None:
-        args[row.params[last]] = Tuple(Items(call.spread.values[last:], exact=False))
+        rest = Tuple(Items(call.spread.values[last:], exact=False))
+        args[row.params[last]] = rest if row.variadic and row.params[last] in row.tensors else spread_sizes(call, last)
     elif takes_rest and len(call.args) > len(row.params):
         args[row.params[last]] = Tuple(call.args[last:])
     elif len(call.args) > len(row.params):
@@ -49,25 +60,39 @@ def _is_given(it: Interpreter, row: Row, name: str, value: Value | None) -> bool
     if name == "inplace":
         return condition_of(it, value).truth
     if name == "dim" and isinstance(value, Tensor | Symbolic):  # `torch.max(a, b)` is another overload
-        overloaded = any("other" in other.requires for other in table.rows(row.name))
-        return True if not overloaded else False if isinstance(value, Tensor) or as_tensor(it, value, False) else None
-    is_open = (
-        isinstance(value, Unknown | Choice | Symbolic)
-        or (value.types or ("",))[0] == "builtins.bool"
-        and value.truth(it) is None
+        if not any("other" in other.requires for other in table.rows(row.name)):
+            return True
+        return False if as_tensor(it, value, is_required=False) else None
+    if name in row.tensors or name in ("dim", "reduction", "keepdim"):
+        return True
+    is_open_flag = isinstance(value, Plain) and value.kind == "bool" and value.truth(it) is None
+    return None if is_open_flag or isinstance(value, Unknown | Choice | Symbolic) else True
+
+
+def _has_stray_tensor(row: Row, args: dict[str, Value]) -> bool:
+    """Whether a tensor stands where the row knows only numbers, and could shape the result or carry a graph."""
+    return any(
+        isinstance(value, Tensor) and (name == "dim" or value.shape.dims or value.grad.requires)
+        for name, value in args.items()
+        if name not in row.tensors and name != "out"
     )
-    return None if is_open and name not in row.tensors and name not in ("dim", "reduction", "keepdim") else True
+
+
+def _other_extras(row: Row) -> set[str]:
+    """Flags like `return_counts` that add a result which this row lacks."""
+    flags = {name for other in table.rows(row.name) for name in other.requires if name.startswith("return_")}
+    return flags.difference(row.requires)
 
 
 def select(it: Interpreter, api: str, call: Call, options: dict[str, Value]) -> tuple[Row, dict[str, Value]] | None:
     """The overload that a call uses. An `inplace` flag that may be off is taken to be off."""
     for row in table.rows(api):
         args = _bind(row, call)
-        if args is None:
-            continue
-        if any(isinstance(value, Tensor) and name == "dim" for name, value in args.items()):
+        if args is None or _has_stray_tensor(row, args):
             continue
         args = {**options, **args}
+        if any(_is_given(it, row, name, args.get(name)) is not False for name in _other_extras(row)):
+            continue
         given = [_is_given(it, row, name, args.get(name)) for name in row.requires]
         if None in given and row.requires != ("inplace",) and False not in given:
             return None
@@ -84,12 +109,20 @@ def gather(op: Op, name: str, value: Value, is_required: bool) -> None:
         value = Tuple(value.iterate(it, op.at))
         op.args[name] = value
     if isinstance(value, Ordered) and (name in _LISTS or any(isinstance(item, Tensor) for item in value.items.values)):
-        nodes = source.node.elts if source and isinstance(source.node, ast.List | ast.Tuple) else []
-        written = len(nodes) == len(value.items.values) and not any(isinstance(node, ast.Starred) for node in nodes)
-        for position, item in enumerate(value.items.present()):
-            _gather_one(op, name, item, source.to(nodes[position]) if source and written else None, True)
+        items = value.items.present()
+        for item, place in zip(items, _item_sources(source, len(items)), strict=True):
+            _gather_one(op, name, item, place, True)
     elif not is_none(value):
         _gather_one(op, name, value, source, is_required)
+
+
+def _item_sources(source: Place | None, count: int) -> Sequence[Place | None]:
+    """The expression for each item of a list, if the list is written out."""
+    if source is not None and isinstance(source.node, ast.List | ast.Tuple):
+        nodes = source.node.elts
+        if len(nodes) == count and not any(isinstance(node, ast.Starred) for node in nodes):
+            return [source.to(node) for node in nodes]
+    return [None] * count
 
 
 def _gather_one(op: Op, name: str, value: Value, source: Place | None, is_required: bool) -> None:
@@ -106,10 +139,21 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
         return unmodelled(it, api, call)
     row, args = found
     op = Op(it, short_name(api), api, call, args, row)
+    takes_no_numbers = row.device == "strict" or "loss" in api
+    maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
     for position, name in enumerate(row.tensors):
         if name in args and name != "out":
-            gather(op, name, args[name], not is_operator and (position == 0 or row.device == "strict" or "loss" in api))
-    return run(op)
+            is_required = position == 0 or (takes_no_numbers and name not in maybe_numbers)
+            gather(op, name, args[name], is_required and not is_operator)
+    return run(_narrowed(op, row))
+
+
+def _narrowed(op: Op, row: Row) -> Op:
+    """Class weights must have the scores' dtype with labels as targets, which shares a row with probabilities."""
+    target = op.tensor("target")
+    if op.name == "cross_entropy" and target is not None and dtypes.is_integral(target.facts.dtype):
+        op.row = replace(row, same_dtype=("input", "weight"))
+    return op
 
 
 def apply_layer(it: Interpreter, layer: Instance, api: str, name: str, call: Call, weights: Sequence[Operand]) -> Value:
@@ -123,7 +167,7 @@ def apply_layer(it: Interpreter, layer: Instance, api: str, name: str, call: Cal
         if parameter in args and all(weight.name != parameter for weight in weights):
             gather(op, parameter, args[parameter], True)
     op.operands += weights
-    return run(op)
+    return run(_narrowed(op, row))
 
 
 def unmodelled(it: Interpreter, api: str, call: Call) -> Value:

@@ -10,10 +10,24 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.operators import size_of
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import NONE, TRUE, Call, Const, Items, Plain, Unknown, Value, boolean, integer
+from torchwise.engine.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    Call,
+    Const,
+    Items,
+    Model,
+    Plain,
+    Unknown,
+    Value,
+    boolean,
+    constant,
+    integer,
+)
 from torchwise.library import autograd
 from torchwise.library.devices import DeviceValue, note_device_test
-from torchwise.library.events import FlagSet, GradRead, SizeMismatch, ToNumpy
+from torchwise.library.events import FlagSet, GradRead, ToNumpy
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.dtypes import DType
@@ -22,10 +36,11 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.apply import apply
-from torchwise.library.ops.op import Op, Operand
-from torchwise.library.ops.scalars import scalar_of
+from torchwise.library.ops.op import Op
+from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_of, shape_from, shape_value
 from torchwise.library.registry import function
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor, unknown_facts
 
 TensorModel = Callable[[Interpreter, Tensor, Call], Value]
@@ -57,9 +72,9 @@ def _is_on(kind: str) -> TensorModel:
 
 
 def _known(it: Interpreter, tensor: Tensor, name: str, answer: bool | None) -> Value:
-    return (
-        it.remember((tensor, name), lambda: Plain("bool")) if answer is None or tensor.grad.assumed else boolean(answer)
-    )
+    if answer is None or tensor.grad.assumed:
+        return it.remember((tensor, name), lambda: Plain("bool"))
+    return boolean(answer)
 
 
 method("shape.get")(lambda it, tensor, call: shape_value(tensor.shape, tensor))
@@ -69,36 +84,60 @@ method("dtype.get")(lambda it, tensor, call: DType(tensor.facts.dtype))
 method("is_cuda.get")(_is_on("cuda"))
 method("is_cpu.get")(_is_on("cpu"))
 method("requires_grad.get")(lambda it, tensor, call: _known(it, tensor, "requires_grad", tensor.grad.requires))
-method("mT.get")(
-    lambda it, tensor, call: apply(it, "torch.Tensor.transpose", call.with_args(tensor, Const(-2), Const(-1)))
-)
-for _name in (
-    "grad_fn",
-    "is_leaf",
-    "real",
-    "imag",
-    "H",
-    "mH",
-    "layout",
-    "names",
-    "is_sparse",
-    "is_meta",
-    "is_mps",
-    "is_nested",
-):
+method("grad_fn.get", "is_leaf.get", "real.get", "imag.get", "H.get", "mH.get")(lambda it, tensor, call: Unknown())
+for _name in ("layout", "names", "is_sparse", "is_meta", "is_mps", "is_nested"):
     method(f"{_name}.get")(lambda it, tensor, call: Unknown())
+
+
+@method("mT.get")
+def _matrices_transposed(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    if tensor.shape.rank == 0:
+        return tensor
+    return apply(it, "torch.Tensor.transpose", call.with_args(tensor, Const(-2), Const(-1)))
 
 
 @method("T.get")
 def _reversed(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     rank = tensor.shape.rank
-    if rank is None:
+    if rank is None and len(tensor.shape.dims) > 2:
+        return Unknown()
+    if rank is None or rank <= 2:
         return apply(it, "torch.Tensor.t", call.with_args(tensor))
-    return (
-        apply(it, "torch.Tensor.permute", call.with_args(tensor, *map(Const, reversed(range(rank)))))
-        if rank > 1
-        else tensor
-    )
+    return apply(it, "torch.Tensor.permute", call.with_args(tensor, *map(Const, reversed(range(rank)))))
+
+
+@method("conj", "positive", "torch.conj", "torch.positive")
+def _itself_if_real(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    return tensor if tensor.facts.dtype else Tensor(tensor.facts.but(grad=graph.UNKNOWN), call.at)
+
+
+def _nonzero(api: str) -> Model:
+    def find(it: Interpreter, call: Call) -> Value:
+        as_tuple = condition_of(it, call.arg(None, "as_tuple", default=FALSE)).truth
+        if as_tuple is None:
+            return Unknown()
+        return apply(it, "torch.where", call.with_args(call.arg(0, "input"))) if as_tuple else apply(it, api, call)
+
+    return find
+
+
+for _name in ("torch.nonzero", "torch.Tensor.nonzero"):
+    function(_name)(_nonzero(_name))
+
+
+@method("__unpack__")
+def _unpack(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    rows, count = tensor.shape.size(0), constant(call.args[1])
+    if tensor.shape.rank == 0 or (isinstance(rows, int) and rows != count):
+        problem = f"a tensor of shape {tensor.shape} unpacks along dimension 0, so it does not fill {count} names"
+        report(Op.on(it, "unbind", call, tensor), problem)
+    return NONE
+
+
+@method("__tested__")
+def _tested(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    check_single(it, Call(call.at, [], sources=[(tensor, call.at.node)]), tensor, "a condition")
+    return NONE
 
 
 @method("size")
@@ -137,23 +176,19 @@ def _contiguous(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     if facts.layout.is_contiguous and is_plain:
         return tensor
     grad = autograd.derived(it, "contiguous", call.at, [tensor.grad])
-    if tensor.grad.is_leaf and (facts.layout.is_contiguous is None or not is_plain):
+    may_be_same = facts.layout.is_contiguous is None or not is_plain or not facts.shape.is_concrete
+    if may_be_same and tensor.grad.requires is not False and (tensor.grad.is_leaf or not grad.requires):
         grad = graph.UNKNOWN
-    return Tensor(
-        facts.but(layout=layouts.CONTIGUOUS if is_plain else layouts.UNKNOWN, memory=Memory.new(), grad=grad), call.at
-    )
+    layout = layouts.CONTIGUOUS if is_plain else layouts.UNKNOWN
+    result = Tensor(facts.but(layout=layout, memory=Memory.new(), grad=grad), call.at)
+    if may_be_same:
+        result.may_alias(it, tensor)
+    return result
 
 
 @method("item")
 def _item(it: Interpreter, tensor: Tensor, call: Call) -> Value:
-    count = tensor.shape.count
-    if isinstance(count, int) and count != 1:
-        op = Op(it, "item", "torch.Tensor.item", call, {}, operands=[Operand("input", tensor, call.source(tensor))])
-        it.emit(
-            SizeMismatch(
-                op, f"`item()` needs exactly one element, but {{input}} has {count}: its shape is {tensor.shape}"
-            )
-        )
+    check_single(it, call, tensor, "`item()`")
     return scalar_of(tensor, "item", call.at)
 
 
@@ -184,9 +219,9 @@ def _detach(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return Tensor(tensor.facts.but(grad=autograd.cut(tensor.grad, "detach", call.at, is_deliberate=True)), call.at)
 
 
-@method("detach_")
+@method("detach_", "torch.detach_")
 def _detach_in_place(it: Interpreter, tensor: Tensor, call: Call) -> Value:
-    tensor.change(it, grad=autograd.cut(tensor.grad, "detach_", call.at, is_deliberate=True))
+    tensor.redefine(it, grad=autograd.cut(tensor.grad, "detach_", call.at, is_deliberate=True))
     return tensor
 
 
@@ -200,9 +235,8 @@ def _data(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 def _set_data(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     new = as_tensor(it, call.args[1])
     facts = new.facts if new else unknown_facts()
-    tensor.change(
-        it, device=facts.device, dtype=facts.dtype, shape=facts.shape, layout=facts.layout, memory=Memory.new()
-    )
+    tensor.redefine(it, dtype=facts.dtype, shape=facts.shape, layout=facts.layout)
+    tensor.change(it, device=facts.device, memory=Memory.new())
     return NONE
 
 
@@ -222,9 +256,9 @@ def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 
 def set_requires_grad(it: Interpreter, tensor: Tensor, wanted: bool | None, call: Call) -> None:
     if wanted is None or (wanted and tensor.grad.requires is None):
-        tensor.change(it, grad=graph.UNKNOWN)
+        tensor.redefine(it, grad=graph.UNKNOWN)
     elif not wanted:
-        tensor.change(it, grad=graph.UNKNOWN if tensor.grad.is_computed else graph.Grad(False, at=call.at))
+        tensor.redefine(it, grad=graph.UNKNOWN if tensor.grad.is_computed else graph.Grad(False, at=call.at))
     elif tensor.grad.requires is False:
         tensor.make_leaf(it, call.at)
 
@@ -237,15 +271,19 @@ def _requires_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return tensor
 
 
-@method("resize_", "resize_as_", "set_")
+@method("resize_", "resize_as_")
 def _resize(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     if any(size_of(value) == -1 for value in call.args[1:]):
-        op = Op(
-            it, "resize", "torch.Tensor.resize_", call, {}, operands=[Operand("input", tensor, call.source(tensor))]
-        )
-        it.emit(SizeMismatch(op, "`resize_` cannot infer a size of -1; only `view` and `reshape` can"))
-    tensor.change(it, shape=Shape.unknown(), layout=layouts.UNKNOWN)
+        report(Op.on(it, "resize", call, tensor), "`resize_` cannot infer a size of -1; only `view` and `reshape` can")
+    tensor.redefine(it, shape=Shape.unknown(), layout=layouts.UNKNOWN)
     return tensor
+
+
+@method("set_", "module_load", "dequantize", "torch.dequantize")
+def _rewired(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    """These can give the tensor other memory or another history."""
+    tensor.redefine(it, shape=Shape.unknown(), layout=layouts.UNKNOWN, memory=Memory.new(), grad=graph.UNKNOWN)
+    return Unknown()
 
 
 @method("pin_memory", "share_memory_")

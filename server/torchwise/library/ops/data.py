@@ -5,15 +5,20 @@ from __future__ import annotations
 from functools import reduce
 
 from torchwise.engine.containers import Ordered, Range, leaves
+from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import Plain, Value
+from torchwise.engine.values import Call, Plain, Value, constant
 from torchwise.library import process
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.numpy.array import Array
+from torchwise.library.ops.op import Op
 from torchwise.library.ops.sizes import ShapeValue
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
+
+MAX_DEPTH = 6
 
 
 def data_shape(it: Interpreter, data: Value, depth: int = 0) -> Shape:
@@ -21,14 +26,14 @@ def data_shape(it: Interpreter, data: Value, depth: int = 0) -> Shape:
         return SCALAR if depth and isinstance(data, Tensor) else data.shape
     if isinstance(data, Plain) and data.kind != "str":
         return SCALAR
-    if not isinstance(data, Ordered | Range | ShapeValue) or depth > 6:
+    if not isinstance(data, Ordered | Range | ShapeValue) or depth > MAX_DEPTH:
         return Shape.unknown()
     count = data.length(it)
     items = data.items.present() if isinstance(data, Ordered) else []
     inner = reduce(Shape.join, [data_shape(it, item, depth + 1) for item in items[:4]] or [SCALAR])
-    return (
-        Shape.unknown(has_dimensions=True) if inner.rest else Shape((fresh() if count is None else count, *inner.dims))
-    )
+    if inner.rest:
+        return Shape.unknown(has_dimensions=True)
+    return Shape((fresh() if count is None else count, *inner.dims))
 
 
 def data_dtype(it: Interpreter, data: Value, python_float: str | None = None) -> str | None:
@@ -42,5 +47,26 @@ def data_dtype(it: Interpreter, data: Value, python_float: str | None = None) ->
         else:
             kind = dtypes.SCALARS.get(leaf.kind or "") if isinstance(leaf, Plain) else None
             kinds.add(default if kind == dtypes.SOME_FLOAT else kind)
-    is_whole = not isinstance(data, Ordered) or data.items.exact or bool(kinds)
-    return dtypes.promote([(kind, 2) for kind in kinds], default) if kinds else default if is_whole else None
+    if kinds:
+        return dtypes.promote([(kind, 2) for kind in kinds], default)
+    return default if not isinstance(data, Ordered) or data.items.exact else None
+
+
+def _integers(data: Value, depth: int = 0) -> list[int] | None:
+    if isinstance(data, Ordered) and data.items.exact and depth <= MAX_DEPTH:
+        parts = [_integers(item, depth + 1) for item in data.items.values]
+        return None if None in parts else [number for part in parts for number in part or ()]
+    return [constant(data)] if type(constant(data)) is int else None
+
+
+def fill_from(it: Interpreter, call: Call, tensor: Tensor, data: Value) -> None:
+    """Checks the items that a new tensor is made of, and notes them if they are all constant integers."""
+    if isinstance(data, Ordered):
+        for item in data.items.values if data.items.exact else data.items.values[:1]:
+            if isinstance(item, Tensor) and any(isinstance(size, int) and size > 1 for size in item.shape.dims):
+                problem = f"an item of this list is a tensor of shape {item.shape}, not one number; `stack` joins those"
+                report(Op.on(it, "tensor", call, item), problem)
+                break
+    numbers, storage = _integers(data), tensor.facts.memory.only
+    if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
+        it.heap.write(storage, "contents", Learned(tuple(numbers)))

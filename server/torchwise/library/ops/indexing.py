@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.place import Place
 from torchwise.engine.values import NONE, Call, Plain, Value
-from torchwise.library import autograd, process
+from torchwise.library import autograd
 from torchwise.library.events import Agreed, Applied, DevicesMeet
-from torchwise.library.facts import graph
+from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.memory import Memory
@@ -23,22 +24,26 @@ from torchwise.library.shapes.indexing import Indexed, indexed
 from torchwise.library.tensor import Tensor
 
 
+def _part_sources(at: Place, count: int, is_tuple: bool) -> Sequence[Place | None]:
+    """The expression for each part of an index, where they are written one by one."""
+    nodes: Sequence[ast.expr] = []
+    if isinstance(at.node, ast.Subscript):
+        written = at.node.slice
+        nodes = written.elts if isinstance(written, ast.Tuple) else [] if is_tuple else [written]
+    return [at.to(node) for node in nodes] if len(nodes) == count else [None] * count
+
+
 def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexed]:
-    tensor, index, node = call.args[0], call.args[1], call.at.node
+    tensor, index, at = call.args[0], call.args[1], call.at
     assert isinstance(tensor, Tensor)
     op = Op(it, name, f"torch.Tensor.__{name}__", call, {"input": tensor})
-    written = node if isinstance(node, ast.Subscript) else None
-    op.operands.append(Operand("input", tensor, written and call.at.to(written.value)))
-    is_tuple = type(index) is Tuple and index.items.exact
-    parts = list(index.items.values) if isinstance(index, Tuple) and is_tuple else [index]
-    nodes = written and (
-        written.slice.elts if isinstance(written.slice, ast.Tuple) else [] if is_tuple else [written.slice]
-    )
-    for position, part in enumerate(parts):
+    op.operands.append(Operand("input", tensor, at.to(at.node.value) if isinstance(at.node, ast.Subscript) else None))
+    given = index.items.values if type(index) is Tuple and index.items.exact else (index,)
+    parts: list[Value] = []
+    for part, source in zip(given, _part_sources(at, len(given), given != (index,)), strict=True):
         found = as_tensor(it, part, is_required=False)
-        parts[position] = found or part.current(it)
+        parts.append(found or part.current(it))
         if found is not None:
-            source = call.at.to(nodes[position]) if nodes and len(nodes) == len(parts) else None
             op.operands.append(Operand("index", found, source))
     _check_index_devices(op)
     return op, tensor, indexed(op, tensor.shape, tensor.facts.layout, parts)
@@ -54,18 +59,11 @@ def _check_index_devices(op: Op) -> None:
             op.it.emit(Agreed(op.at))
         elif own.is_gpu and device.follows and own.origin and own.origin.is_literal:
             op.it.emit(DevicesMeet(op, subject, index))
-        elif (
-            op.name == "getitem"
-            and not device.is_cpu
-            and (shape.has_dimensions or (device.follows and _is_mask(index)))
-        ):
-            if own.same(device) is False or (own.is_cpu and device.follows):
+        elif op.name == "getitem" and (own.same(device) is False or (own.is_cpu and device.follows)):
+            is_mask = index.tensor.facts.dtype == "bool"
+            if not device.is_cpu and (shape.has_dimensions or (device.follows and is_mask)):
                 op.it.emit(DevicesMeet(op, subject, index))
                 op.has_failed = True
-
-
-def _is_mask(index: Operand) -> bool:
-    return index.tensor.facts.dtype == "bool"
 
 
 @function("torch.Tensor.__getitem__")
@@ -76,43 +74,47 @@ def _getitem(it: Interpreter, call: Call) -> Value:
     memory, layout = Memory.new(), layouts.UNKNOWN
     if found.is_view:
         memory, layout = facts.memory.narrowed(found.step), found.layout
-        is_tracked = process.grad_mode(it) is True
-        grad = (
-            autograd.as_view(grad, tensor) if is_tracked else grad if tensor.grad.requires is False else graph.UNKNOWN
-        )
+        grad = autograd.as_view(it, grad, tensor)
     elif found.is_view is False and grad.node is not None:
-        grad.node.frees = True
+        grad.node.frees = not op.has_empty_operand
+    elif tensor.grad.requires and not grad.requires:  # a view made under `no_grad()` still requires grad
+        grad = grad if found.is_view is False else graph.UNKNOWN
     device = UNKNOWN if op.has_failed else facts.device
-    return Tensor(facts.but(device=device, shape=found.shape, layout=layout, memory=memory, grad=grad), call.at)
+    result = Tensor(facts.but(device=device, shape=found.shape, layout=layout, memory=memory, grad=grad), call.at)
+    if found.is_view is not False and grad.base is None:
+        result.may_alias(it, tensor)
+    return result
+
+
+def _value_source(at: Place) -> Place | None:
+    statement = at.statement
+    if isinstance(statement.node, ast.Assign) and statement.node.targets[0] is at.node:
+        return statement.to(statement.node.value)
+    return None
 
 
 @function("torch.Tensor.__setitem__")
 def _setitem(it: Interpreter, call: Call) -> Value:
     op, tensor, found = _prepare(it, "setitem", call)
-    given, statement = call.args[2], call.at.statement
+    target, given, statement = op.operands[0], call.args[2], call.at.statement
     value = as_tensor(it, given, is_required=False)
-    op.is_in_place, op.args["indexed"] = True, Tensor(tensor.facts.but(shape=found.shape, layout=found.layout), call.at)
+    op.is_in_place = True
+    op.args["indexed"] = Tensor(tensor.facts.but(shape=found.shape, layout=found.layout), call.at)
     if value is not None:
-        is_whole = isinstance(statement.node, ast.Assign) and statement.node.targets[0] is call.at.node
-        operand = Operand("value", value, statement.to(statement.node.value) if is_whole else None)  # type: ignore[attr-defined]
+        operand = Operand("value", value, _value_source(call.at))
         op.operands.append(operand)
         if found.is_view is False and value.shape.count != 1:
-            meet(op, [op.operands[0], operand], allows_scalars=True, written=op.operands[0])
+            meet(op, [target, operand], allows_scalars=True, written=target)
         check_fits(op, operand, found.shape)
     it.emit(Applied(op))
+    at = statement if isinstance(statement.node, ast.Assign | ast.AugAssign) else call.at
+    is_certain = found.is_view is True or 0 not in found.shape.dims
     memory = tensor.facts.memory.narrowed(found.step)
-    autograd.write(
-        it,
-        tensor,
-        memory,
-        "item",
-        statement if isinstance(statement.node, ast.Assign | ast.AugAssign) else call.at,
-        op.operands[0].source,
-        op,
-        value,
-    )
-    inputs = [tensor.grad, *([value.grad] if value else [])]
-    has_unknown = value is None and not isinstance(given, Plain) or isinstance(given, Symbolic) and value is None
-    grad = autograd.derived(it, "write", call.at, inputs, has_unknown)
-    autograd.rebase(it, tensor, graph.NO_GRAD if tensor.facts.dtype and "float" not in tensor.facts.dtype else grad)
+    autograd.write(it, tensor, memory, "item", at, target.source, op, value, is_certain)
+    inputs = [tensor.grad, value.grad] if value else [tensor.grad]
+    grad = autograd.derived(it, "write", call.at, inputs, has_unknown=value is None and not isinstance(given, Plain))
+    if grad.node is not None:
+        is_view_of_part = found.shape.rank is not None and found.shape != tensor.shape
+        grad.node.frees = found.is_view is False or is_view_of_part
+    autograd.rebase(it, tensor, graph.NO_GRAD if dtypes.is_integral(tensor.facts.dtype) else grad)
     return NONE

@@ -12,7 +12,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.values import Call, Const, Value, is_none
+from torchwise.engine.values import Call, Const, Value, constant, is_none
 from torchwise.library.table import Row
 from torchwise.library.tensor import Tensor
 
@@ -40,6 +40,12 @@ class Op:
     is_in_place: bool = False
     has_failed: bool = False
 
+    @staticmethod
+    def on(it: Interpreter, name: str, call: Call, tensor: Tensor) -> Op:
+        """An op that the table does not describe, for reporting a problem with its one operand."""
+        operand = Operand("input", tensor, call.source(tensor))
+        return Op(it, name, f"torch.Tensor.{name}", call, {}, operands=[operand])
+
     @property
     def at(self) -> Place:
         return self.call.at
@@ -57,6 +63,16 @@ class Op:
         first = self.row.params[0] if self.row and self.row.params else "input"
         return self.tensor(first)
 
+    @property
+    def has_empty_operand(self) -> bool:
+        """Many kernels skip their checks and their graph for a tensor without elements."""
+        return any(0 in operand.tensor.shape.dims for operand in self.operands)
+
+    @property
+    def is_training(self) -> bool | None:
+        mode = self.layer.fields.get("training") if self.layer else None
+        return None if mode is None else condition_of(self.it, mode).truth
+
     def given(self, *names: str) -> Value | None:
         value = next((self.args[name] for name in names if name in self.args), None)
         return None if is_none(value) else value
@@ -70,6 +86,9 @@ class Op:
             return value.value
         raise Undecided
 
+    def constant_or_none(self, *names: str) -> object:
+        return constant(self.given(*names))
+
     def integer(self, *names: str, default: int | None = None) -> int:
         value = self.constant(*names, default=default)
         if not isinstance(value, int):
@@ -77,32 +96,37 @@ class Op:
         return value
 
     def flag(self, name: str, default: bool = False) -> bool | None:
-        value = self.args.get(name)
-        return (None if self.call.partial else default) if value is None else condition_of(self.it, value).truth
+        if name in self.args:
+            return condition_of(self.it, self.args[name]).truth
+        return None if self.call.partial else default
 
     def size(self, *names: str, default: int | None = None) -> Size:
         value = self.given(*names)
-        known = size_of(value) if value is not None else None if self.call.partial else default
+        if value is None:
+            return fresh() if default is None or self.call.partial else default
+        known = size_of(value)
         return fresh() if known is None else known
 
     def sizes(self, *names: str, count: int, default: int | None = None) -> list[Size]:
         """An argument that is one number for all dimensions, or one for each."""
         value = self.given(*names)
-        if not isinstance(value, Ordered):
-            known = self.size(*names, default=default)
-            return [known if isinstance(known, int) or value and value.types else fresh() for _ in range(count)]
-        found = [size_of(item) for item in value.items.values] * (count if len(value.items.values) == 1 else 1)
-        return [
-            fresh() if size is None else size
-            for size in (found if value.items.exact and len(found) == count else [None] * count)
-        ]
+        if isinstance(value, Ordered):
+            items = value.items.values if value.items.exact else ()
+            found = [size_of(item) for item in (items * count if len(items) == 1 else items)]
+        elif value is None or value.types:
+            found = [self.size(*names, default=default)] * count
+        else:  # it may be a number or a tuple
+            found = []
+        return [fresh() if size is None else size for size in (found if len(found) == count else [None] * count)]
 
     def integers(self, *names: str) -> list[int]:
+        """Raises `Undecided` unless the argument is a constant integer, or a sequence of them."""
         value = self.given(*names)
         items = value.items.values if isinstance(value, Ordered) and value.items.exact else (value,)
-        if not all(isinstance(item, Const) and isinstance(item.value, int) for item in items):
+        numbers = [constant(item) for item in items]
+        if not all(isinstance(number, int) for number in numbers):
             raise Undecided
-        return [item.value for item in items if isinstance(item, Const)]
+        return numbers
 
 
 class Undecided(Exception):

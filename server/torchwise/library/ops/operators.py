@@ -37,17 +37,14 @@ def _operate(it: Interpreter, call: Call) -> Value:
     tensor, operator, other, reflected = call.args
     if is_none(other) or isinstance(constant(other), str):
         return Plain("bool") if constant(operator) in ("eq", "ne") else Unknown()
+    is_elementwise = constant(operator) != "matmul"
     if not constant(reflected):
-        return apply(it, _method(operator), _call(call, tensor, other), is_operator=constant(operator) != "matmul")
+        return apply(it, _method(operator), _call(call, tensor, other), is_operator=is_elementwise)
     flipped = _call(call, other, tensor)
-    if isinstance(other, Plain) and constant(operator) in ("truediv", "pow", "floordiv", "mod"):
-        # These are made of other ops, which keep other tensors: `2 / x` is `x.reciprocal() * 2`.
-        inner = (
-            apply(it, "torch.Tensor.reciprocal", flipped.with_args(tensor)) if constant(operator) == "truediv" else None
-        )
-        if inner is not None:
-            return apply(it, "torch.Tensor.mul", flipped.with_args(inner, other), is_operator=True)
-    return apply(it, _method(operator), flipped, is_operator=constant(operator) != "matmul")
+    if isinstance(other, Plain) and constant(operator) == "truediv":  # torch runs `2 / x` as `x.reciprocal() * 2`
+        reciprocal = apply(it, "torch.Tensor.reciprocal", flipped.with_args(tensor))
+        return apply(it, "torch.Tensor.mul", flipped.with_args(reciprocal, other), is_operator=True)
+    return apply(it, _method(operator), flipped, is_operator=is_elementwise)
 
 
 @function("torch.Tensor.__update__")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 
 from torchwise.engine.containers import Ordered, Tuple
@@ -21,9 +22,10 @@ from torchwise.engine.values import (
     Value,
     constant,
     integer,
-    is_none,
 )
 from torchwise.library.facts.shape import MAX_RANK, Rest, Shape
+from torchwise.library.ops.op import Op
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
 
 
@@ -32,9 +34,16 @@ class Sizes(Tuple):
 
     types = ("builtins.tuple", "torch.Size")
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, owner: Tensor | None = None) -> None:
         super().__init__(map(integer, shape.dims))
         self._shape = shape
+        self._owner = owner
+
+    def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
+        if self._owner is not None and count != self._shape.rank:
+            op = Op.on(it, "shape", Call(at, []), self._owner)
+            report(op, f"a shape of {self._shape} does not unpack into {count} names")
+        return super().unpack(it, count, at)
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         count = self._shape.count
@@ -52,17 +61,23 @@ class ShapeValue(Value):
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         if not isinstance(index, Slice):
-            size = self.shape.size(constant(index)) if isinstance(constant(index), int) else None
-            return integer(fresh() if size is None else size)
-        start, stop = constant(index.start), constant(index.stop)
-        if index.constant() is None or not is_none(index.step) or max(abs(start or 0), abs(stop or 0)) > MAX_RANK:
+            return integer(self._size(constant(index)))
+        bounds = index.constant()
+        if bounds is None or bounds.step is not None or max(abs(bounds.start or 0), abs(bounds.stop or 0)) > MAX_RANK:
             return ShapeValue(Shape.unknown(), None)
-        if stop is not None and (start or 0) >= 0 and stop >= 0 or start is not None and start < 0 and (stop or 0) <= 0:
-            return Sizes(Shape.of(self.shape.size(axis) or fresh() for axis in range(start or 0, stop or 0)))
-        if start is None and stop is not None:
+        start, stop = bounds.start or 0, bounds.stop
+        is_from_front = start >= 0 and stop is not None and stop >= 0
+        is_from_back = start < 0 and (stop is None or stop < 0)
+        if is_from_front or is_from_back:
+            return Sizes(Shape.of(self._size(axis) for axis in range(start, stop or 0)))
+        if start == 0 and stop is not None:
             shape = self.shape.with_last(-stop)
             return ShapeValue(Shape(shape.dims[:stop], shape.rest), None)
         return ShapeValue(Shape.unknown(), None)
+
+    def _size(self, axis: object) -> Size:
+        size = self.shape.size(axis) if isinstance(axis, int) else None
+        return fresh() if size is None else size
 
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
         owner = self._owner if self._owner and self._owner.shape == self.shape else None
@@ -70,13 +85,46 @@ class ShapeValue(Value):
         return [integer(size) for size in shape.dims]
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
-        return Items((Number(fresh(least=1)),), exact=False)
+        return Items((_SomeSize(self.shape),), exact=False)
 
     def length(self, it: Interpreter) -> Size:
         return rank_of(it, self.shape)
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
-        return ShapeValue(Shape.unknown(has_dimensions=True), None) if operator == "add" else None
+        if operator != "add":
+            return None
+        if not reflected and isinstance(other, Tuple) and other.items.exact:
+            return ShapeValue(self.shape.replacing([*self.shape.dims, *map(dimension, other.items.values)]), None)
+        return ShapeValue(Shape.unknown(has_dimensions=True), None)
+
+
+class _SomeSize(Number):
+    """Stands for all the items of a `torch.Size` of unknown length."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(fresh(least=1))
+        self.shape = shape
+
+
+def _is_written_shape(node: ast.expr) -> bool:
+    """`x.shape` or `x.size()`, sliced or not."""
+    whole = node.value if isinstance(node, ast.Subscript) else node
+    attribute = whole.func if isinstance(whole, ast.Call) else whole
+    return isinstance(attribute, ast.Attribute) and attribute.attr in ("shape", "size")
+
+
+def spread_sizes(call: Call, skip: int) -> Value:
+    """The sizes in `view(*leading, heads, -1)`: those after the last star are the trailing dimensions."""
+    nodes = call.at.node.args if isinstance(call.at.node, ast.Call) else []
+    stars = [(position, node.value) for position, node in enumerate(nodes) if isinstance(node, ast.Starred)]
+    values = call.spread.values[skip:] if call.spread else ()
+    count = len(nodes) - 1 - stars[-1][0] if stars else 0
+    if not 0 < count <= len(values):
+        return Tuple(Items(values, exact=False))
+    last, first = tuple(map(dimension, values[-count:])), values[0]
+    if len(values) == count + 1 and isinstance(first, _SomeSize) and _is_written_shape(stars[-1][1]):
+        return ShapeValue(first.shape.replacing([*first.shape.dims, *last]), None)
+    return ShapeValue(Shape(last, Rest()), None)
 
 
 def rank_of(it: Interpreter, shape: Shape) -> Size:
@@ -84,10 +132,10 @@ def rank_of(it: Interpreter, shape: Shape) -> Size:
 
 
 def shape_value(shape: Shape, owner: Tensor | None = None) -> Value:
-    return ShapeValue(shape, owner) if shape.rest else Sizes(shape)
+    return ShapeValue(shape, owner) if shape.rest else Sizes(shape, owner)
 
 
-def _dimension(value: Value) -> Size:
+def dimension(value: Value) -> Size:
     size = size_of(value)
     return fresh() if size is None else size
 
@@ -98,15 +146,14 @@ def shape_from(it: Interpreter, given: Value | Call, skip: int = 0) -> Shape:
         if given.spread is not None:
             return Shape((), Rest(is_present=True))
         values = given.args[skip:]
-        return shape_from(it, values[0]) if len(values) == 1 else Shape.of(map(_dimension, values))
+        return shape_from(it, values[0]) if len(values) == 1 else Shape.of(map(dimension, values))
     value = given.current(it)
     if isinstance(value, ShapeValue):
-        is_dense = value.shape.has_dimensions
-        return value.shape if is_dense else Shape.unknown(has_dimensions=True)
+        return value.shape if value.shape.has_dimensions else Shape.unknown(has_dimensions=True)
     if isinstance(value, Ordered):
-        return (
-            Shape.of(map(_dimension, value.items.values)) if value.items.exact else Shape.unknown(has_dimensions=True)
-        )
+        if not value.items.exact:
+            return Shape.unknown(has_dimensions=True)
+        return Shape.of(map(dimension, value.items.values))
     if isinstance(value, Plain):
-        return Shape((_dimension(value),))
+        return Shape((dimension(value),))
     return Shape.unknown(has_dimensions=isinstance(value, Symbolic | Unknown))

@@ -21,10 +21,12 @@ class View(NamedTuple):
     step: Hashable = None
     """How it narrows or reorders its source; `None` if it covers the same elements in the same order."""
     alias: str | None = None
-    """Settles the table's `maybe`."""
+    """Settles the table's `maybe`: `view`, `copy`, or `same` for the very tensor that was passed."""
 
 
 class Parts(NamedTuple):
+    """The results of an op that has several. Unless `exact`, there may be any number like these."""
+
     shapes: Sequence[Shape | View | None]
     exact: bool = True
 
@@ -32,6 +34,7 @@ class Parts(NamedTuple):
 Result = Shape | View | Parts | None
 Rule = Callable[[Op], Result]
 RULES: dict[str, Rule] = {}
+SPATIAL_RANKS = (1, 2, 3)
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -42,9 +45,23 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def fail(op: Op, problem: str, option: str | None = None, wanted: Size | None = None) -> NoReturn:
+def in_each_rank(*names: str) -> list[str]:
+    """`conv1d`, `conv2d` and `conv3d` for `conv`."""
+    return [f"{name}{rank}d" for name in names for rank in SPATIAL_RANKS]
+
+
+def spatial_rank(op: Op) -> int:
+    return int(op.name[-2])
+
+
+def report(op: Op, problem: str, option: str | None = None, wanted: Size | None = None) -> None:
     op.has_failed = True
     op.it.emit(SizeMismatch(op, problem, option, wanted))
+
+
+def fail(op: Op, problem: str, option: str | None = None, wanted: Size | None = None) -> NoReturn:
+    """Report a mismatch and give up on the shape. `problem` has `{name}` for each operand that it mentions."""
+    report(op, problem, option, wanted)
     raise Undecided
 
 
@@ -55,6 +72,17 @@ def tensor(op: Op, *names: str) -> Tensor:
     return found
 
 
+def shape_of(op: Op, *names: str) -> Shape:
+    """Unknown where the argument is not known to be a tensor."""
+    found = op.tensor(*names) if names else op.input
+    return found.shape if found else Shape.unknown()
+
+
+def described(op: Op, *names: str) -> str:
+    """For a problem's text: "{input} has shape (2, 3) and {other} has shape (4,)"."""
+    return " and ".join(f"{{{name}}} has shape {shape_of(op, name)}" for name in names or ("input",))
+
+
 def ranked(op: Op, *names: str) -> tuple[Size, ...]:
     shape = tensor(op, *names).shape
     if shape.rest:
@@ -62,18 +90,46 @@ def ranked(op: Op, *names: str) -> tuple[Size, ...]:
     return shape.dims
 
 
+def trailing(op: Op, count: int, name: str = "input") -> Shape:
+    """An operand's shape, which must have at least `count` dimensions, with those spelled out."""
+    shape = tensor(op, name).shape.with_last(count)
+    if len(shape.dims) < count:
+        needed = f"{count} dimension{'s' * (count > 1)}"
+        fail(op, f"{described(op, name)}, but {{layer}} needs at least {needed}")
+    return shape
+
+
 def axis_of(op: Op, shape: Shape, axis: int, extra: int = 0) -> tuple[Shape, int]:
-    """The shape with that dimension spelled out, and its position in `dims`."""
+    """The shape with that dimension spelled out, and its position in `dims`. `extra` counts those that the op adds."""
     if shape.rest:
         if axis >= 0:
             raise Undecided
         shape = shape.with_last(-axis - extra)
     count = len(shape.dims) + extra
+    if shape.rest and -axis > count:
+        raise Undecided
+    check_axis(op, shape, axis, extra)
     if not count:
         raise Undecided
-    if not -count <= axis < count:
-        fail(op, f"{{input}} has shape {shape}, so it has no dimension {axis}")
     return shape, axis % count
+
+
+def check_axis(op: Op, shape: Shape, axis: int, extra: int = 0) -> None:
+    """Most ops let a tensor without dimensions pass for one with a single dimension."""
+    count = max(len(shape.dims) + extra, 1)
+    if shape.rest is None and not -count <= axis < count:
+        fail(op, f"{{input}} has shape {shape}, so it has no dimension {axis}")
+
+
+def exceeds(size: Size, limit: Size) -> bool:
+    gap = size - limit
+    return isinstance(gap, int) and gap > 0
+
+
+def unequal(a: Shape, b: Shape) -> bool:
+    if a.rank is None or b.rank is None:
+        return False
+    return a.rank != b.rank or any(map(differ, a.dims, b.dims))
 
 
 def clash(a: Size, b: Size) -> bool:
@@ -81,46 +137,48 @@ def clash(a: Size, b: Size) -> bool:
     return a != 1 and b != 1 and differ(a, b)
 
 
+def _broadcast_size(a: Size, b: Size) -> Size:
+    if a == b or b == 1:
+        return a
+    if a == 1 or isinstance(b, int):
+        return b
+    return a if isinstance(a, int) else fresh(least=1)
+
+
 def broadcast(a: Shape, b: Shape) -> Shape | None:
     if a == b:
         return a
     count = max(len(a.dims), len(b.dims))
     a, b = a.with_last(count), b.with_last(count)
-    dims = []
-    for left, right in zip_longest(reversed(a.dims), reversed(b.dims), fillvalue=1):
-        if clash(left, right):
-            return None
-        if left == right or 1 in (left, right):
-            dims.append(right if left == 1 else left)
-        else:
-            dims.append(next((size for size in (left, right) if isinstance(size, int)), None) or fresh(least=1))
+    pairs = list(zip_longest(reversed(a.dims), reversed(b.dims), fillvalue=1))
+    if any(clash(left, right) for left, right in pairs):
+        return None
     rest = a.rest or b.rest
     if a.rest and b.rest and a.rest is not b.rest:
         rest = Rest(a.has_dimensions or b.has_dimensions)
-    return Shape(tuple(reversed(dims)), rest)
+    return Shape(tuple(_broadcast_size(left, right) for left, right in reversed(pairs)), rest)
 
 
 def broadcast_all(op: Op) -> Shape:
     if not op.operands:
         raise Undecided
-    first, shape = op.operands[0], op.operands[0].tensor.shape
-    for operand in op.operands[1:]:
+    first, *others = op.operands
+    shape, is_target = first.tensor.shape, op.is_in_place and first.tensor is op.input
+    for operand in others:
         other = operand.tensor.shape
-        if op.is_in_place and first.tensor is op.input:
-            check_fits(op, operand, shape, drops_ones=False)
-        merged = broadcast(shape, other)
+        if is_target:
+            check_fits(op, operand, first.tensor.shape, drops_ones=False)
         if op.has_failed:
             raise Undecided
+        merged = broadcast(shape, other)
         if merged is None:
-            fail(
-                op,
-                f"{{{first.name}}} has shape {shape} and {{{operand.name}}} has shape {other}, which do not broadcast",
-            )
+            both = f"{{{first.name}}} has shape {shape} and {{{operand.name}}} has shape {other}"
+            fail(op, f"{both}, which do not broadcast")
         for column, row in ((first, operand), (operand, first)):
             if _makes_square(column.tensor.shape, row.tensor.shape):
                 op.it.emit(Broadcast(op, column, row))
         shape = merged
-    if op.is_in_place and first.tensor is op.input:
+    if is_target:
         return first.tensor.shape
     if any(not isinstance(value, Plain) for _, value in op.others):  # it may be a tensor of any shape
         return Shape(tuple(fresh() if size == 1 else size for size in shape.dims), Rest(shape.has_dimensions))
@@ -132,17 +190,21 @@ def _makes_square(column: Shape, row: Shape) -> bool:
 
 
 def check_fits(op: Op, operand: Operand, target: Shape, drops_ones: bool = True) -> None:
-    """What is written in place must broadcast to the target's own shape."""
+    """The operand must broadcast to the target's own shape. With `drops_ones`, leading sizes of 1 do not count."""
     given = operand.tensor.shape
     if given.rest or target.rest:
         return
     extra = given.dims[: max(0, len(given.dims) - len(target.dims))]
-    too_many = any(isinstance(size, int) and size != 1 for size in extra) or (bool(extra) and not drops_ones)
+    too_many = any(isinstance(size, int) and size != 1 for size in extra) if drops_ones else bool(extra)
     pairs = zip(reversed(given.dims), reversed(target.dims), strict=False)
     if too_many or any(size != 1 and differ(size, room) for size, room in pairs):
-        op.has_failed = True
-        op.it.emit(
-            SizeMismatch(
-                op, f"{{{operand.name}}} has shape {given}, which does not fit into a target of shape {target}"
-            )
-        )
+        report(op, f"{{{operand.name}}} has shape {given}, which does not fit into a target of shape {target}")
+
+
+def check_values(op: Op, name: str, limit: Size, room: str, ignored: int | None = None) -> None:
+    """Indices that the source spells out must be at least 0 and below `limit`, which `room` puts in words."""
+    indices = op.tensor(name)
+    values = indices.facts.memory.contents if indices else ()
+    outside = [value for value in values if value != ignored and (value < 0 or exceeds(value + 1, limit))]
+    if outside:
+        fail(op, f"{{{name}}} holds {max(outside)}, but {room}, so it must be from 0 to {limit - 1}")

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from torchwise.engine.containers import Ordered, Range
 from torchwise.engine.operators import size_of
-from torchwise.engine.sizes import Size, fresh, least
-from torchwise.engine.values import Const, Number, Slice, Value, constant, identity, is_none
-from torchwise.library.events import SizeMismatch
+from torchwise.engine.sizes import Size, differ, fresh, least
+from torchwise.engine.values import NONE, Number, Slice, Value, constant, identity, is_none
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op
-from torchwise.library.shapes.base import broadcast
+from torchwise.library.shapes.base import broadcast, report
 from torchwise.library.tensor import Tensor
 
 
@@ -45,141 +44,177 @@ def _is_basic(part: Value) -> bool:
     return _is_integer(part) or isinstance(part, Slice) or is_none(part) or constant(part) is ...
 
 
+def _bound_key(bound: Value) -> Hashable:
+    if is_none(bound):
+        return None
+    size = size_of(bound)
+    return object() if size is None else size
+
+
 def _key(part: Value) -> Hashable:
-    if not isinstance(part, Slice):
-        return identity(part)
-    bounds = (part.start, part.stop, part.step)
-    return Span(
-        *(None if is_none(bound) else object() if size_of(bound) is None else size_of(bound) for bound in bounds)
-    )
+    """Equal for two parts that certainly select the same."""
+    if isinstance(part, Slice):
+        return Span(_bound_key(part.start), _bound_key(part.stop), _bound_key(part.step))
+    return identity(part)
 
 
-def sliced(size: Size, part: Slice) -> Size:
+def _sliced(size: Size, part: Slice) -> Size:
+    """A symbolic size is taken to be large enough for the slice's bounds."""
     bounds = part.constant()
     if bounds is not None and isinstance(size, int):
         return len(range(size)[bounds])
-    if bounds is None or bounds.step not in (None, 1):
-        is_prefix = is_none(part.start) and is_none(part.step) and isinstance(part.stop, Number)
-        return (
-            part.stop.size
-            if is_prefix and isinstance(part.stop, Number) and (least(part.stop.size) or 0) > 0
-            else fresh()
-        )
-    start, stop = bounds.start or 0, bounds.stop
+    if bounds is None:
+        is_prefix = is_none(part.start) and is_none(part.step)
+        if is_prefix and isinstance(part.stop, Number) and (least(part.stop.size) or 0) > 0:
+            return part.stop.size
+        return fresh()
+    if bounds.step not in (None, 1):
+        return fresh()
+    start: int = bounds.start or 0
+    stop: int | None = bounds.stop
     if start >= 0 and (stop is None or stop < 0):
         return size - start + (stop or 0)
-    return 1 if (start, stop) in ((0, 1), (-1, None)) or (stop is not None and stop - start == 1) else fresh()
+    is_single = start == -1 if stop is None else stop - start == 1 and stop != 0
+    return 1 if is_single else fresh()
+
+
+def _is_mask(part: Value) -> bool:
+    return isinstance(part, Tensor) and part.facts.dtype in ("bool", "uint8")
+
+
+def _is_index_list(part: Value) -> bool:
+    items = part.items.values if isinstance(part, Ordered) and part.kind == "list" else ()
+    return bool(items) and all(map(_is_integer, items))
+
+
+def _copies(part: Value) -> bool:
+    if isinstance(part, Tensor):
+        return part.shape.has_dimensions or _is_mask(part)
+    return isinstance(part, Range) or _is_index_list(part)
 
 
 def _consumed(part: Value) -> int | None:
     """How many dimensions a part of an index uses."""
     if isinstance(part, Tensor):
-        dtype = part.facts.dtype
-        return (
-            part.shape.rank
-            if dtype in ("bool", "uint8")
-            else 1
-            if dtypes.is_integral(dtype) or part.shape.rank == 1
-            else None
-        )
+        if _is_mask(part):
+            return part.shape.rank
+        return 1 if dtypes.is_integral(part.facts.dtype) or part.shape.rank == 1 else None
     if is_none(part) or constant(part) is ...:
         return 0
-    return 1 if _is_basic(part) or isinstance(part, Range) or _is_index_list(part) else None
-
-
-def _is_index_list(part: Value) -> bool:
-    return (
-        isinstance(part, Ordered)
-        and part.kind == "list"
-        and bool(part.items.values)
-        and all(map(_is_integer, part.items.values))
-    )
+    return 1 if _is_basic(part) or _copies(part) else None
 
 
 def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value]) -> Indexed:
+    """Without an op, this follows NumPy's rules and reports nothing."""
     step = tuple(map(_key, parts))
-    is_view = True if all(map(_is_basic, parts)) else None
-    if any(
-        isinstance(part, Range)
-        or _is_index_list(part)
-        or (isinstance(part, Tensor) and (part.shape.has_dimensions or part.facts.dtype == "bool"))
-        for part in parts
-    ):
-        is_view = False
+    is_view = False if any(map(_copies, parts)) else True if all(map(_is_basic, parts)) else None
+    spelled = _spelled_out(op, shape, parts)
+    found = spelled and _walk(op, spelled[0], layout, spelled[1])
+    if found:
+        return Indexed(*found, is_view, step)
+    has_dimensions = is_view is False or any(isinstance(part, Slice) or is_none(part) for part in parts)
+    return Indexed(Shape.unknown(has_dimensions), layouts.UNKNOWN, is_view, step)
+
+
+def _spelled_out(op: Op | None, shape: Shape, parts: Sequence[Value]) -> tuple[Shape, list[Value]] | None:
+    """The shape and the index, with a part for each of the dimensions."""
     counts = [_consumed(part) for part in parts]
-    unknown = Indexed(
-        Shape.unknown(any(isinstance(part, Slice) or is_none(part) for part in parts) or is_view is False),
-        layouts.UNKNOWN,
-        is_view,
-        step,
-    )
     gaps = [position for position, part in enumerate(parts) if constant(part) is ...]
-    if None in counts or len(gaps) > 1:
-        return unknown
+    if None in counts or len(gaps) > 1 or (shape.rest and gaps != [0]):
+        return None
     used = sum(count or 0 for count in counts)
-    if shape.rest:
-        if gaps != [0]:
-            return unknown
-        shape = shape.with_last(used)
+    shape = shape.with_last(used)
     if used > len(shape.dims):
-        _report(op, f"{{input}} has shape {shape}, which is too few dimensions for {used} indices")
-        return unknown
-    filler = [Slice(Const(None), Const(None), Const(None))] * (len(shape.dims) - used)
+        if not shape.rest:
+            _report(op, f"{{input}} has shape {shape}, which is too few dimensions for {used} indices")
+        return None
+    filler = [Slice(NONE, NONE, NONE)] * (len(shape.dims) - used)
+    if gaps and not filler and any(map(_copies, parts)):  # an empty `...` between indices is a special case
+        return None
     gap = gaps[0] if gaps else len(parts)
-    result = _walk(op, shape, layout, [*parts[:gap], *filler, *parts[gap + 1 :]])
-    return unknown if result is None else Indexed(*result, is_view, step)
+    return shape, [*parts[:gap], *filler, *parts[gap + 1 :]]
 
 
 def _report(op: Op | None, problem: str) -> None:
     if op is not None:
-        op.has_failed = True
-        op.it.emit(SizeMismatch(op, problem))
+        report(op, problem)
+
+
+def _fits(op: Op | None, shape: Shape, axis: int, part: Value) -> bool:
+    """Whether an index that is not a slice stays within the dimensions that it uses."""
+    if isinstance(part, Tensor):
+        if _is_mask(part) and any(map(differ, part.shape.dims, shape.dims[axis:])):
+            _report(op, f"{{input}} has shape {shape}, which a mask of shape {part.shape} does not match")
+            return False
+        return True
+    size, is_listed = shape.dims[axis], isinstance(part, Ordered) and part.items.exact and shape.count != 0
+    for position in map(constant, part.items.values if is_listed and isinstance(part, Ordered) else [part]):
+        if isinstance(size, int) and isinstance(position, int) and not -size <= position < size:
+            _report(op, f"{{input}} has shape {shape}, so index {position} is outside dimension {axis}")
+            return False
+    return True
+
+
+def _settles_strides(part: Slice, dims: Sequence[Size]) -> bool:
+    """Whether it is clear if the slice, which gave the last of `dims`, leaves gaps between rows."""
+    if all(size == 1 for size in dims[:-1]) and is_none(part.step):
+        return True
+    bounds = part.constant()
+    return bounds is not None and (isinstance(dims[-1], int) or bounds.stop is None or bounds.stop < 0)
 
 
 def _walk(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value]) -> tuple[Shape, Layout] | None:
     old = layout.of(shape)
     dims: list[Size] = []
     strides: list[int] = []
-    picked: Shape | None = None
-    picked_at: list[int] = []
-    axis, is_exact = 0, old is not None
+    picks: list[tuple[int, Shape]] = []
+    axis, has_strides = 0, old is not None
     for part in parts:
         if is_none(part):
-            dims, strides = [*dims, 1], [*strides, 1]
+            dims.append(1)
+            strides.append(1)
         elif isinstance(part, Slice):
-            bounds = part.constant()
-            dims.append(sliced(shape.dims[axis], part))
-            strides.append((old[axis] if old else 0) * ((bounds and bounds.step) or 1))
-            is_leading = all(size == 1 for size in dims[:-1])
-            is_exact &= (
-                bounds is not None and (isinstance(dims[-1], int) or bounds.stop is None or bounds.stop < 0)
-            ) or (is_leading and is_none(part.step))
-        elif _is_integer(part):
-            size, position = shape.dims[axis], constant(part)
-            if isinstance(size, int) and position is not None and not -size <= position < size:
-                _report(op, f"{{input}} has shape {shape}, so index {position} is outside dimension {axis}")
+            step = constant(part.step) if isinstance(constant(part.step), int) else 1
+            if step < 0 and op is not None:
+                _report(op, "a tensor cannot be sliced with a negative step; `flip` reverses {input}")
                 return None
+            dims.append(_sliced(shape.dims[axis], part))
+            strides.append(old[axis] * step if old else 0)
+            has_strides &= _settles_strides(part, dims)
+        elif not _fits(op, shape, axis, part):
+            return None
+        elif _acts_as_integer(part):
+            has_strides &= _is_integer(part)
         else:
-            one = _picked(part)
-            picked = one if picked is None else broadcast(picked, one)
-            if picked is None or picked.rest:
-                return None
-            picked_at.append(len(dims))
+            picks.append((len(dims), _picked(part)))
         axis += _consumed(part) or 0
-    if picked is not None:
-        if op is None and any(map(_is_integer, parts)):  # NumPy places the picked dimensions differently then
-            return None
-        position = picked_at[0] if len(set(picked_at)) == 1 else 0
-        if shape.rest and len(set(picked_at)) > 1:
-            return None
-        return Shape((*dims[:position], *picked.dims, *dims[position:]), shape.rest), layouts.UNKNOWN
     result = Shape(tuple(dims), shape.rest)
-    return result, layouts.strided(result, strides if is_exact else None, layout.at or (op.at if op else None))
+    if not picks:
+        return result, layouts.strided(result, strides if has_strides else None, layout.at or (op.at if op else None))
+    if op is None and any(map(_acts_as_integer, parts)):  # NumPy places the picked dimensions differently then
+        return None
+    placed = _with_picks(result, picks)
+    return None if placed is None else (placed, layouts.UNKNOWN)
+
+
+def _acts_as_integer(part: Value) -> bool:
+    return _is_integer(part) or (isinstance(part, Tensor) and part.shape.rank == 0 and not _is_mask(part))
+
+
+def _with_picks(shape: Shape, picks: Sequence[tuple[int, Shape]]) -> Shape | None:
+    """Index tensors broadcast together. Their dimensions stay in place if they are adjacent, else they go first."""
+    picked: Shape | None = picks[0][1]
+    for _, other in picks[1:]:
+        picked = picked and broadcast(picked, other)
+    positions = {position for position, _ in picks}
+    if picked is None or picked.rest or (shape.rest and len(positions) > 1):
+        return None
+    position = positions.pop() if len(positions) == 1 else 0
+    return shape.replacing([*shape.dims[:position], *picked.dims, *shape.dims[position:]])
 
 
 def _picked(part: Value) -> Shape:
     if isinstance(part, Tensor):
-        is_mask = part.facts.dtype in ("bool", "uint8", None)
-        return Shape((fresh(),)) if is_mask else part.shape
+        return Shape.of_rank(1) if _is_mask(part) or part.facts.dtype is None else part.shape
     count = part.items.size if isinstance(part, Ordered) else None
     return Shape((fresh() if count is None else count,))

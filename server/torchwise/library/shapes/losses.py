@@ -2,69 +2,59 @@
 
 from __future__ import annotations
 
-from torchwise.engine.sizes import differ
 from torchwise.library.events import Broadcast
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import broadcast, fail, rule, tensor
+from torchwise.library.shapes.base import broadcast, check_values, described, fail, rule, shape_of, unequal
 
 REGRESSION = frozenset({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"})
+_IGNORED_CLASS = -100
 
 
-def _is_reduced(op: Op) -> bool:
-    return op.constant("reduction", default="mean") != "none"
-
-
-def _shapes(op: Op) -> tuple[Shape, Shape]:
-    found = [op.tensor(name) for name in ("input", "target")]
-    output, target = (known.shape if known else Shape.unknown() for known in found)
-    return output, target
-
-
-def _unequal(a: Shape, b: Shape) -> bool:
-    return a.rank is not None and b.rank is not None and (a.rank != b.rank or any(map(differ, a.dims, b.dims)))
+def _reduced(op: Op, unreduced: Shape | None) -> Shape | None:
+    if op.given("reduce") is not None or op.given("size_average") is not None:
+        raise Undecided
+    return unreduced if op.constant("reduction", default="mean") == "none" else SCALAR
 
 
 @rule(*REGRESSION)
-def _regression(op: Op) -> Shape:
-    output, target = _shapes(op)
+def _regression(op: Op) -> Shape | None:
+    output, target = shape_of(op, "input"), shape_of(op, "target")
     shape = broadcast(output, target)
     if shape is None:
-        fail(op, f"{{input}} has shape {output} and {{target}} has shape {target}, which do not broadcast")
-    if _unequal(output, target) and output.count != shape.count and len(op.operands) > 1:
+        fail(op, f"{described(op, 'input', 'target')}, which do not broadcast")
+    if unequal(output, target) and output.count != shape.count:
         op.it.emit(Broadcast(op, op.operands[0], op.operands[1]))
-    return SCALAR if _is_reduced(op) else shape
+    return _reduced(op, shape)
 
 
 @rule("binary_cross_entropy", "binary_cross_entropy_with_logits")
-def _binary(op: Op) -> Shape:
-    output, target = _shapes(op)
-    if _unequal(output, target):
-        fail(op, f"{{input}} has shape {output} and {{target}} has shape {target}, but this loss needs them equal")
-    return SCALAR if _is_reduced(op) else output
+def _binary(op: Op) -> Shape | None:
+    output = shape_of(op, "input")
+    if unequal(output, shape_of(op, "target")):
+        fail(op, f"{described(op, 'input', 'target')}, but this loss needs them equal")
+    return _reduced(op, output)
 
 
 @rule("cross_entropy", "nll_loss")
-def _classification(op: Op) -> Shape:
-    output, target = _shapes(op)
-    if output.rank is None or output.rank < 2:
-        if _is_reduced(op):
-            return SCALAR
-        raise Undecided
-    labels, known = Shape((output.dims[0], *output.dims[2:])), op.tensor("target")
-    may_be_soft = op.name == "cross_entropy" and not _unequal(output, target)
-    if _unequal(labels, target) and (not may_be_soft or (known and dtypes.is_integral(known.facts.dtype))):
-        fail(
-            op,
-            f"{{input}} has shape {output}, with classes in dimension 1, so {{target}} must have shape {labels}, not {target}",
-        )
-    return SCALAR if _is_reduced(op) else labels
-
-
-@rule("cosine_similarity")
-def _cosine(op: Op) -> Shape:
-    shape, axis = broadcast(tensor(op, "x1").shape, tensor(op, "x2").shape), op.integer("dim", default=1)
-    if shape is None or not shape.rank or not -shape.rank <= axis < shape.rank:
-        return Shape.unknown(has_dimensions=axis > 0)
-    return Shape.of(size for position, size in enumerate(shape.dims) if position != axis % len(shape.dims))
+def _classification(op: Op) -> Shape | None:
+    output, target = shape_of(op, "input"), op.tensor("target")
+    if output.rank == 0:
+        fail(op, "{input} has no dimensions, but this loss needs a score for each class")
+    if output.rank is None or output.rank == 1:
+        return _reduced(op, None)
+    classes, labels = output.dims[1], Shape((output.dims[0], *output.dims[2:]))
+    if target is None:
+        return _reduced(op, labels)
+    holds_labels = op.name == "nll_loss" or dtypes.is_integral(target.facts.dtype) or unequal(output, target.shape)
+    if holds_labels and unequal(labels, target.shape):
+        needs = f"{{target}} must have shape {labels}, not {target.shape}"
+        fail(op, f"{described(op)}, with classes in dimension 1, so {needs}")
+    weights = shape_of(op, "weight")
+    if weights.rank == 1 and unequal(weights, Shape((classes,))):
+        fail(op, f"{{input}} has scores for {classes} classes, but {described(op, 'weight')}")
+    ignored = op.size("ignore_index", default=_IGNORED_CLASS)
+    if isinstance(ignored, int):
+        check_values(op, "target", classes, f"{{input}} has scores for {classes} classes", ignored)
+    return _reduced(op, labels)

@@ -1,37 +1,87 @@
-"""Matrix products, einsum and attention."""
+"""Matrix products, einsum and distances."""
 
 from __future__ import annotations
 
 from torchwise.engine.sizes import Size, differ
 from torchwise.library.facts.shape import Shape
-from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import Parts, broadcast, clash, fail, ranked, rule, tensor
+from torchwise.library.ops.op import Op, Operand, Undecided
+from torchwise.library.shapes.base import broadcast, check_fits, clash, described, fail, ranked, rule, tensor, trailing
 
-_RANKS = {"mm": 2, "bmm": 3, "dot": 1}
+_RANKS = {"mm": (2, 2), "bmm": (3, 3), "dot": (1, 1), "vdot": (1, 1), "mv": (2, 1)}
+_ADDED_TO = {"addmm": "mm", "baddbmm": "bmm", "addbmm": "bmm", "addmv": "mv"}
+
+
+def _product(op: Op, kind: str, left: Operand, right: Operand) -> Shape:
+    both = described(op, left.name, right.name)
+    if kind in _RANKS:
+        first, second = _RANKS[kind]
+        if not left.tensor.assume_rank(op.it, first) or not right.tensor.assume_rank(op.it, second):
+            needs = f"two {first}-dim tensors" if first == second else "a matrix and a vector"
+            fail(op, f"`{op.name}` needs {needs}, but {both}")
+    a, b = left.tensor.shape, right.tensor.shape
+    if 0 in (a.rank, b.rank):
+        fail(op, f"{both}, but a matrix product needs at least 1 dimension in each")
+    if any(shape.rest and len(shape.dims) < 2 for shape in (a, b)):
+        return Shape.unknown(has_dimensions=len(a.dims) > 1 or len(b.dims) > 1)
+    inner = b.dims[0] if b.rank == 1 else b.dims[-2]
+    if differ(a.dims[-1], inner):
+        fail(op, f"{both}: a matrix product needs {a.dims[-1]} to equal {inner}")
+    batch = broadcast(a.replacing(a.dims[:-2]), b.replacing(b.dims[:-2]))
+    if batch is None or (kind == "bmm" and differ(a.dims[0], b.dims[0])):
+        fail(op, f"{both}, whose batch sizes differ")
+    rows, columns = a.dims[-2:-1], () if b.rank == 1 else b.dims[-1:]
+    return batch.replacing([*batch.dims, *rows, *columns])
 
 
 @rule("matmul", *_RANKS)
 def _matmul(op: Op) -> Shape:
     if len(op.operands) != 2:
         raise Undecided
-    left, right = op.operands
-    both = f"{{{left.name}}} has shape {left.tensor.shape} and {{{right.name}}} has shape {right.tensor.shape}"
-    rank = _RANKS.get(op.name)
-    if rank and not all(side.tensor.assume_rank(op.it, rank) for side in op.operands):
-        fail(op, f"`{op.name}` needs two {rank}-dim tensors, but {both}")
-    a, b = left.tensor.shape, right.tensor.shape
-    if any(shape.rest and len(shape.dims) < 2 for shape in (a, b)) or 0 in (a.rank, b.rank):
-        return Shape.unknown(has_dimensions=len(a.dims) > 1 or len(b.dims) > 1)
-    inner = b.dims[0] if b.rank == 1 else b.dims[-2]
-    if differ(a.dims[-1], inner):
-        fail(op, f"{both}: a matrix product needs {a.dims[-1]} to equal {inner}")
+    return _product(op, op.name, *op.operands)
+
+
+@rule(*_ADDED_TO)
+def _added_product(op: Op) -> Shape:
+    if len(op.operands) != 3:
+        raise Undecided
+    added, left, right = op.operands
+    shape = _product(op, _ADDED_TO[op.name], left, right)
+    if op.name == "addbmm":
+        shape = Shape(shape.dims[1:])
+    if op.constant_or_none("beta") != 0:
+        check_fits(op, added, shape, drops_ones=False)
+    return shape
+
+
+@rule("outer", "ger")
+def _outer(op: Op) -> Shape:
+    if any(operand.tensor.shape.rank not in (1, None) for operand in op.operands):
+        fail(op, f"`{op.name}` needs two vectors, but {described(op, 'input', 'vec2')}")
+    return Shape((*ranked(op), *ranked(op, "vec2")))
+
+
+@rule("cdist")
+def _cdist(op: Op) -> Shape:
+    a, b = trailing(op, 2, "x1"), trailing(op, 2, "x2")
     batch = broadcast(a.replacing(a.dims[:-2]), b.replacing(b.dims[:-2]))
-    if batch is None or (op.name == "bmm" and differ(a.dims[0], b.dims[0])):
-        fail(op, f"{both}, whose batch sizes differ")
-    return batch.replacing([*batch.dims, *a.dims[-2:-1], *(b.dims[-1:] if b.rank != 1 else ())])
+    if differ(a.dims[-1], b.dims[-1]):
+        fail(op, f"{described(op, 'x1', 'x2')}, but `cdist` needs points with equally many coordinates")
+    if batch is None:
+        fail(op, f"{described(op, 'x1', 'x2')}, whose batch sizes differ")
+    return batch.replacing([*batch.dims, a.dims[-2], b.dims[-2]])
 
 
-rule("outer")(lambda op: Shape((*ranked(op)[:1], *ranked(op, "vec2")[:1])))
+@rule("bilinear")
+def _bilinear(op: Op) -> Shape:
+    weight = ranked(op, "weight")
+    if len(weight) != 3:
+        raise Undecided
+    for name, option, width in (("input1", "in1_features", weight[1]), ("input2", "in2_features", weight[2])):
+        last = trailing(op, 1, name).dims[-1]
+        if differ(last, width):
+            fail(op, f"{described(op, name)}, but {{layer}} expects {width} features", option, last)
+    shape = tensor(op, "input1").shape.with_last(1)
+    return shape.replacing([*shape.dims[:-1], weight[0]])
 
 
 @rule("einsum")
@@ -51,40 +101,9 @@ def _einsum(op: Op) -> Shape:
         for letter, size in zip(term, shape.dims, strict=True):
             if clash(sizes.setdefault(letter, size), size):
                 fail(op, f"`{letter}` has size {sizes[letter]} in one operand of `einsum` and {size} in another")
-            sizes[letter] = size if sizes[letter] == 1 else sizes[letter]
+            if sizes[letter] == 1:
+                sizes[letter] = size
     letters = output if arrow else sorted(letter for letter in sizes if inputs.count(letter) == 1)
     if any(letter not in sizes for letter in letters):
         raise Undecided
     return Shape.of(sizes[letter] for letter in letters)
-
-
-@rule("scaled_dot_product_attention")
-def _attention(op: Op) -> Shape:
-    query, key, value = (tensor(op, name).shape.with_last(2) for name in ("query", "key", "value"))
-    if min(len(shape.dims) for shape in (query, key, value)) < 2:
-        raise Undecided
-    if differ(query.dims[-1], key.dims[-1]):
-        fail(op, f"{{query}} has {query.dims[-1]} features a head, but {{key}} has {key.dims[-1]}")
-    batch = query.replacing(query.dims[:-2])
-    if op.flag("enable_gqa") is False:
-        batch = broadcast(batch, key.replacing(key.dims[:-2])) or batch
-    return batch.replacing([*batch.dims, query.dims[-2], value.dims[-1]])
-
-
-def _check_width(op: Op, name: str, option: str) -> Shape:
-    shape, width = tensor(op, name).shape, op.size(option)
-    if shape.dims and differ(shape.dims[-1], width):
-        fail(
-            op,
-            f"{{{name}}} has shape {shape}, but {{layer}} expects {width} features in the last dimension",
-            option,
-            shape.dims[-1],
-        )
-    return shape
-
-
-rule("multiheadattention")(lambda op: Parts([_check_width(op, "query", "embed_dim"), None]))
-rule("transformerencoderlayer")(lambda op: _check_width(op, "src", "d_model"))
-rule("transformerdecoderlayer")(lambda op: _check_width(op, "tgt", "d_model"))
-rule("transformerencoder")(lambda op: tensor(op, "src").shape)
-rule("transformerdecoder", "transformer")(lambda op: tensor(op, "tgt").shape)
