@@ -44,7 +44,9 @@ def condition(it: Interpreter, node: ast.expr) -> Condition:
         either = isinstance(node.op, ast.Or)
         result = _all_of(it, node.values, negate=either)
         return result.negated() if either else result
-    return condition_of(it, it.evaluate(node))
+    value = it.evaluate(node)
+    value.tested(it, it.at(node))
+    return condition_of(it, value)
 
 
 def _all_of(it: Interpreter, nodes: list[ast.expr], negate: bool) -> Condition:

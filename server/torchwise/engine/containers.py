@@ -74,7 +74,11 @@ class Ordered(Value):
         bounds = index.constant()
         if bounds is not None and self.items.exact:
             return self.like(it, Items(self.items.values[bounds]), at)
-        values = self.items.values if bounds == slice(None) else (self.items.any(it).vague(it),)
+        sample = self.items.any(it).vague(it)
+        has_objects = any(isinstance(leaf, Holder) and leaf.vague(it) is leaf for leaf in leaves(sample))
+        values = self.items.values if bounds == slice(None) else (Unknown() if has_objects else sample,)
+        if has_objects and bounds != slice(None):  # whatever is done to the slice is done to some of them
+            it.forget(*self.items.values)
         return self.like(it, Items(values, exact=False), at)
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:

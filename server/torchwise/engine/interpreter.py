@@ -20,7 +20,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.registry import Registry
 from torchwise.engine.scopes import Scope
 from torchwise.engine.statements import STATEMENTS
-from torchwise.engine.values import NONE, Call, Choice, Items, Unknown, Value
+from torchwise.engine.values import NONE, Call, Choice, Guess, Items, Unknown, Value
 from torchwise.project.module import ModuleFile
 from torchwise.project.reads import Reads
 
@@ -79,6 +79,11 @@ class Interpreter:
     def is_conditional(self) -> bool:
         """Whether reaching this point depends on a test whose outcome is unknown."""
         return bool(self.branches) or any(frame.returns.arrivals for frame in self.frames)
+
+    @property
+    def is_guessing(self) -> bool:
+        """Whether this path has picked one of a container's items without knowing that the program would."""
+        return any(isinstance(condition, Guess) for condition in self.path)
 
     def at(self, node: ast.AST) -> Place:
         return Place(self.frame.file, node, self.frame.via)

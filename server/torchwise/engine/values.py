@@ -85,6 +85,9 @@ class Value(Mergeable):
     def truth(self, it: Interpreter) -> bool | None:
         return None
 
+    def tested(self, it: Interpreter, at: Place) -> None:
+        """It is used as a condition."""
+
     def current(self, it: Interpreter) -> Value:
         """This value, narrowed by what the present path has established."""
         return self
@@ -129,6 +132,10 @@ class Absent(Value):
 
 
 ABSENT = Absent()
+
+
+class Guess:
+    """The condition of a choice between a container's items, where we lost track of which one is meant."""
 
 
 class Choice(Value):
@@ -183,7 +190,7 @@ class Choice(Value):
         return self.then, self.otherwise
 
     def vague(self, it: Interpreter) -> Value:
-        return self.then.vague(it).join(it, self.otherwise.vague(it), (object(), True))
+        return self.then.vague(it).join(it, self.otherwise.vague(it), (Guess(), True))
 
     def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
         return Unknown() if all(isinstance(option, Plain) for option in self.options()) else later
@@ -337,7 +344,7 @@ class Items(Mergeable):
         values = self.present()
         merged = values[-1] if values else Unknown()
         for value in values[-2::-1]:
-            merged = value.join(it, merged, (object(), True))
+            merged = value.join(it, merged, (Guess(), True))
         return merged
 
     def map(self, change: Callable[[Value], Value]) -> Items:

@@ -30,6 +30,8 @@ from torchwise.source.span import Span
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
+_DEVICE_FAMILY = "TW1"
+"""The items of a container differ in size and kind, but hardly ever in device."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class _Run:
         for rule, check in _checks().get(type(event), ()):
             for report in check(event, self.judge) or ():
                 caught = it.contexts.get("caught") if report.raises else None
-                if caught == "expected":
+                if caught == "expected" or (it.is_guessing and not rule.code.startswith(_DEVICE_FAMILY)):
                     continue
                 if report.severity is ERROR and (caught or it.is_assuming or it.splits):
                     report.severity = WARNING

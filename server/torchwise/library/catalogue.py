@@ -7,12 +7,14 @@ import pkgutil
 from functools import cache
 
 from torchwise import library
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.registry import Registry
-from torchwise.engine.values import Model
-from torchwise.library import table
+from torchwise.engine.values import Call, Model, Value
+from torchwise.library import autograd, table
 from torchwise.library.assumptions import TorchAssumptions
 from torchwise.library.ops.apply import apply, unmodelled
 from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor
 
 _ALIASES = {
     "torch.nn.parameter.Parameter": "torch.nn.Parameter",
@@ -27,9 +29,19 @@ _ALIASES = {
 }
 
 
+def _initialise(it: Interpreter, call: Call) -> Value:
+    """The functions of `torch.nn.init` write with grad mode off."""
+    tensor, outer = call.arg(0, "tensor"), it.contexts
+    if isinstance(tensor, Tensor):
+        it.contexts = {**outer, "grad": False}
+        autograd.write(it, tensor, tensor.facts.memory, "method", call.at, call.source(tensor))
+        it.contexts = outer
+    return tensor
+
+
 def _torch_model(name: str) -> Model:
-    if name.startswith("torch.nn.init."):
-        return lambda it, call: call.arg(0, "tensor") if name.endswith("_") else unmodelled(it, name, call)
+    if name.startswith("torch.nn.init.") and name.endswith("_"):
+        return _initialise
     run = apply if table.rows(name) else unmodelled
     return lambda it, call: run(it, name, call)
 

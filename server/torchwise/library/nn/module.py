@@ -56,9 +56,16 @@ def _created(it: Interpreter, module: Instance, call: Call) -> Value:
     return NONE
 
 
-method("__init__", "zero_grad", "share_memory", "flatten_parameters", "reset_parameters", "extra_repr")(
+method("__init__", "share_memory", "flatten_parameters", "reset_parameters", "extra_repr")(
     lambda it, module, call: NONE
 )
+
+
+@method("zero_grad")
+def _zero_grad(it: Interpreter, module: Instance, call: Call) -> Value:
+    for parameter in members.parameters(module):
+        it.heap.write(parameter, "has grad", None)
+    return NONE
 
 
 @method("__stored__")

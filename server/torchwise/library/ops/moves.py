@@ -17,10 +17,11 @@ from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
+from torchwise.library.facts.graph import Grad
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import Facts, Tensor
 from torchwise.library.unseen.usage import usage_of_value
 
 SAME = "same"
@@ -131,39 +132,45 @@ def vague_device(current: Device, target: Target) -> Device:
     return current if current.follows and target.device is not None and target.device.follows else UNKNOWN
 
 
+def _is_same_dtype(old: str | None, new: str | None) -> bool | None:
+    if new == SAME:
+        return True
+    return old == new if dtypes.is_exact(old) and dtypes.is_exact(new) else None
+
+
+def _grad_after(it: Interpreter, grad: Grad, dtype: str | None, is_copy: bool, at: Place) -> Grad:
+    if dtypes.is_integral(dtype):
+        return autograd.cut(grad, "an integer cast", at)
+    if not is_copy:  # it may be the same tensor, or a copy with a node of its own
+        is_unsure = grad.is_leaf or (grad.requires and process.grad_mode(it) is not True)
+        return graph.UNKNOWN if is_unsure else grad._replace(base=None, split_at=None)
+    result = autograd.derived(it, "to", at, [grad])
+    if result.node is not None:
+        result.node.is_additive = True
+    return result
+
+
 def converted(
     it: Interpreter, tensor: Tensor, call: Call, device: Device, dtype: str | None, copies: bool = False
 ) -> Tensor:
+    """The tensor itself if nothing changes, else a copy."""
     facts = tensor.facts
-    same_dtype = (
-        True
-        if dtype == SAME
-        else facts.dtype == dtype
-        if dtypes.is_exact(dtype) and dtypes.is_exact(facts.dtype)
-        else None
-    )
+    same_dtype = _is_same_dtype(facts.dtype, dtype)
     same_device = True if device is facts.device else facts.device.same(device)
     if same_dtype and same_device and not copies:
         if device is not facts.device and not tensor.is_parameter:
             tensor.change(it, device=device)
         return tensor
     is_copy = copies or False in (same_dtype, same_device)
-    dtype, grad = facts.dtype if dtype == SAME else dtype, tensor.grad
-    if dtypes.is_integral(dtype):
-        grad = autograd.cut(grad, "an integer cast", call.at)
-    elif is_copy:
-        grad = autograd.derived(it, "to", call.at, [grad])
-        if grad.node is not None:
-            grad.node.is_additive = True
-    elif grad.is_leaf or (grad.requires and process.grad_mode(it) is not True):
-        grad = graph.UNKNOWN
+    dtype, dtype_at = (facts.dtype, facts.dtype_at) if same_dtype else (dtype, call.at)
     layout = layouts.elementwise(facts.shape, [(facts.shape, facts.layout)])
     if not is_copy and layout.strides != facts.layout.strides:
         layout = layouts.UNKNOWN
-    changed = facts.but(
-        device=device, dtype=dtype, grad=grad._replace(base=None, split_at=None), memory=Memory.new(), layout=layout
-    )
-    return Tensor(changed if same_dtype else changed.but(dtype_at=call.at), call.at)
+    grad = _grad_after(it, tensor.grad, dtype, is_copy, call.at)
+    result = Tensor(Facts(device, dtype, facts.shape, layout, Memory.new(), grad, dtype_at), call.at)
+    if not is_copy:
+        result.may_alias(it, tensor)
+    return result
 
 
 def _mover(method: str) -> Model:

@@ -31,7 +31,7 @@ from torchwise.engine.values import (
     integer,
     is_none,
 )
-from torchwise.library.ops.scalars import scalar_of
+from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
 
@@ -175,6 +175,8 @@ def _caster(kind: type) -> Model:
                 return Const(kind(value.value))
             except (TypeError, ValueError, OverflowError):
                 return Unknown()
+        if kind is not str and isinstance(value, Tensor):
+            check_single(it, call, value, f"`{kind.__name__}()`")
         if kind is float and isinstance(value, Tensor):
             return scalar_of(value, "float", call.at)
         if kind is int:

@@ -2,7 +2,7 @@
 
 torch raises "a leaf Variable that requires grad is being used in an in-place operation". Hand-written updates and
 initialisation belong under `torch.no_grad()`. The views that `chunk`, `split` and `unbind` return cannot be
-written in place either, while they are part of a graph.
+written in place either, while they are part of a graph, and `out=` does not work in a graph at all.
 
 ## Bad
 
@@ -36,11 +36,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.place import Place
 from torchwise.library.events import Written
+from torchwise.library.facts import dtypes
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.autograd.modes import is_grad_on
-from torchwise.rules.autograd.saved_tensor_modified import out_of_place
+from torchwise.rules.autograd.writes import out_of_place
+from torchwise.rules.finding import Edit
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -79,3 +83,26 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
             fixes,
             cause=base.at if write.how == "item" else None,
         )
+
+
+@RULE.on(Written)
+def _out(event: Written, judge: Judge) -> Iterator[Report]:
+    op, target = event.op, event.target
+    if event.write.how != "out" or op is None or op.row is None or not isinstance(target, Tensor):
+        return
+    tracked = [operand.tensor for operand in op.operands if is_grad_on(judge, operand.tensor.grad)]
+    if tracked and op.row.outputs[0].differentiable and dtypes.is_float(target.facts.dtype):
+        message = "`out=` does not work with autograd, and one of the arguments requires grad."
+        fix = edits.fix("Assign the result instead", _assign_result(op.at), safe=False)
+        yield Report(ERROR, message, op.at, [(tracked[0].grad.at, "This requires grad")], [fix])
+
+
+def _assign_result(call: Place) -> list[Edit] | None:
+    node = call.node
+    if not isinstance(node, ast.Call) or not node.args or not call.is_discarded or node.keywords[-1].arg != "out":
+        return None
+    out, before = call.to(node.keywords[-1].value), call.to([*node.args, *node.keywords][-2])
+    dropped = edits.between(edits.end(before), edits.end(out))
+    if not dotted_name(out.node) or ")" in call.file.text(dropped):
+        return None
+    return [Edit(edits.start(call), f"{out.text} = "), Edit(dropped, "")]

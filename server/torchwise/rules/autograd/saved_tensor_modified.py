@@ -39,15 +39,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.heap import Path, contradict, implies, learned
-from torchwise.library import table
+from torchwise.engine.heap import Path, contradict, implies
 from torchwise.library.events import Backward
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
-from torchwise.library.nn.layers import BUILT
-from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
+from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
@@ -69,7 +66,8 @@ def _later_writes(node: Node, kept: Kept, conditions: Path) -> Iterator[tuple[Wr
     for storage, choice in kept.memory.storages if kept.memory.is_versioned else ():
         for write in storage.writes:
             is_possible = not contradict(choice, conditions) and not contradict(write.path, {**conditions, **choice})
-            if write.time > node.born and write.is_versioned and write.is_certain and is_possible:
+            shares_counter = write.bridge == kept.memory.bridge  # each `from_numpy` starts a counter of its own
+            if write.time > node.born and write.is_versioned and write.is_certain and is_possible and shares_counter:
                 yield write, {**conditions, **choice, **write.path}
 
 
@@ -82,31 +80,13 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     message = f"{action}, which {saver} ({judge.line(node.at)}) keeps{role} for backward. `backward()` will raise"
     message += "." if kept.is_certain else " with some of torch's kernels."
     notes = [(node.at, "This keeps the tensor for backward"), (event.at if event.call else None, "Backward fails here")]
-    return Report(ERROR if is_certain else WARNING, message, write.at, notes, [out_of_place(write)])
+    return Report(
+        ERROR if is_certain else WARNING, message, write.at, notes, [_clone_operand(write, node) or out_of_place(write)]
+    )
 
 
-def out_of_place(write: Write) -> Fix | None:
-    at, name = write.at, write.target and dotted_name(write.target.node)
-    if write.how == "inplace" and isinstance(write.layer, Instance):
-        built = learned(write.layer, BUILT)
-        options = list(table.layer_options(write.layer.cls.natives[0]) or ())
-        flag = edits.argument(built.at, options.index("inplace"), "inplace") if built and "inplace" in options else None
-        return edits.fix("Turn `inplace` off", edits.replace(flag, "False") if flag else None, safe=False)
-    changes = edits.out_of_place(at) if write.how != "item" else None
-    if changes and (not isinstance(at.node, ast.Call) or write.how == "inplace" or _has_twin(at.node)):
-        return edits.fix("Use the out-of-place form", changes, safe=False)
-    if (
-        name
-        and write.how in ("item", "augmented", "method")
-        and isinstance(write.target and write.target.node, ast.Name)
-    ):
-        return edits.fix(
-            f"Clone `{name}` before the write",
-            edits.insert_before(at.statement, f"{name} = {name}.clone()"),
-            safe=False,
-        )
-    return None
-
-
-def _has_twin(call: ast.Call) -> bool:
-    return bool(table.rows(f"torch.Tensor.{getattr(call.func, 'attr', '')[:-1]}"))
+def _clone_operand(write: Write, node: Node) -> Fix | None:
+    """In `x[:, 0] *= x[:, 1]`, the product keeps the very memory that it writes to."""
+    if node.at != write.at or not isinstance(write.at.node, ast.AugAssign):
+        return None
+    return edits.fix("Clone the right side", edits.suffix(write.at.to(write.at.node.value), ".clone()"), safe=True)

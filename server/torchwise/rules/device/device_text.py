@@ -9,7 +9,9 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Frame
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.library.facts.device import REPLICA, Device, How
+from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
@@ -129,8 +131,10 @@ def _from_parameters(op: Op, frame: Frame, device: Device, at: Place) -> str | N
         tensor = value.current(op.it)
         if isinstance(tensor, Tensor) and tensor.facts.device.same(device):
             return f"{parameter.arg}.device"
-        if device.is_chosen and device.leader == f"`{parameter.arg}`":
+        if device.leader == f"`{parameter.arg}`" and device.is_chosen:
             return parameter.arg
+        if device.leader == f"`{parameter.arg}`" and isinstance(tensor, Symbolic) and hint(op.it, tensor).is_array:
+            return f"{parameter.arg}.device"
     return None
 
 

@@ -38,7 +38,7 @@ from dataclasses import dataclass, field
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
-from torchwise.library.facts.device import REPLICA
+from torchwise.library.facts.device import REPLICA, Device
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, mismatch, origin_note, where
@@ -74,7 +74,7 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         yield mismatch(event, f"fixed on {line}, whichever GPU `DataParallel` runs this on", notes, [fix], origin.at)
     elif other.is_gpu and origin.is_literal:
         yield mismatch(event, f"hard-coded on {line}", notes, [fix], origin.at)
-    elif other.follows and origin.is_literal and origin.made_fresh and process.NO_GPU not in it.switches:
+    elif _follows_caller(other) and origin.is_literal and origin.made_fresh and process.NO_GPU not in it.switches:
         other_name = operand_name(event.op, event.other)
         follows = f"{other_name} can be anywhere" if other_name == other.leader else f"{other_name} {where(other)}"
         message = (
@@ -83,6 +83,11 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         severity = WARNING if it.reads.ask(reads.project_matches, _CHOOSES_DEVICE) else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
+
+
+def _follows_caller(other: Device) -> bool:
+    """Rather than some other thing that the code itself has put on the GPU."""
+    return other.follows and other.origin is not None and not isinstance(other.origin.at.node, ast.Call)
 
 
 def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:

@@ -42,7 +42,7 @@ from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
-from torchwise.rules.autograd.saved_tensor_modified import out_of_place
+from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence

@@ -43,7 +43,7 @@ RULE = Rule("TW404", "dtype-mismatch", __doc__)
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.row is None or not op.row.same_dtype:
+    if op.row is None or not op.row.same_dtype or op.has_empty_operand:
         return
     bound = [operand for operand in op.operands if operand.name in op.row.same_dtype and operand.tensor.facts.dtype]
     bound.sort(key=lambda operand: (not operand.tensor.is_parameter, operand.tensor.facts.dtype != "float32"))

@@ -36,11 +36,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size
 from torchwise.library import table
-from torchwise.library.events import Reshaped, SizeMismatch
+from torchwise.library.events import ModuleRan, Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
 from torchwise.rules import edits
@@ -53,6 +54,8 @@ RULE = Rule("TW401", "size-mismatch", __doc__)
 
 @dataclass
 class _Notes:
+    fitting: set[Instance] = field(default_factory=set)
+    """The layers that some input has fitted, so that resizing them would only move the problem."""
     factors: dict[Size, str] = field(default_factory=dict)
 
 
@@ -62,6 +65,11 @@ def _note_flattening(event: Reshaped, judge: Judge) -> None:
     old, new = event.source.shape, event.shape
     if new.rank == 2 and (old.rank or 0) > 2 and old.dims[0] == new.dims[0]:
         judge.notes(_Notes).factors[new.dims[1]] = "×".join(map(str, old.dims[1:]))
+
+
+@RULE.on(ModuleRan)
+def _note_fitting(event: ModuleRan, judge: Judge) -> None:
+    judge.notes(_Notes).fitting.add(event.module)
 
 
 @RULE.on(SizeMismatch)
@@ -86,7 +94,14 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
         for operand in op.operands
         if not operand.tensor.is_parameter
     ][:2]
-    yield Report(ERROR, message, op.at, notes, [_resize(event, built.at) if built else _view_instead(op)])
+    fix = (
+        _view_instead(op)
+        if built is None
+        else None
+        if op.layer in judge.notes(_Notes).fitting
+        else _resize(event, built.at)
+    )
+    yield Report(ERROR, message, op.at, notes, [fix])
 
 
 def _resize(event: SizeMismatch, built: Place) -> Fix | None:

@@ -28,11 +28,14 @@ Cast it. It is not marked safe, because a cast can round values that were wrong 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import NamedTuple
 
 from torchwise.engine.events import Called
 from torchwise.library.events import Applied
 from torchwise.library.facts import dtypes
+from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
@@ -42,44 +45,43 @@ from torchwise.rules.shape.casts import wrong_dtype
 RULE = Rule("TW405", "wrong-role-dtype", __doc__)
 _FLOATS = (*dtypes.FLOATS, dtypes.SOME_FLOAT)
 _INDICES = ("int64", "int32")
+_NEED_FLOATS = (
+    "cross_entropy", "nll_loss", "binary_cross_entropy_with_logits", "softmax", "log_softmax", "mean", "std", "var",
+    "norm", "gelu", "silu", "elu", "leaky_relu", "layer_norm", "group_norm", "uniform", "normal",
+    *(f"batch_norm{rank}d" for rank in (1, 2, 3)),
+)  # fmt: skip
 
-ROLES: dict[tuple[str, str], tuple[tuple[str, ...], str, str]] = {
-    # (op, parameter): (the dtypes allowed, what the message says, the dtype to cast to)
-    **{
-        (op, "target"): (("int64", "uint8"), "class labels must be int64", "int64")
-        for op in ("cross_entropy", "nll_loss")
-    },
-    **{
-        (op, "input"): (_FLOATS, "scores must be floats", "float32")
-        for op in ("cross_entropy", "nll_loss", "softmax", "log_softmax")
-    },
-    **{
-        (op, "index"): (_INDICES, "an index must be int64 or int32", "int64")
-        for op in ("gather", "scatter", "scatter_add", "index_select")
-    },
-    **{
-        (op, "input"): (_INDICES, "an embedding looks up int64 or int32 indices", "int64")
-        for op in ("embedding", "embedding_bag")
-    },
-    **{
-        (op, "index"): ((*_INDICES, "bool", "uint8"), "an index must be int64, int32 or bool", "int64")
-        for op in ("getitem", "setitem")
-    },
-    **{
-        (op, "mask"): (("bool",), "a mask must be bool", "bool")
-        for op in ("masked_fill", "masked_select", "masked_scatter")
-    },
-    **{(op, "input"): (_FLOATS, f"`{op}` needs floats", "float32") for op in ("mean", "std", "var")},
-    **{
-        (op, side): (("bool", *dtypes.INTEGERS), "bitwise operators need bool or integers", "bool")
-        for op in ("bitwise_and", "bitwise_or", "bitwise_not")
-        for side in ("input", "other")
-    },
-    ("one_hot", "input"): (("int64",), "`one_hot` needs int64", "int64"),
-    ("where", "condition"): (("bool", "uint8"), "a condition must be bool", "bool"),
-    ("binary_cross_entropy_with_logits", "target"): (_FLOATS, "this loss needs float targets", "float32"),
-    ("sub", "input"): ((*dtypes.INTEGERS, *_FLOATS), "bool cannot be subtracted; `~` inverts a mask", "float32"),
-    ("sub", "other"): ((*dtypes.INTEGERS, *_FLOATS), "bool cannot be subtracted; `~` inverts a mask", "float32"),
+
+class Role(NamedTuple):
+    allowed: tuple[str, ...]
+    needs: str
+    cast: str
+
+
+def _roles(ops: Iterable[str], parameters: Iterable[str], role: Role) -> dict[tuple[str, str], Role]:
+    return dict.fromkeys(product(ops, parameters), role)
+
+
+_LABELS = Role(("int64", "uint8"), "class labels must be int64", "int64")
+_INDEX = Role(_INDICES, "an index must be int64 or int32", "int64")
+_SUBSCRIPT = Role((*_INDICES, "bool", "uint8"), "an index must be int64, int32 or bool", "int64")
+_FLOAT = Role(_FLOATS, "this needs floats", "float32")
+_BITS = Role(("bool", *dtypes.INTEGERS), "bitwise operators need bool or integers", "bool")
+_NUMBER = Role((*dtypes.INTEGERS, *_FLOATS), "bool cannot be subtracted; `~` inverts a mask", "float32")
+ROLES = {
+    **_roles(("cross_entropy", "nll_loss"), ["target"], _LABELS),
+    **_roles(("gather", "scatter", "scatter_add", "index_select"), ["index"], _INDEX),
+    **_roles(("embedding", "embedding_bag"), ["input"], _INDEX),
+    **_roles(("getitem", "setitem"), ["index"], _SUBSCRIPT),
+    **_roles(
+        ("masked_fill", "masked_select", "masked_scatter"), ["mask"], Role(("bool",), "a mask must be bool", "bool")
+    ),
+    **_roles(("bitwise_and", "bitwise_or", "bitwise_not"), ["input", "other"], _BITS),
+    **_roles(_NEED_FLOATS, ["input"], _FLOAT),
+    **_roles(["sub"], ["input", "other"], _NUMBER),
+    ("binary_cross_entropy_with_logits", "target"): _FLOAT,
+    ("one_hot", "input"): Role(("int64",), "`one_hot` needs int64", "int64"),
+    ("where", "condition"): Role(("bool", "uint8"), "a condition must be bool", "bool"),
 }
 
 
@@ -88,30 +90,29 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
     for operand in op.operands:
         role, dtype = ROLES.get((op.name, operand.name)), operand.tensor.facts.dtype
-        if role is not None and dtype is not None and dtype not in role[0] and not _is_excused(op, operand):
+        if role is not None and dtype is not None and dtype not in role.allowed and not _is_excused(op, operand):
             op.has_failed = True
-            yield wrong_dtype(op, operand, *role[1:])
+            yield wrong_dtype(op, operand, role.needs, role.cast)
 
 
 def _is_excused(op: Op, operand: Operand) -> bool:
     shape, dtype = operand.tensor.shape, operand.tensor.facts.dtype
-    if (
-        op.given("dtype") is not None
-        or op.call.partial
-        or shape.count == 0
-        or (op.name == "where" and len(op.call.values()) == 1)
-    ):
+    if op.given("dtype") is not None or op.call.partial or op.has_empty_operand or op.has_failed:
         return True
+    if op.name == "where":
+        return len(op.call.values()) == 1
     if op.name in ("getitem", "setitem") and dtypes.is_integral(dtype):
         return not shape.has_dimensions
-    if op.name == "cross_entropy" and operand.name == "target" and dtypes.is_float(dtype):  # class probabilities
-        scores = op.tensor("input")
-        return (
-            shape.rank is None
-            or (shape.rank != 1 and (scores is None or scores.shape.rank in (None, shape.rank)))
-            or (scores is not None and scores.shape.rank == 1)
-        )
-    return False
+    return (
+        op.name == "cross_entropy" and operand.name == "target" and dtypes.is_float(dtype) and _may_be_soft(op, shape)
+    )
+
+
+def _may_be_soft(op: Op, target: Shape) -> bool:
+    """Class probabilities have the shape of the scores."""
+    scores = op.tensor("input")
+    rank = scores.shape.rank if scores else None
+    return target.rank in (None, rank) or (rank is None and target.rank != 1)
 
 
 @RULE.on(Called)

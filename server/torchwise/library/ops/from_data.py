@@ -1,0 +1,150 @@
+"""Making tensors from Python data, from arrays and from other tensors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torchwise.engine.containers import Ordered, Range, leaves
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import TRUE, Call, Const, Model, Number, Plain, Unknown, Value
+from torchwise.library import autograd, process
+from torchwise.library.events import FromNumpy
+from torchwise.library.facts import dtypes, graph
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
+from torchwise.library.facts.graph import Cut, Grad
+from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import as_tensor, hint
+from torchwise.library.numpy.array import Array, as_array
+from torchwise.library.ops.data import data_dtype, data_shape, fill_from
+from torchwise.library.ops.factories import create, device_for, flagged, option
+from torchwise.library.ops.moves import SAME, converted, placed
+from torchwise.library.ops.scalars import Scalar
+from torchwise.library.ops.sizes import ShapeValue, Sizes, shape_from
+from torchwise.library.python.foreign import Foreign
+from torchwise.library.registry import function
+from torchwise.library.tensor import Facts, Tensor, unknown_facts
+
+_NEVER_TENSORS = (Plain, Ordered, Range, Array, Foreign, ShapeValue)
+
+
+def _lost_graph(call: Call, data: Value, name: str) -> Grad:
+    for leaf in leaves(data):
+        if isinstance(leaf, Tensor) and leaf.grad.requires:
+            return Grad(False, cut=Cut(call.at, name, is_of_list=leaf is not data))
+        cut = leaf.grad.cut if isinstance(leaf, Tensor) else leaf.cut if isinstance(leaf, Scalar | Array) else None
+        if cut is not None:
+            return Grad(False, cut=cut)
+    return graph.NO_GRAD
+
+
+def _inherited_device(it: Interpreter, data: Value) -> Device | None:
+    """A copy of a tensor stays on its device. `None` leaves it to the default."""
+    if isinstance(data, Tensor):
+        return data.facts.device
+    if isinstance(data, Symbolic):
+        return UNKNOWN if hint(it, data).is_array else None
+    return None if isinstance(data, _NEVER_TENSORS) else UNKNOWN
+
+
+@function("torch.tensor")
+def _tensor(it: Interpreter, call: Call) -> Value:
+    data = call.arg(0, "data")
+    if isinstance(data, Array):
+        it.emit(FromNumpy(data, call, "`torch.tensor`"))
+    device = device_for(it, call, "torch.tensor", _inherited_device(it, data))
+    grad = _lost_graph(call, data, "torch.tensor")
+    tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
+    if not isinstance(data, Plain | Ordered | Range):
+        tensor.change(it, layout=layouts.UNKNOWN)
+    fill_from(it, call, tensor, data)
+    return tensor
+
+
+def _sharing(it: Interpreter, call: Call, array: Array, name: str, device: Device) -> Tensor:
+    it.emit(FromNumpy(array, call, f"`{name}`"))
+    layout = layouts.CONTIGUOUS if array.is_contiguous else layouts.UNKNOWN
+    shape = array.shape if array.shape.rest is None or array.shape.dims else Shape.unknown(has_dimensions=True)
+    memory, grad = array.memory._replace(bridge=call.at), Grad(False, cut=array.cut)
+    return Tensor(Facts(device, array.dtype, shape, layout, memory, grad, array.dtype_at or call.at), call.at)
+
+
+@function("torch.from_numpy")
+def _from_numpy(it: Interpreter, call: Call) -> Value:
+    device = CPU.from_(Origin(How.HOST, call.at, "torch.from_numpy"))
+    return _sharing(it, call, as_array(it, call.arg(0), call.at), "torch.from_numpy", device)
+
+
+@function("torch.as_tensor", "torch.asarray")
+def _as_tensor(it: Interpreter, call: Call) -> Value:
+    name, data = "torch.as_tensor", call.arg(0, "data", "obj")
+    call = replace(call, kwargs={**call.kwargs, **dict(zip(("dtype", "device"), call.args[1:], strict=False))})
+    if isinstance(data, Array):
+        data = _sharing(it, call, data, name, CPU.from_(Origin(How.FACTORY, call.at, name)))
+        device = device_for(it, call, name)
+    elif isinstance(data, Tensor):
+        device = device_for(it, call, name, data.facts.device if process.default_device(it) is CPU else UNKNOWN)
+    elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and hint(it, data).is_plain):
+        return _tensor(it, call)
+    else:
+        return create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)
+    dtype = option(call, "dtype")
+    return converted(it, data, call, device, SAME if dtype is None else dtypes.named(dtype), "copy" in call.kwargs)
+
+
+def _legacy_shape(it: Interpreter, call: Call) -> Shape:
+    """These constructors take sizes or data, and without either make an empty tensor."""
+    if not call.args and not call.partial:
+        return Shape((0,))
+    if len(call.args) != 1 or isinstance(call.args[0], Const | Number | ShapeValue | Sizes):
+        return shape_from(it, call)
+    shape = data_shape(it, call.args[0])
+    return shape if shape.has_dimensions else Shape.unknown(has_dimensions=True)
+
+
+def _legacy(name: str, fixed_dtype: str | None) -> Model:
+    def make(it: Interpreter, call: Call) -> Value:
+        data, dtype = call.arg(0), fixed_dtype or process.default_dtype(it)
+        if ".cuda." in name:
+            device = placed(it, call, None, Device("cuda"))
+        else:
+            device = device_for(it, call, name, CPU if fixed_dtype else None, How.HOST)
+        if isinstance(data, Tensor):
+            device = device if fixed_dtype else data.facts.device
+            return Tensor(data.facts.but(device=device, memory=Memory.new(), grad=graph.UNKNOWN), call.at)
+        if isinstance(data, Array):
+            shared = _sharing(it, call, data, name, device)
+            copy = shared.facts.but(dtype=dtype, dtype_at=call.at, memory=Memory.new())
+            return shared if data.dtype == dtype and device.is_cpu else Tensor(copy, call.at)
+        tensor = create(it, call, device, dtype, _legacy_shape(it, call), _lost_graph(call, data, name))
+        if isinstance(data, Ordered) and not isinstance(data, Sizes):
+            fill_from(it, call, tensor, data)
+        return tensor
+
+    return make
+
+
+function("torch.Tensor")(_legacy("torch.Tensor", None))
+for _name, _dtype in dtypes.LEGACY.items():
+    for _api in (f"torch.{_name}", f"torch.cuda.{_name}"):
+        function(_api)(_legacy(_api, _dtype))
+
+
+@function("torch.nn.Parameter")
+def _parameter(it: Interpreter, call: Call) -> Value:
+    data = as_tensor(it, call.arg(0, "data"))
+    facts = data.facts if data else unknown_facts()
+    device = facts.device.from_(Origin(How.WEIGHTS, call.at)) if facts.device.is_cpu else facts.device
+    parameter = Tensor(facts.but(device=device, memory=Memory.new(), grad=graph.NO_GRAD), call.at, is_parameter=True)
+    wanted = call.arg(1, "requires_grad", default=TRUE)
+    return flagged(it, Call(call.at, [], {"requires_grad": wanted}), parameter)
+
+
+@function("torch.autograd.Variable")
+def _variable(it: Interpreter, call: Call) -> Value:
+    data = as_tensor(it, call.arg(0, "data"))
+    if data is None:
+        return Unknown()
+    return flagged(it, call, Tensor(data.facts.but(grad=autograd.cut(data.grad, "Variable", call.at)), call.at))
