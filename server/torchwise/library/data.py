@@ -9,11 +9,11 @@ from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.values import FALSE, NONE, Call, Const, Items, Number, Unknown, Value
+from torchwise.engine.values import FALSE, NONE, Call, Const, Items, Number, Unknown, Value, constant
 from torchwise.library.events import Shuffled
 from torchwise.library.loading.collation import collated
-from torchwise.library.loading.events import LoaderBuilt, LoaderStarted, Sampled, SplitAtRandom
-from torchwise.library.loading.options import Options
+from torchwise.library.loading.events import LoaderBuilt, LoaderIndexed, LoaderStarted, Sampled, SplitAtRandom
+from torchwise.library.loading.options import POSITIONS, Options
 from torchwise.library.loading.sampling import ITERABLE, draw, first_samples
 from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY, function
@@ -82,6 +82,19 @@ def _loader(it: Interpreter, loader: Instance, call: Call) -> Value:
 
 method("__getattr__", owner=LOADER)(lambda it, loader, call: Unknown())
 function("os.cpu_count", "multiprocessing.cpu_count")(lambda it, call: Number(fresh(least=1)))
+
+
+@method("__stored__", owner=LOADER)
+def _reconfigured(it: Interpreter, loader: Instance, call: Call) -> Value:
+    if constant(call.args[1]) in POSITIONS:
+        it.heap.write(loader, CONFIGURED, None)
+    return NONE
+
+
+@method("__getitem__", owner=LOADER)
+def _indexed(it: Interpreter, loader: Instance, call: Call) -> Value:
+    it.emit(LoaderIndexed(loader, call.at))
+    return Unknown()
 
 
 def _batch_sizes(it: Interpreter, options: Call, dataset: Value) -> tuple[Size, Size]:

@@ -80,6 +80,12 @@ class Checkpoint(Dict):
             it.emit(KeyMissing(constant(index), present, self.saved_at, at))
         return super().item(it, index, at)
 
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        """Two ways of loading one file give one checkpoint."""
+        if isinstance(other, Checkpoint) and (other.at, other.saved_at) == (self.at, self.saved_at):
+            return Checkpoint(self.entries.join(it, other.entries, guard), self.at, self.saved_at)
+        return None
+
 
 def _rebuilt(
     it: Interpreter, value: Value, saved_at: Place, change: Callable[[Value], Value], depth: int = MAX_NESTING

@@ -25,9 +25,10 @@ _MODEL, _ESCAPED = ("model",), ("escaped",)
 
 
 class Loaded(Unknown, Holder):
-    def __init__(self, load: FileLoaded) -> None:
+    def __init__(self, load: FileLoaded, is_moved: bool = False) -> None:
         Holder.__init__(self)
         self.load = load
+        self.is_moved = is_moved
 
     def current(self, it: Interpreter) -> Value:
         model: Value | None = learned(self, _MODEL)
@@ -35,7 +36,7 @@ class Loaded(Unknown, Holder):
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name in _MOVES or name == "get":
-            return Builtin(lambda it, call: Loaded(self.load))
+            return Builtin(lambda it, call: Loaded(self.load, self.is_moved or name != "get"))
         is_data = table.exists(f"torch.Tensor.{name}") or hasattr({}, name) or hasattr([], name)
         if name in _PROOFS or (not is_data and at.parent and getattr(at.parent.node, "func", None) is at.node):
             self.load.holds_weights = True

@@ -107,6 +107,6 @@ def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:
         dtype, shape = _NUMBERS[sample.kind], SCALAR
     else:
         return Unknown()
-    shape = Shape(shape.dims, Rest(True, size)) if shape.rest else Shape((size, *shape.dims))
+    shape = Shape(shape.dims, Rest(True, (size,))) if shape.rest else Shape((size, *shape.dims))
     device = device.from_(Origin(How.BATCH, at)) if device.is_cpu else device
     return Tensor(Facts(device, dtype, shape, layout.CONTIGUOUS, Memory.new(), grad, dtype_at), at)

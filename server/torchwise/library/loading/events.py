@@ -32,6 +32,12 @@ class LoaderStarted:
 
 
 @dataclass
+class LoaderIndexed:
+    loader: Instance
+    at: Place
+
+
+@dataclass
 class Sampled:
     """A loader has made batches."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -27,12 +28,14 @@ from torchwise.engine.values import (
 from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAsModel
 from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed
+from torchwise.library.facts import dtypes
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.module import method
 from torchwise.library.optim import note_step
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
+from torchwise.source.span import Span
 
 MAX_LISTED = 16
 """A loop over a state dict with more keys than this sees one entry of each dtype."""
@@ -40,6 +43,7 @@ MODULE_METHODS = frozenset({
     "eval", "train", "to", "cuda", "cpu", "half", "float", "double", "parameters", "named_parameters", "children",
     "modules", "named_modules", "state_dict", "load_state_dict", "forward", "requires_grad_", "zero_grad", "module",
 })  # fmt: skip
+_LOOPS = (ast.For, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 _CHANGING = frozenset({"clear", "popitem", "setdefault", "__setitem__", "__delitem__"})
 
 
@@ -80,11 +84,12 @@ class StateDict(Value, Holder):
         """Reading it side by side with a later one of the same module shows that it is meant as a snapshot."""
         if not self.is_live:
             return
-        reads: dict[StateDict, int] = it.remember((self.module, "state reads", it.frame), dict)
-        reads[self] = now()
-        for other, time in reads.items():
+        reads: dict[StateDict, tuple[int, Span]] = it.remember((self.module, "state reads", it.frame), dict)
+        reads[self] = now(), at.statement.span
+        for other, (time, statement) in reads.items():
             early, late = (self, other) if self.time < other.time else (other, self)
-            if early.at != late.at and (early is self or time > late.time):
+            is_together = statement.line <= at.span.line <= statement.end_line
+            if is_together and early.at != late.at and (early is self or time > late.time):
                 it.emit(SnapshotUsed(early, Call(at, [])))
 
     def _pairs(self, at: Place) -> Items:
@@ -170,7 +175,7 @@ class StateDict(Value, Holder):
         if isinstance(other, Choice):
             return other if any(self._is_like(option) for option in other.options()) else None
         if isinstance(other, StateDict) and self._is_like(other):
-            return min(self, other, key=lambda state: state.time)
+            return min(self, other, key=lambda state: state.time).copy(it, self.keys.join(it, other.keys, guard))
         return None
 
     def _is_like(self, other: Value) -> bool:
@@ -206,7 +211,17 @@ class LoadResult(Unknown):
 
 
 def _tensor(facts: Facts, at: Place) -> Tensor:
-    return Tensor(facts.but(memory=Memory.new()), at)
+    """A loop that tests its keys or entries most likely steps around the integer counters among them."""
+    dtype = None if dtypes.is_integral(facts.dtype) and _is_in_selective_loop(at) else facts.dtype
+    return Tensor(facts.but(memory=Memory.new(), dtype=dtype), at)
+
+
+def _is_in_selective_loop(at: Place) -> bool:
+    loop = at.parent
+    while loop is not None and not isinstance(loop.node, _LOOPS):
+        loop = loop.parent
+    nodes = ast.walk(loop.node) if loop else ()
+    return any(isinstance(node, ast.If | ast.IfExp) or getattr(node, "ifs", None) for node in nodes)
 
 
 def _sample(facts: Facts, at: Place) -> Tensor:
@@ -238,7 +253,7 @@ def _load(it: Interpreter, module: Value, call: Call) -> Value:
         return NONE
 
     state = given.current(it)
-    if not (isinstance(state, Choice) and it.splits):  # two choices may be one decision, made twice
+    if not (isinstance(state, Choice) and it.branches):  # the open branch may have picked a side
         announce(state)
     return Unknown() if isinstance(module, Symbolic) else LoadResult(call)
 

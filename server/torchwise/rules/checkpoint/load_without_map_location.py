@@ -51,6 +51,7 @@ from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict, statement
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
+_SAVES = r"torch\.save\("
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
 
 
@@ -68,6 +69,8 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
         return
     if event.saved is not None and all(device.is_cpu for device in event.saved.devices()):
         return
+    if event.follows_a_save and it.entry is None and it.frame.function is not None:
+        return  # the function's own analysis reports it, which this run then shows to be harmless
     if not any(isinstance(frame.receiver, Instance) and frame.receiver.is_a(DATASET) for frame in it.frames):
         judge.recall(RULE, list[FileLoaded]).append(event)
 
@@ -76,6 +79,13 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
 def _used(event: StateLoaded, judge: Judge) -> None:
     if isinstance(event.state, Loaded):
         event.state.load.holds_weights = True
+
+
+def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
+    """Whether the same program may have written it, on this very machine."""
+    it = judge.it
+    sees_part = it.entry is not None or it.is_exhausted
+    return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, _SAVES))
 
 
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
@@ -93,7 +103,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     loads: list[FileLoaded] = judge.recall(RULE, list[FileLoaded])
     for load in loads:
         at = load.call.at
-        if load.holds_weights and not load.follows_a_save and _may_lack_gpu(judge, at):
+        if load.holds_weights and not _may_be_own_file(judge, load) and _may_lack_gpu(judge, at):
             severity = WARNING
             message = "This program can run on the CPU, but without `map_location` a checkpoint from a GPU fails there."
         else:

@@ -45,7 +45,7 @@ RULE = Rule("TW809", "missing-checkpoint-key", __doc__)
 @RULE.on(KeyMissing)
 def _check(event: KeyMissing, judge: Judge) -> Iterator[Report]:
     at = event.at
-    if not isinstance(at.node, ast.Subscript) or not event.present or is_tried(at):
+    if not isinstance(at.node, ast.Subscript) or not event.present or is_tried(at) or judge.it.splits:
         return
     message = f"This checkpoint has no `{event.key}`: {judge.line(event.saved_at)} saves {listed(event.present)}."
     alike = next(iter(difflib.get_close_matches(event.key, event.present, 1)), "")

@@ -35,13 +35,15 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import leaves
+from torchwise.engine.containers import Ordered, leaves
+from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.engine.values import NONE, Value, is_none
 from torchwise.library.api.version import torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.members import is_module
 from torchwise.library.numpy.array import Array
+from torchwise.library.python.foreign import Foreign
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import is_tried
@@ -49,10 +51,30 @@ from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW806", "refused-pickle", __doc__)
 SAFE_BY_DEFAULT = (2, 6)
+_NUMPY_SCALARS = frozenset(f"numpy.{name}" for name in ("mean", "average", "median", "std", "sum", "min", "max"))
+_OBJECTS = frozenset({"numpy.random.get_state", "pathlib.Path", "datetime.datetime.now", "pandas.DataFrame"})
 _ALLOWS_MORE = r"safe_globals|TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
-def _refused(value: Value) -> tuple[str, Place | None] | None:
+def _foreign(judge: Judge) -> dict[Value, tuple[str, Place]]:
+    return judge.recall(RULE, dict)
+
+
+@RULE.on(Called)
+def _note_foreign(event: Called, judge: Judge) -> None:
+    """Objects of libraries that are not modelled."""
+    api, result = event.callee.api, event.result
+    if api is None or not isinstance(result, Foreign):
+        return
+    if api in _NUMPY_SCALARS and isinstance(event.call.get(0), Ordered):
+        _foreign(judge)[result] = "a NumPy value", event.call.at
+    elif api in _OBJECTS or (api.startswith("sklearn.") and api.rpartition(".")[2][0].isupper()):
+        _foreign(judge)[result] = f"the result of `{api}`", event.call.at
+
+
+def _refused(value: Value, judge: Judge) -> tuple[str, Place | None] | None:
+    if value in _foreign(judge):
+        return _foreign(judge)[value]
     if isinstance(value, Array):
         return "a NumPy value", value.dtype_at
     if not isinstance(value, Instance) or (
@@ -65,7 +87,7 @@ def _refused(value: Value) -> tuple[str, Place | None] | None:
 @RULE.on(FileLoaded)
 def _check(event: FileLoaded, judge: Judge) -> Iterator[Report]:
     it, call, saved = judge.it, event.call, event.saved
-    found = next(filter(None, map(_refused, leaves(saved.value))), None) if saved else None
+    found = next(filter(None, (_refused(leaf, judge) for leaf in leaves(saved.value))), None) if saved else None
     if saved is None or found is None or call.get(2, "pickle_module") is not None or is_tried(call.at):
         return
     option = call.arg(None, "weights_only", default=NONE)

@@ -61,7 +61,7 @@ def _without_assignment(call: Place) -> list[Edit] | None:
 @RULE.on(UsedAsModel)
 def _check(event: UsedAsModel, judge: Judge) -> Iterator[Report]:
     value, at = event.value, event.at
-    if not isinstance(at.node, ast.Call | ast.Attribute) or is_tried(at):
+    if not isinstance(at.node, ast.Call | ast.Attribute) or is_tried(at) or judge.it.splits:
         return
     subject = at.to(at.node.func if isinstance(at.node, ast.Call) else at.node.value)
     name = sentence(quoted(subject, "this"))

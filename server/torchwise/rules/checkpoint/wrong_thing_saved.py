@@ -1,6 +1,7 @@
-"""`torch.save` gets the `state_dict` method rather than its result, or its arguments in the wrong order.
+"""`torch.save` gets the `state_dict` method rather than its result, or something else that it cannot save.
 
-Saving the method succeeds, but it pickles the whole model, and what comes back is no state dict.
+Saving the method succeeds, but it pickles the whole model, and what comes back is no state dict. Swapped arguments
+raise, and so does a whole model that holds a lambda or is defined inside a function: "Can't pickle local object".
 
 ## Bad
 
@@ -28,8 +29,9 @@ Call the method, or swap the arguments. It is not marked safe, because the file 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, leaves
 from torchwise.engine.events import AttributeRead
 from torchwise.engine.place import Place
@@ -37,10 +39,12 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Builtin, Value
 from torchwise.library.checkpoints.events import FileSaved
 from torchwise.library.checkpoints.paths import FilePath
-from torchwise.library.nn.members import is_module
+from torchwise.library.loading.pickling import local_part
+from torchwise.library.nn.members import is_module, modules
 from torchwise.library.nn.state import StateDict
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
+from torchwise.rules.checkpoint.syntax import is_tried
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -59,6 +63,10 @@ def _note_method(event: AttributeRead, judge: Judge) -> None:
         judge.recall(RULE, dict[Value, Place])[event.value] = event.at
 
 
+def _with_submodules(value: Value) -> Sequence[Value]:
+    return modules(value) if isinstance(value, Instance) and is_module(value) else [value]
+
+
 @RULE.on(FileSaved)
 def _check(event: FileSaved, judge: Judge) -> Iterator[Report]:
     call, value = event.call, event.value
@@ -67,6 +75,11 @@ def _check(event: FileSaved, judge: Judge) -> Iterator[Report]:
             message = f"{sentence(quoted(at, 'this'))} is not called, so the method is saved rather than the weights."
             fix = edits.fix("Call it", edits.suffix(at, "()"), safe=False)
             yield Report(WARNING, message, at, [(call.at, "It is saved here")], [fix], raises=False)
+    objects = [part for leaf in leaves(value) for part in _with_submodules(leaf)]
+    local = next(filter(None, (local_part(judge.it, part) for part in objects)), None)
+    if local is not None and call.get(2, "pickle_module") is None and not call.partial and not is_tried(call.at):
+        message = f"What is saved here needs {local[0]}, which cannot be pickled."
+        yield Report(WARNING, message, call.at, [(local[1], "It is defined here")])
     target = call.get(1)
     is_path = isinstance(value, FilePath) or value.types == ("builtins.str",)
     if is_path and (isinstance(target, StateDict | Dict | Tensor) or is_module(target)):

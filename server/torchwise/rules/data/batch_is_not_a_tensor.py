@@ -51,8 +51,10 @@ RULE = Rule("TW706", "batch-is-not-a-tensor", __doc__)
 _PASS_THROUGH = ("torch.nn.Identity",)
 
 
-def _is_guarded(at: Place, judge: Judge) -> bool:
+def _is_doubtful(batch: BatchList | BatchDict, at: Place, judge: Judge) -> bool:
     """Whether a test that could not be decided, or a `try`, may keep a list from getting here."""
+    if judge.it.splits or not batch.options.collates_by_default:
+        return True
     outer = at.parent
     while outer is not None and not isinstance(outer.node, ast.FunctionDef):
         is_test = isinstance(outer.node, ast.If | ast.IfExp | ast.BoolOp) and judge.it.is_conditional
@@ -84,7 +86,11 @@ def _attribute(event: BatchAsked, judge: Judge) -> Iterator[Report]:
     batch, at = event.batch, event.at
     if batch.has_attribute(judge.it, event.name):
         return
-    if isinstance(at.node, ast.Attribute) and table.exists(f"torch.Tensor.{event.name}") and not _is_guarded(at, judge):
+    if (
+        isinstance(at.node, ast.Attribute)
+        and table.exists(f"torch.Tensor.{event.name}")
+        and not _is_doubtful(batch, at, judge)
+    ):
         yield _report(batch, at.to(at.node.value), f"so it has no `{event.name}`", at)
 
 
@@ -95,6 +101,6 @@ def _given_to_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if batch is None or BUILT not in layer.fields or not isinstance(layer.cls, NativeClass):
         return
     is_input = batch is call.args[1] or layer.cls.name.endswith("Loss") and "CTC" not in layer.cls.name
-    if is_input and layer.cls.name not in _PASS_THROUGH and not _is_guarded(call.at, judge):
+    if is_input and layer.cls.name not in _PASS_THROUGH and not _is_doubtful(batch, call.at, judge):
         lack = f"but `{layer.cls.name.rpartition('.')[2]}` needs a tensor"
         yield _report(batch, call.source(batch), lack, call.at)

@@ -45,6 +45,8 @@ RULE = Rule("TW711", "batch-unpacked-wrongly", __doc__)
 @RULE.on(BatchUnpacked)
 def _check(event: BatchUnpacked, judge: Judge) -> Iterator[Report]:
     batch = event.batch
+    if not batch.options.collates_by_default:  # `**options` may hide a `collate_fn`
+        return
     if isinstance(batch, BatchDict):
         severity, message = WARNING, "This batch is a dict, so unpacking it gives its keys, not its tensors."
     elif batch.items.exact and len(batch.items.values) != event.count:

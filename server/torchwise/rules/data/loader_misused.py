@@ -1,7 +1,7 @@
 """A loader is asked for a batch in a way that it does not offer.
 
-A `DataLoader` can only be iterated, so `next(loader)` raises "'DataLoader' object is not an iterator". Its iterator
-lost the `.next()` method in torch 1.13.
+A `DataLoader` can only be iterated, so `next(loader)` raises "'DataLoader' object is not an iterator", and
+`loader[0]` raises "'DataLoader' object is not subscriptable". Its iterator lost the `.next()` method in torch 1.13.
 
 ## Bad
 
@@ -36,6 +36,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.api.version import torch_version
 from torchwise.library.data import LOADER
+from torchwise.library.loading.events import LoaderIndexed
 from torchwise.rules import edits
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -60,6 +61,13 @@ def _called(event: Called, judge: Judge) -> Iterator[Report]:
     message = f"{sentence(quoted(source, 'this'))} is a loader, not an iterator over one."
     fix = edits.fix("Take an iterator", source and edits.wrap(source, "iter(", ")"), safe=False)
     yield Report(ERROR, message, call.at, fixes=[fix])
+
+
+@RULE.on(LoaderIndexed)
+def _indexed(event: LoaderIndexed, judge: Judge) -> Iterator[Report]:
+    if _is_loader(event.loader) and isinstance(event.at.node, ast.Subscript):
+        name = sentence(quoted(event.at.to(event.at.node.value), "this"))
+        yield Report(ERROR, f"{name} is a loader, which cannot be indexed. Iterate it, or index its dataset.", event.at)
 
 
 @RULE.on(AttributeRead)

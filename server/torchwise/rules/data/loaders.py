@@ -10,7 +10,7 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.functions import Function
 from torchwise.engine.place import Place
 from torchwise.engine.values import Call, Value, constant, is_none
-from torchwise.library.data import SUBSET, make_batches
+from torchwise.library.data import CONFIGURED, SUBSET, make_batches
 from torchwise.library.events import Finished
 from torchwise.library.loading.events import LoaderBuilt, LoaderStarted, Sampled
 from torchwise.library.loading.options import POSITIONS, Options
@@ -51,7 +51,8 @@ def on_batches(rule: Rule) -> Callable[[SampleCheck], SampleCheck]:
 
 def _idle_batches(judge: Judge) -> list[Sampled]:
     it = judge.it
-    idle: list[Options] = list(judge.recall(on_batches, dict[Instance, Options]).values())[:MAX_IDLE]
+    built = judge.recall(on_batches, dict[Instance, Options])
+    idle = [options for loader, options in built.items() if CONFIGURED in loader.fields][:MAX_IDLE]
     return on_the_side(it, lambda: [make_batches(it, options, options.call) for options in idle])
 
 
