@@ -1,0 +1,1 @@
+"""Names, keywords and results of torch that are misspelt, outdated or misread (TW9xx)."""

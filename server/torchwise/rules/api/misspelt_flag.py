@@ -1,0 +1,68 @@
+"""An assignment meant for a tensor's `requires_grad`, or for a switch of torch, misspells it.
+
+Python creates a new attribute without complaint, and the real flag keeps its value: `p.requries_grad = False` freezes
+nothing, and `torch.backends.cudnn.benchmarks = True` turns nothing on.
+
+## Bad
+
+```python
+from torch import nn
+
+backbone = nn.Linear(4, 4)
+for weight in backbone.parameters():
+    weight.requries_grad = False
+```
+
+## Good
+
+```python
+from torch import nn
+
+backbone = nn.Linear(4, 4)
+for weight in backbone.parameters():
+    weight.requires_grad = False
+```
+
+## Fix
+
+Use the real name. It is not marked safe, because the flag starts to take effect.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.events import AttributeStored
+from torchwise.engine.modules import External
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Unknown
+from torchwise.library.api import names
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.module.surroundings import mentions
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+
+RULE = Rule("TW909", "misspelt-flag", __doc__, group="TW6")
+_CUDNN = "torch.backends.cudnn"
+_SWITCHES = ("benchmark", "deterministic", "enabled", "allow_tf32")
+
+
+@RULE.on(AttributeStored)
+def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    owner, name, at = event.owner, event.name, event.at
+    if isinstance(owner, External) and owner.name == _CUDNN and not names.has(_CUDNN, name):
+        meant = names.closest(name, _SWITCHES)
+    elif name[:1] in "rR" and name != "requires_grad" and isinstance(owner, Tensor | Symbolic | Unknown):
+        is_flag = event.value.types is None or "builtins.bool" in event.value.types
+        meant = names.closest(name, ["requires_grad"]) if is_flag else None
+    else:
+        return
+    if meant is None or meant == name or at.file is not judge.it.file:
+        return
+    is_read = rf"\.{re.escape(name)}\b(?!\s*=[^=]|\()|[\"']{re.escape(name)}[\"']"
+    if not isinstance(owner, Tensor | External) and mentions(judge.it, at, is_read):
+        return
+    message = f"This sets an attribute `{name}` that torch never reads. Did you mean `{meant}`?"
+    fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False)
+    yield Report(WARNING, message, at, fixes=[fix], raises=False, is_intrinsic=True)

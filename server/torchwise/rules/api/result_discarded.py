@@ -1,0 +1,183 @@
+"""An out-of-place operation is used as a statement, so its result is thrown away.
+
+Methods without a trailing underscore return a new tensor and leave their input as it was: `x.clamp(0, 1)`,
+`x.view(-1)`, `x.float()`, `x.detach()`. Timing code, and a value shown at the top level of a notebook, are not
+reported.
+
+## Bad
+
+```python
+import torch
+
+image = torch.rand(2, 2) * 1.5
+image.clamp(0.0, 1.0)
+print(image)
+```
+
+## Good
+
+```python
+import torch
+
+image = torch.rand(2, 2) * 1.5
+image = image.clamp(0.0, 1.0)
+print(image)
+```
+
+## Fix
+
+Assign the result, or use the in-place form where the tensor belongs to someone else, as `weight.data` does. It is
+not marked safe, because the code after it has so far run without the change.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from torchwise.engine.conditions import condition_of
+from torchwise.engine.events import Called
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import FALSE, Call
+from torchwise.library import table
+from torchwise.library.events import ModuleRan
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.dtypes import DType
+from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name, root_name
+from torchwise.rules import edits
+from torchwise.rules.api import uses
+from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.module.surroundings import ancestors, is_probed, kind_of, method_name
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.wording import callee, quoted, sentence
+
+RULE = Rule("TW905", "result-discarded", __doc__)
+_TRANSFORMS = frozenset({
+    "view", "view_as", "reshape", "reshape_as", "permute", "flatten", "unflatten", "contiguous", "expand", "expand_as",
+    "repeat", "tile", "flip", "roll", "cat", "type_as", "softmax", "log_softmax", "normalize", "pad", "interpolate",
+    "gelu", "silu", "leaky_relu", "dropout", "dropout2d", "max_pool2d", "avg_pool2d", "where", "sort", *dtypes.CASTS,
+})  # fmt: skip
+"""Those with no in-place twin that are still mistaken for a change of their input."""
+_SHARED_WITH_ARRAYS = frozenset({"squeeze", "reshape", "transpose"})
+_STATELESS_LAYERS = re.compile(r"ReLU|LeakyReLU|GELU|SiLU|Tanh|Sigmoid|Softmax|Flatten|LayerNorm|Dropout.*|.*Pool\dd")
+_MEASURES = re.compile(r"(?i)\btime\b|timeit|timer|perf_counter|profil|benchmark|warm_?up|synchronize")
+
+
+@RULE.on(Called)
+def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
+    call, it = event.call, judge.it
+    if not _is_transform(uses.last_name(call.at)) or not call.at.is_discarded or call.partial or "out" in call.kwargs:
+        return
+    if isinstance(event.callee, Symbolic) and uses.last_name(call.at) in _SHARED_WITH_ARRAYS:
+        yield from _check_unproven(call, judge)
+        return
+    api = uses.called_name(it, event) or ""
+    namespace, _, name = api.rpartition(".")
+    if namespace not in ("torch", "torch.Tensor", "torch.nn.functional") or not isinstance(event.result, Tensor):
+        return
+    if name in ("to", "type") and (len(call.values()) != 1 or not isinstance(call.values()[0], DType)):
+        return  # a move is a matter for the device rules
+    flag = next((row.params.index("inplace") for row in table.rows(api) if "inplace" in row.params), None)
+    if condition_of(it, call.arg(flag, "inplace", default=FALSE)).truth is not False:
+        return
+    assert isinstance(call.at.node, ast.Call)
+    function = call.at.node.func
+    is_method = namespace == "torch.Tensor" and isinstance(function, ast.Attribute)
+    subject = call.at.to(getattr(function, "value", function)) if is_method else edits.argument(call.at, 0, "input")
+    if subject is not None and name == "cat" and isinstance(subject.node, ast.List | ast.Tuple) and subject.node.elts:
+        subject = subject.to(subject.node.elts[0])
+    yield from _report(call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
+
+
+def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:
+    """These are out of place on a NumPy array too, so it need not be known which of the two this is."""
+    at = call.at
+    receiver = getattr(getattr(at.node, "func", None), "value", None)
+    if isinstance(receiver, ast.Name) and at.file is judge.it.file and edits.spelling(at, "torch"):
+        yield from _report(call, at.to(receiver), f"`.{uses.last_name(at)}()`", True)
+
+
+@RULE.on(ModuleRan)
+def _check_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
+    layer, call, it = event.module, event.call.without_receiver(), judge.it
+    if layer.cls.api is None or method_name(it.frame) != "forward" or call.at.file is not it.file:
+        return
+    if not _STATELESS_LAYERS.fullmatch(kind_of(layer)) or _is_inner(judge, call):
+        return
+    if call.at.is_discarded and condition_of(it, layer.fields.get("inplace", FALSE)).truth is False:
+        yield from _report(call, edits.argument(call.at, 0, "input"), callee(call.at, "this layer"), False)
+
+
+def _is_inner(judge: Judge, call: Call) -> bool:
+    """Whether a container made the call, rather than the user."""
+    return any(outer.at == call.at for _, outer in judge.it.contexts.get("modules", ()))
+
+
+@cache
+def _is_transform(name: str) -> bool:
+    return name in _TRANSFORMS or name in ("to", "type") or table.exists(f"torch.Tensor.{name}_")
+
+
+def _report(call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:
+    at = call.at
+    base = subject
+    while base is not None and isinstance(base.node, ast.Call) and isinstance(base.node.func, ast.Attribute):
+        base = base.to(base.node.func.value)
+    if base is None or root_name(base.node) is None or root_name(base.node) in at.file.bindings.imported:
+        return
+    scope = edits.function_around(at) or [at.statement, *ancestors(at)][-1]
+    if uses.is_displayed(at) or is_probed(at) or _MEASURES.search(scope.text) or _is_timed(at):
+        return
+    if not _matters(base):
+        return
+    name = quoted(base, "its input")
+    message = f"{sentence(operation)} returns a new tensor, which is thrown away, and leaves {name} as it was."
+    fixes = [_in_place(at, base) if is_method and base == subject else None, _assign(at, base)]
+    yield Report(WARNING, message, at, fixes=fixes, is_intrinsic=True)
+
+
+def _matters(subject: Place) -> bool:
+    """Whether anything could see a change of the tensor: later code, the next turn of a loop, or its owner."""
+    node, function = subject.node, edits.function_around(subject)
+    if not isinstance(node, ast.Name) or any(
+        isinstance(outer.node, ast.For | ast.While) for outer in ancestors(subject)
+    ):
+        return True
+    last = subject.statement.span.end_line
+    for other in ast.walk(function.node if function else subject.file.tree):
+        if isinstance(other, ast.Name) and other.id == node.id and other.lineno > last:
+            return True
+        if function and isinstance(other, ast.arg) and other.arg == node.id:
+            return True
+    return False
+
+
+def _is_timed(at: Place) -> bool:
+    """At the top level, a clock that is read on the lines around the statement."""
+    outermost = [at.statement, *ancestors(at)][-1].span
+    lines = range(outermost.line - 2, outermost.end_line + 3)
+    return edits.function_around(at) is None and any(_MEASURES.search(at.file.document.line_text(n)) for n in lines)
+
+
+def _is_borrowed(subject: Place) -> bool:
+    return getattr(subject.node, "attr", "") in ("data", "grad")
+
+
+def _in_place(at: Place, subject: Place) -> Fix | None:
+    name = f"{uses.last_name(at)}_"
+    if not _is_borrowed(subject) or not table.exists(f"torch.Tensor.{name}"):
+        return None
+    return edits.fix(f"Use `{name}`", edits.rename(at, name), safe=False)
+
+
+def _assign(at: Place, subject: Place) -> Fix | None:
+    if dotted_name(subject.node) is None or uses.last_name(at) == "sort":
+        return None
+    if getattr(subject.node, "attr", "") in ("weight", "bias", "T"):
+        return None
+    changes = [Edit(edits.start(at), f"{subject.text} = ")]
+    return edits.fix(f"Assign the result to {quoted(subject, 'it')}", changes, safe=False)

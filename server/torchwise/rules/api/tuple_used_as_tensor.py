@@ -1,0 +1,138 @@
+"""An operation returns a tuple, which is then used as one tensor.
+
+`max`, `min`, `median`, `sort` and `topk` along a dimension return values and indices. Recurrent layers return their
+output and their state, and `MultiheadAttention` its output and its weights. Most uses of the pair raise; comparing it
+with a tensor quietly gives `False`.
+
+## Bad
+
+```python
+import torch
+
+scores = torch.rand(4, 3)
+best = torch.max(scores, dim=1)
+print(best.mean())
+```
+
+## Good
+
+```python
+import torch
+
+scores = torch.rand(4, 3)
+best = torch.max(scores, dim=1).values
+print(best.mean())
+```
+
+## Fix
+
+Take `.values`, `.indices` or `[0]` where the tuple is used. It is not marked safe, because either half may be meant.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from torchwise.engine.containers import Tuple
+from torchwise.engine.events import AttributeRead, Called
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library import table
+from torchwise.library.events import Applied, ModuleRan
+from torchwise.rules import edits
+from torchwise.rules.api import uses
+from torchwise.rules.module.surroundings import is_probed, kind_of, tests_around
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import callee, quoted, sentence
+
+RULE = Rule("TW906", "tuple-used-as-tensor", __doc__, group="TW4")
+_FIELDS = ("values", "indices")
+_LAYERS = {"LSTM": "state", "GRU": "state", "RNN": "state", "MultiheadAttention": "weights"}
+_SINGLE = frozenset({"input", "other", "target", "index", "query", "key", "value", "mat2", "src"})
+_COMPARISONS = frozenset({"eq", "ne"})
+_NOT_FOR_TUPLES = (ast.Sub, ast.Div, ast.Pow, ast.FloorDiv, ast.MatMult)
+
+
+class _Pair(NamedTuple):
+    at: Place
+    origin: str
+    has_fields: bool
+
+
+def _pairs(judge: Judge) -> dict[Value, _Pair]:
+    return judge.recall(RULE, dict)
+
+
+@RULE.on(Called)
+def _note_reduction(event: Called, judge: Judge) -> Iterator[Report]:
+    result, at = event.result, event.call.at
+    if isinstance(result, Tuple) and tuple(result.names) == _FIELDS and result not in _pairs(judge):
+        api = event.callee.api or judge.it.apis.get(getattr(at.node, "func", at.node), "")
+        if api.startswith("torch."):
+            pair = _pairs(judge)[result] = _Pair(at, f"`{api.rpartition('.')[2]}` returns values and indices", True)
+            yield from _check_next_use(pair)
+
+
+@RULE.on(ModuleRan)
+def _note_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
+    if isinstance(event.result, Tuple) and event.module.cls.api and kind_of(event.module) in _LAYERS:
+        kind, at = kind_of(event.module), event.call.at
+        pair = _pairs(judge)[event.result] = _Pair(at, f"`{kind}` returns its output and its {_LAYERS[kind]}", False)
+        if not any(outer.at == at for _, outer in judge.it.contexts.get("modules", ())):
+            yield from _check_next_use(pair)
+
+
+def _check_next_use(pair: _Pair) -> Iterator[Report]:
+    """Indexing and arithmetic on a tuple emit no event, so look at what the source does with it first."""
+    use: Place | None = pair.at
+    statement = pair.at.statement.node
+    if isinstance(statement, ast.Assign) and statement.value is pair.at.node:
+        target = statement.targets[0]
+        use = next(uses.later_uses(pair.at, target.id), None) if isinstance(target, ast.Name) else None
+    outer = use and use.parent
+    if use is None or outer is None or tests_around(use) != tests_around(pair.at) or is_probed(use):
+        return
+    node = outer.node
+    is_indexed = isinstance(node, ast.Subscript) and node.value is use.node and isinstance(node.slice, ast.Tuple)
+    if is_indexed or (isinstance(node, ast.BinOp) and isinstance(node.op, _NOT_FOR_TUPLES)):
+        yield _report(pair, use, outer, "not a tensor")
+    elif pair.has_fields and _is_compared_with_variable(node, use.node):
+        yield replace(_report(pair, use, outer, "which never equals a tensor", True), severity=WARNING)
+
+
+def _is_compared_with_variable(node: ast.AST, use: ast.AST) -> bool:
+    if not isinstance(node, ast.Compare) or not isinstance(node.ops[0], ast.Eq | ast.NotEq):
+        return False
+    return all(side is use or isinstance(side, ast.Name | ast.Attribute) for side in (node.left, *node.comparators))
+
+
+@RULE.on(AttributeRead)
+def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    pair = _pairs(judge).get(event.owner) if isinstance(event.owner, Tuple) else None
+    if pair is None or (pair.has_fields and event.name in _FIELDS) or not table.exists(f"torch.Tensor.{event.name}"):
+        return
+    if isinstance(event.at.node, ast.Attribute) and not is_probed(event.at):
+        yield _report(pair, event.at.to(event.at.node.value), event.at, f"which has no `{event.name}`")
+
+
+@RULE.on(Applied)
+def _check_operand(event: Applied, judge: Judge) -> Iterator[Report]:
+    op, pairs = event.op, _pairs(judge)
+    for name, value in op.args.items() if pairs and op.row else ():
+        if value in pairs and name in _SINGLE and op.row and name in op.row.tensors:
+            is_quiet = op.name in _COMPARISONS and isinstance(op.at.node, ast.Compare)
+            needer = f"`{kind_of(op.layer)}`" if op.layer else callee(op.at, "this operation")
+            problem = "which never equals a tensor" if is_quiet else f"but {needer} needs a tensor"
+            report = _report(pairs[value], op.call.source(value), op.at, problem, op.name in _COMPARISONS)
+            report.severity = WARNING if is_quiet else ERROR
+            yield report
+
+
+def _report(pair: _Pair, use: Place | None, at: Place, problem: str, wants_indices: bool = False) -> Report:
+    message = f"{sentence(quoted(use, 'this'))} is a tuple ({pair.origin}), {problem}."
+    halves = [f".{name}" for name in (reversed(_FIELDS) if wants_indices else _FIELDS)] if pair.has_fields else ["[0]"]
+    fixes = [edits.fix(f"Take `{half}`", edits.suffix(use, half), safe=False) for half in halves]
+    return Report(ERROR, message, at, [(pair.at, "This returns a tuple")], fixes)

@@ -1,0 +1,178 @@
+"""A name does not exist in torch or on a tensor: a typo, other capitals, the wrong module, or NumPy's word for it.
+
+The message suggests the name that was most likely meant. Code may attach attributes to tensors, and plug-ins add
+names to `torch`, so there a name is reported only if it is close to a real one. Names that the project defines, or
+guards with `hasattr`, `try` or a version test, are left alone.
+
+## Bad
+
+```python
+import torch
+
+scores = torch.rand(3)
+noise = torch.rand(3, device=scores.Device)
+```
+
+## Good
+
+```python
+import torch
+
+scores = torch.rand(3)
+noise = torch.rand(3, device=scores.device)
+```
+
+## Fix
+
+Use the suggested name. It is not marked safe, because it is a guess.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.events import AttributeRead, ImportRun
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.modules import External
+from torchwise.engine.place import Place
+from torchwise.library.api import changes, names
+from torchwise.library.api.spelling import imported
+from torchwise.library.api.version import measured_version, spell, torch_version
+from torchwise.library.tensor import Tensor
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.api.uses import read_name
+from torchwise.rules.finding import Edit
+from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+
+RULE = Rule("TW901", "unknown-name", __doc__)
+TENSOR = "torch.Tensor"
+_CLOSED = (
+    "torch.nn",
+    "torch.nn.functional",
+    "torch.nn.init",
+    "torch.optim",
+    "torch.optim.lr_scheduler",
+    "torch.utils.data",
+)
+"""Nothing adds names to these."""
+_HOMES = (
+    *_CLOSED,
+    "torch",
+    "torch.nn.utils",
+    "torch.nn.utils.rnn",
+    "torch.nn.parallel",
+    "torch.autograd",
+    "torch.linalg",
+)
+_PLUG_INS = re.compile(r"(?:is_)?(?:npu|mlu|musa|hpu|gcu|sdaa|supa|xla|dml)(?:_.*)?")
+_FROM_NUMPY = {
+    "torch.Tensor.astype": "to", "torch.Tensor.copy": "clone", "torch.Tensor.toarray": "numpy",
+    "torch.Tensor.to_numpy": "numpy", "torch.Tensor.asnumpy": "numpy", "torch.Tensor.gpu": "cuda",
+    "torch.Tensor.expand_dims": "unsqueeze", "torch.Tensor.get_shape": "size", "torch.array": "tensor",
+    "torch.expand_dims": "unsqueeze", "torch.power": "pow", "torch.to_tensor": "as_tensor",
+    "torch.reduce_sum": "sum", "torch.reduce_mean": "mean", "torch.nn.Dense": "Linear",
+}  # fmt: skip
+_DEFINED = r"\.{name} *(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|\bdef {name}\b"
+
+
+@RULE.on(AttributeRead)
+def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    owner, it = event.owner, judge.it
+    if not isinstance(owner, Tensor | External):
+        return
+    known = names.attributes(owner.name if isinstance(owner, External) else TENSOR)
+    if not known or event.name in known:
+        return
+    if isinstance(owner, Tensor) and it.is_assuming and tests_around(event.at):
+        return  # the test may be what tells an array from a tensor
+    full = read_name(it, event)
+    report = _report(it, full, event.at, isinstance(owner, External)) if full else None
+    if report is not None:
+        yield report
+
+
+@RULE.on(ImportRun)
+def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
+    at, it = event.at, judge.it
+    for full, alias in imported(at) if at.file is it.file else ():
+        parts = full.split(".")
+        if parts[0].lower() == "pytorch" or parts[0] == "Torch":
+            yield from _wrong_package(it, at, parts[0])
+            return
+        for count in range(2, len(parts) + 1) if parts[0] == "torch" else ():
+            report = _report(it, ".".join(parts[:count]), at, True, alias)
+            if report is not None:
+                yield report
+                return
+
+
+def _wrong_package(it: Interpreter, at: Place, package: str) -> Iterator[Report]:
+    if it.reads.ask(reads.module_path, at.file.path, package, 0) or is_probed(at):
+        return
+    if mentions(it, at, r"sys\.path"):
+        return
+    text = re.sub(rf"\b{package}\b(?: as torch\b(?!\.))?", "torch", at.text, count=1)
+    is_bound = isinstance(at.node, ast.Import) and not at.node.names[0].asname
+    text += f" as {package}" if is_bound and text == "import torch" and mentions(it, at, rf"\b{package}\.\w") else ""
+    fix = edits.fix("Import `torch`", edits.replace(at, text), safe=False)
+    yield Report(ERROR, f"There is no `{package}` to import: the package is `torch`.", at, fixes=[fix])
+
+
+def _report(it: Interpreter, full: str, at: Place, is_certain: bool, alias: ast.alias | None = None) -> Report | None:
+    namespace, _, name = full.rpartition(".")
+    known = names.attributes(namespace)
+    if not known or name in known or name.startswith("_") or name == "*" or _PLUG_INS.fullmatch(name):
+        return None
+    if full in changes.REMOVED or any(old.startswith(f"{full}.") for old in changes.REMOVED):
+        return None
+    is_measured = torch_version(it) == measured_version()
+    meant, home = _meant(full, is_measured)
+    if not (meant or home or (is_measured and namespace in _CLOSED)):
+        return None
+    if is_probed(at) or mentions(it, at, _DEFINED.format(name=re.escape(name))):
+        return None
+    subject = "A tensor" if namespace == TENSOR else f"`{namespace}`"
+    message = f"{subject} has no `{name}`"
+    if meant or home:
+        message += f". Did you mean `{meant or home}`?"
+    else:
+        message += f" in torch {spell(measured_version())}."
+    fix = edits.fix(f"Use `{meant or home}`", _respell(at, name, meant, home, alias), safe=False)
+    return Report(ERROR if is_measured else WARNING, message, at, fixes=[fix], is_intrinsic=is_certain)
+
+
+def _meant(full: str, is_measured: bool) -> tuple[str | None, str | None]:
+    """A name in the same namespace, or else the full name of the same thing in another."""
+    namespace, _, name = full.rpartition(".")
+    if full in _FROM_NUMPY:
+        return _FROM_NUMPY[full], None
+    close = names.closest(name, names.attributes(namespace))
+    is_respelled = close is not None and close.lower().replace("_", "") == name.lower().replace("_", "")
+    homes = [f"{home}.{name}" for home in _HOMES if names.has(home, name)]
+    if namespace == TENSOR:
+        homes = []
+    if homes and is_measured and not (is_respelled and close and close[0] == name[0]):
+        return None, homes[0]
+    # Another release may have a name that merely resembles one of those we know.
+    is_shuffled = close is not None and sorted(close) == sorted(name)
+    return (close if is_measured or is_respelled or is_shuffled else None), None
+
+
+def _respell(at: Place, name: str, meant: str | None, home: str | None, alias: ast.alias | None) -> list[Edit] | None:
+    if alias is None and home is not None:
+        module = edits.spelling(at, home.rpartition(".")[0])
+        return edits.replace(at, f"{module}.{name}") if module else None
+    if meant is None:
+        return None
+    if alias is None:
+        return edits.rename(at, meant)
+    text = re.sub(rf"\b{name}\b", meant, at.text, count=1)
+    changed = edits.replace(at, text)
+    if isinstance(at.node, ast.ImportFrom) and alias.name == name and not alias.asname:
+        uses = [node for node in ast.walk(at.file.tree) if isinstance(node, ast.Name) and node.id == name]
+        changed += [edit for node in uses for edit in edits.replace(at.to(node), meant)]
+    return changed

@@ -1,0 +1,1 @@
+"""Modules that are built or called wrongly (TW5xx)."""

@@ -1,0 +1,114 @@
+"""A model's own attribute or method is looked up on its `DataParallel` or `DistributedDataParallel` wrapper.
+
+The wrapper forwards calls, but not attributes. Reading one raises `AttributeError`, and assigning a layer adds it to
+the wrapper and leaves the model as it was. If it is wrapped only on some machines, the code breaks only there.
+
+## Bad
+
+```python
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 2)
+
+model = nn.DataParallel(Net())
+print(model.head.weight)
+```
+
+## Good
+
+```python
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(4, 2)
+
+model = nn.DataParallel(Net())
+print(model.module.head.weight)
+```
+
+## Fix
+
+Go through `.module`, or through `getattr(model, "module", model)` where the model is not always wrapped. It is not
+marked safe, because a method called that way runs on one device.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.events import AttributeRead, AttributeStored
+from torchwise.engine.place import Place
+from torchwise.engine.values import Choice, Value
+from torchwise.library.api import names
+from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.module.surroundings import ancestors, as_module, is_probed, kind_of, mentions, tests_around
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW511", "attribute-through-wrapper", __doc__)
+
+
+def _wrapper(value: Value) -> Instance | None:
+    if isinstance(value, Choice):
+        return next(filter(None, map(_wrapper, value.options())), None)
+    return value if isinstance(value, Instance) and value.cls.api in (PARALLEL, DISTRIBUTED) else None
+
+
+@RULE.on(AttributeRead)
+def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    wrapper, name = _wrapper(event.owner), event.name
+    if wrapper is None or name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
+        return
+    if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, rf"(?<!\bself)\.{name} *=[^=]|[\"']{name}[\"']"):
+        return
+    is_certain = wrapper is event.owner and not tests_around(wrapper.at)
+    if wrapper is not event.owner and tests_around(event.at):
+        return
+    verb = "is" if is_certain else "may be"
+    message = f"{_subject(event.at)} {verb} a `{kind_of(wrapper)}`, which does not pass `{name}` on to the model in it."
+    notes = [(wrapper.at, "It is wrapped here")]
+    yield Report(ERROR if is_certain else WARNING, message, event.at, notes, [_unwrap(event.at, is_certain)])
+
+
+@RULE.on(AttributeStored)
+def _check_store(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    wrapper = _wrapper(event.owner)
+    if wrapper is None or wrapper is not event.owner or event.name == "module" or not as_module(event.value):
+        return
+    inner = as_module(wrapper.fields.get("module"))
+    if inner is None or event.name not in inner.fields or _is_unwrapped_nearby(event.at):
+        return
+    message = f"{_subject(event.at)} is a `{kind_of(wrapper)}`, so the model in it keeps its old `{event.name}`."
+    fix = _unwrap(event.at, not tests_around(wrapper.at))
+    yield Report(WARNING, message, event.at, [(wrapper.at, "It is wrapped here")], [fix], raises=False)
+
+
+def _is_unwrapped_nearby(at: Place) -> bool:
+    choices = [outer for outer in ancestors(at) if isinstance(outer.node, ast.If | ast.IfExp)]
+    return is_probed(at) or any(".module" in choice.text for choice in choices[:1])
+
+
+def _owner(at: Place) -> Place | None:
+    return at.to(at.node.value) if isinstance(at.node, ast.Attribute) else None
+
+
+def _subject(at: Place) -> str:
+    return sentence(quoted(_owner(at), "this model"))
+
+
+def _unwrap(at: Place, is_certain: bool) -> Fix | None:
+    owner = _owner(at)
+    if owner is None or is_certain:
+        return edits.fix("Go through `.module`", edits.suffix(owner, ".module"), safe=False)
+    text = f'getattr({owner.text}, "module", {owner.text})'
+    return edits.fix("Unwrap it first", edits.replace(owner, text), safe=False) if dotted_name(owner.node) else None

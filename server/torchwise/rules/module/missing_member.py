@@ -1,0 +1,137 @@
+"""A module's layer, parameter or buffer is read under a name that it does not have, or without `self.`.
+
+The message suggests the attribute that was most likely meant, and notices a misspelt `__init__`, which never runs.
+A name that any file of the project assigns as an attribute is not reported.
+
+## Bad
+
+```python
+import torch
+from torch import nn
+
+class Whiten(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(4))
+
+    def forward(self, x):
+        return x - centre
+
+print(Whiten()(torch.ones(4)))
+```
+
+## Good
+
+```python
+import torch
+from torch import nn
+
+class Whiten(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(4))
+
+    def forward(self, x):
+        return x - self.centre
+
+print(Whiten()(torch.ones(4)))
+```
+
+## Fix
+
+Add `self.`, which is safe, or use the suggested name, which is a guess and so is not marked safe.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.events import AttributeRead, NameMissing
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.library.api import names
+from torchwise.library.nn.members import MODULE
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.finding import Edit
+from torchwise.rules.module import surroundings
+from torchwise.rules.module.surroundings import is_probed, is_users, kind_of, mentions, own_module, running_module
+from torchwise.rules.rule import ERROR, Judge, Report, Rule
+
+RULE = Rule("TW512", "missing-member", __doc__)
+_ASSIGNED = r"\.{name}\b[\w., ]*(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
+_DYNAMIC = r"setattr\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
+
+
+@RULE.on(NameMissing)
+def _check_name(event: NameMissing, judge: Judge) -> Iterator[Report]:
+    it, name, at = judge.it, event.name, event.at
+    module, this = running_module(it.frame), surroundings.receiver_name(it.frame)
+    if module is None or name not in module.fields or it.frame.function is None or not is_users(at):
+        return
+    it.reads.ask(reads.global_digest, at.file.path, name)
+    bindings = at.file.bindings
+    is_local = any(
+        isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load)
+        for node in ast.walk(it.frame.function.node)
+    )
+    is_nested = not any(getattr(it.frame.function.owner, "node", None) is node for node in at.file.tree.body)
+    if is_local or is_nested or bindings.slice(name) or bindings.stars or name in bindings.rebound or is_probed(at):
+        return
+    fix = edits.fix(f"Read it through `{this}`", [Edit(edits.start(at), f"{this}.")], safe=True)
+    message = f"`{name}` is an attribute of the module, not a variable. Did you mean `{this}.{name}`?"
+    yield Report(ERROR, message, at, fixes=[fix], is_intrinsic=True)
+
+
+@RULE.on(AttributeRead)
+def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    module, name, at, it = own_module(event.owner), event.name, event.at, judge.it
+    if module is None or name in module.fields or name.startswith("_") or names.has(MODULE, name):
+        return
+    cls = module.cls
+    if not isinstance(cls, Class) or cls.is_opaque or cls.natives != (MODULE,) or not is_users(at):
+        return
+    if cls.lookup(it, name) or cls.lookup(it, "__getattr__") or is_probed(at):
+        return
+    constructor = _misspelt_constructor(it, cls)
+    if constructor is not None and name in at.file.stored_attributes(constructor):
+        if any(name in stored for method, stored in cls.stores(it) if method != constructor.name):
+            return
+        if not mentions(it, at, rf"\.{constructor.name}\(\s*(?!\))"):
+            yield _never_constructed(module, at, cls.at.to(constructor))
+        return
+    meant = names.closest(name, [known for known, _ in module.attributes()] + sorted(names.attributes(MODULE)))
+    is_abstract = module.stand_in is not None or OPEN in module.fields
+    if (meant is None and is_abstract) or _may_be_set(it, cls, at, name):
+        return
+    message = f"`{kind_of(module)}` has no attribute `{name}`." + (f" Did you mean `{meant}`?" if meant else "")
+    fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False) if meant else None
+    yield Report(ERROR, message, at, [(cls.at, "Its class never sets it")], [fix])
+
+
+def _may_be_set(it: Interpreter, cls: Class, at: Place, name: str) -> bool:
+    if mentions(it, cls.at, _ASSIGNED.format(name=re.escape(name))):
+        return True
+    files = {at.file.path, *(base.at.file.path for base in cls.mro if isinstance(base, Class))}
+    return any(it.reads.ask(reads.file_matches, path, _DYNAMIC) for path in files)
+
+
+def _misspelt_constructor(it: Interpreter, cls: Class) -> ast.FunctionDef | None:
+    methods = [node for node in cls.node.body if isinstance(node, ast.FunctionDef)]
+    if any(method.name == "__init__" for method in methods):
+        return None
+    found = next((method for method in methods if re.fullmatch(r"_+(?i:init|int|inti|innit|nit)_*", method.name)), None)
+    if found is not None:
+        it.reads.unit(cls.at.file, found.lineno)
+    return found if found is not None and "super" in cls.at.to(found).text else None
+
+
+def _never_constructed(module: Instance, at: Place, method: Place) -> Report:
+    assert isinstance(method.node, ast.FunctionDef)
+    wrong = method.node.name
+    message = f"`{kind_of(module)}` has no `__init__`, so the attributes that `{wrong}` sets are never made."
+    fix = edits.fix("Rename it to `__init__`", surroundings.rename_method(method, "__init__"), safe=False)
+    return Report(ERROR, message, at, [(method, "Did you mean `__init__`?")], [fix], method, is_intrinsic=True)

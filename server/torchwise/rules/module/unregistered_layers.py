@@ -1,0 +1,224 @@
+"""A module keeps layers or trainable tensors where `parameters()` does not find them.
+
+A module registers the modules and parameters among its attributes. It does not look inside a list, tuple or dict,
+and a tensor that merely requires grad is no parameter. What it misses keeps its random initial values, is left out
+of checkpoints, and ignores `.to()` and `.eval()`.
+
+Layers that are also registered elsewhere, frozen, or handed to an optimizer separately are not reported. Neither is
+`self.teacher = [teacher]`, the usual way to hide one module on purpose.
+
+## Bad
+
+```python
+from torch import nn
+
+class Tower(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages = [nn.Linear(4, 4) for _ in range(3)]
+```
+
+## Good
+
+```python
+from torch import nn
+
+class Tower(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages = nn.ModuleList([nn.Linear(4, 4) for _ in range(3)])
+```
+
+## Fix
+
+Use `nn.ModuleList`, `nn.ModuleDict`, their `Parameter` twins, or `nn.Parameter` for a single tensor. It is not marked
+safe: the weights start to train, and checkpoints saved before lack their keys.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.containers import Dict, Ordered, contents, leaves
+from torchwise.engine.events import Constructed
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Choice, Value
+from torchwise.library.events import Finished, Optimized
+from torchwise.library.facts import graph
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.module.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+
+RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
+_LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
+_REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
+_READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
+
+
+@dataclass
+class _Hidden:
+    owner: Instance
+    name: str
+    holder: Value
+    item: Value
+    weights: list[Tensor]
+    at: Place
+
+
+@dataclass
+class _Seen:
+    modules: list[Instance] = field(default_factory=list)
+    hidden: list[_Hidden] = field(default_factory=list)
+    optimized: set[Tensor] = field(default_factory=set)
+    filled_later: Instance | None = None
+    """The receiver of the method under analysis, if that method builds layers."""
+
+
+@RULE.on(Constructed)
+def _note_module(event: Constructed, judge: Judge) -> None:
+    it, module = judge.it, as_module(event.instance)
+    if module is None:
+        return
+    seen = judge.recall(RULE, _Seen)
+    seen.modules.append(module)
+    if own_module(module):
+        seen.hidden += _hidden_in(it, module)
+    entry = it.frames[1] if len(it.frames) > 1 and it.entry else None
+    if entry and method_name(entry) not in it.memo.get("constructors", (method_name(entry),)):
+        seen.filled_later = running_module(entry)
+
+
+@RULE.on(Optimized)
+def _note_optimized(event: Optimized, judge: Judge) -> None:
+    judge.recall(RULE, _Seen).optimized.add(event.tensor)
+
+
+@RULE.on(Finished)
+def _check(event: Finished, judge: Judge) -> Iterator[Report]:
+    it, seen = judge.it, judge.recall(RULE, _Seen)
+    owners = [module for module in (*seen.modules, seen.filled_later) if module and own_module(module)]
+    filled = [hidden for module in owners for hidden in _hidden_in(it, module) if hidden.holder is not hidden.item]
+    found = seen.hidden + filled
+    if not found:
+        return
+    children = {child for module in seen.modules for child in members.children(module)}
+    reported = set()
+    for hidden in found:
+        if hidden.at.node in reported or hidden.item in children or not seen.optimized.isdisjoint(hidden.weights):
+            continue
+        reported.add(hidden.at.node)
+        if not _is_handled(it, hidden):
+            yield _report(hidden)
+
+
+def _hidden_in(it: Interpreter, module: Instance) -> list[_Hidden]:
+    found = []
+    for name, value in module.attributes():
+        record = members.stored(module, name)
+        if record is None or record.is_buffer or not isinstance(record.at.node, ast.Attribute):
+            continue
+        for holder in value.options() if isinstance(value, Choice) else [value]:
+            if isinstance(holder, Ordered | Dict):
+                items = [(item, _weights_of(item)) for item in leaves(holder)]
+            else:
+                items = [(holder, _loose_weights(it, holder))]
+            found += [_Hidden(module, name, holder, item, weights, record.at) for item, weights in items if weights]
+    registered = set(members.parameters(module)) if found else set()
+    return [hidden for hidden in found if not registered.issuperset(hidden.weights)]
+
+
+def _weights_of(item: Value) -> list[Tensor]:
+    layer = as_module(item)
+    if layer is not None and OPEN not in layer.fields:
+        return [weight for weight in members.parameters(layer) if weight.grad.requires]
+    is_made_here = isinstance(item, Tensor) and "Parameter" in item.at.text
+    return [item] if is_made_here and isinstance(item, Tensor) and item.is_parameter and item.grad.requires else []
+
+
+def _loose_weights(it: Interpreter, value: Value) -> list[Tensor]:
+    """The leaves behind a plain tensor that the assigning statement itself made trainable."""
+    if not isinstance(value, Tensor) or value.is_parameter or not value.grad.requires or value.grad.node is None:
+        return []
+    statement = value.at.statement.node
+    found = [node.leaf for node, _ in graph.walk(value.grad.node, it.path) if isinstance(node.leaf, Tensor)]
+    is_moved = isinstance(value.at.node, ast.Call) and getattr(value.at.node.func, "attr", "") in ("to", "cuda")
+    return [leaf for leaf in found if leaf.at.statement.node is statement and not (leaf.is_parameter and is_moved)]
+
+
+def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
+    owner, name, assigned = hidden.owner, re.escape(hidden.name), getattr(hidden.at.statement.node, "value", None)
+    if not is_users(hidden.at) or any(weight.grad.requires is False for weight in hidden.weights):
+        return True
+    if isinstance(assigned, ast.List | ast.Tuple) and len(assigned.elts) == len(leaves(hidden.holder)) == 1:
+        item = hidden.item
+        is_plain_layer = isinstance(item, Instance) and item.cls.api is not None and item.at.node is assigned.elts[0]
+        if not is_plain_layer:
+            return True
+    if any(cls.member(it, method) for cls in owner.cls.mro if isinstance(cls, Class) for method in _LISTS_BY_HAND):
+        return True
+    if isinstance(hidden.item, Tensor) and hidden.item.born < owner.born:
+        return True  # it was passed in, so another module may own it
+    if mentions(it, hidden.at, _REGISTERS.format(name=name)):
+        return True
+    is_loose = hidden.holder is hidden.item
+    return is_loose and mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))
+
+
+def _report(hidden: _Hidden) -> Report:
+    made = getattr(hidden.item, "at", None)
+    if hidden.holder is hidden.item:
+        is_wrapped = hidden.weights[0].is_parameter
+        what = "is computed from a `Parameter`" if is_wrapped else "requires grad"
+        problem = f"`{hidden.name}` {what} but is not a `Parameter` itself, so `parameters()` misses it: it is"
+        fix = _as_parameter(hidden)
+    else:
+        kind = "dict" if isinstance(hidden.holder, Dict) else getattr(hidden.holder, "kind", "list")
+        things = "parameters" if isinstance(hidden.item, Tensor) else "layers"
+        problem = f"`{hidden.name}` is a plain {kind}, so `parameters()` misses the {things} in it: they are"
+        fix = _as_container(hidden)
+    notes = [(made, "These weights keep their initial values")]
+    return Report(WARNING, f"{problem} neither trained nor saved.", hidden.at, notes, [fix], raises=False)
+
+
+def _assigned(hidden: _Hidden) -> tuple[Place, str] | None:
+    """The right side of the assignment, and the file's name for `torch.nn`."""
+    statement, nn = hidden.at.statement, edits.spelling(hidden.at, "torch.nn")
+    node = statement.node
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None or nn is None:
+        return None
+    is_alone = isinstance(node, ast.AnnAssign) or node.targets == [hidden.at.node]
+    return (statement.to(node.value), nn) if is_alone else None
+
+
+def _as_parameter(hidden: _Hidden) -> Fix | None:
+    assigned = _assigned(hidden)
+    if assigned is None:
+        return None
+    value, nn = assigned
+    return edits.fix(f"Wrap it in `{nn}.Parameter`", edits.wrap(value, f"{nn}.Parameter(", ")"), safe=False)
+
+
+def _as_container(hidden: _Hidden) -> Fix | None:
+    assigned, holder = _assigned(hidden), hidden.holder
+    if assigned is None or not all(isinstance(item, type(hidden.item)) for item in contents(holder)):
+        return None
+    if isinstance(holder, Dict) and any(key.types != ("builtins.str",) for key, _ in holder.entries.known.values()):
+        return None
+    value, nn = assigned
+    held = "Parameter" if isinstance(hidden.item, Tensor) else "Module"
+    wrapper = f"{nn}.{held}{'Dict' if isinstance(holder, Dict) else 'List'}"
+    if value.text in ("[]", "{}", "list()", "dict()"):
+        changes = edits.replace(value, f"{wrapper}()")
+    elif isinstance(value.node, ast.Tuple) and not value.text.startswith("("):
+        changes = edits.wrap(value, f"{wrapper}([", "])")
+    else:
+        changes = edits.wrap(value, f"{wrapper}(", ")")
+    return edits.fix(f"Keep them in `{wrapper}`", changes, safe=False)
