@@ -48,6 +48,8 @@ class Sampled:
     firsts: Sequence[Value]
     """Those at the first indices, if they say more than `samples` do."""
     batches: Sequence[Value]
+    has_run: bool = True
+    """False for what a loader would give, if unseen code ran it."""
 
 
 @dataclass

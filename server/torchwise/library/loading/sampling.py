@@ -19,7 +19,7 @@ from torchwise.library.tensor import Tensor
 Result = TypeVar("Result")
 ITERABLE = "torch.utils.data.IterableDataset"
 SAMPLE_BUDGET = 200
-MAX_FIRSTS = 4
+MAX_FIRSTS = 12
 
 
 def is_iterable(dataset: Value) -> bool:
@@ -64,8 +64,11 @@ def first_samples(it: Interpreter, dataset: Value, sample: Value, at: Place) -> 
 
     def run() -> list[Value]:
         length = dataset.length(it)
-        found = []
+        found: list[Value] = []
+        started = it.steps
         for index in range(min(length, MAX_FIRSTS) if isinstance(length, int) else 1):
+            if index > 1 and it.steps - started > SAMPLE_BUDGET:
+                break
             with it.limited(SAMPLE_BUDGET):
                 found.append(dataset.item(it, Const(index), at).current(it))
         return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import leaves
@@ -53,7 +54,9 @@ def _idle_batches(judge: Judge) -> list[Sampled]:
     it = judge.it
     built = judge.recall(on_batches, dict[Instance, Options])
     idle = [options for loader, options in built.items() if CONFIGURED in loader.fields][:MAX_IDLE]
-    return on_the_side(it, lambda: [make_batches(it, options, options.call) for options in idle])
+    return on_the_side(
+        it, lambda: [replace(make_batches(it, options, options.call), has_run=False) for options in idle]
+    )
 
 
 def tensors_in(values: Iterable[Value]) -> list[Tensor]:

@@ -32,6 +32,7 @@ Pad, crop or convert each sample, or give the loader a `collate_fn`. There is no
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
 
 from torchwise.engine.classes import Class, Instance
@@ -43,6 +44,7 @@ from torchwise.engine.values import Number, Value, constant, is_none
 from torchwise.library.loading.collation import fields
 from torchwise.library.loading.events import Sampled
 from torchwise.library.loading.pictures import Picture
+from torchwise.library.loading.sampling import MAX_FIRSTS
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
 from torchwise.rules.data.loaders import on_batches, sample_place
@@ -50,19 +52,34 @@ from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW705", "samples-not-collatable", __doc__)
 _RANDOM = frozenset({"random.randint", "random.randrange", "numpy.random.randint", "torch.randint"})
+_FACTORIES = frozenset({
+    "torch.rand", "torch.randn", "torch.randint", "torch.zeros", "torch.ones", "torch.full", "numpy.zeros",
+    "numpy.ones", "numpy.random.rand", "numpy.random.randn",
+})  # fmt: skip
 _UNWRAPS = frozenset({"builtins.int", "torch.Tensor.item"})
+
+
+def _drawn(judge: Judge) -> dict[object, Place]:
+    """Each random number, and each size that one has given, with the call that drew it."""
+    return judge.recall(RULE, dict)
 
 
 @RULE.on(Called)
 def _note_random(event: Called, judge: Judge) -> None:
-    """Keeps each random number, and its size, with the call that drew it."""
-    api = event.callee.api
-    if api not in _RANDOM and api not in _UNWRAPS:
+    api, call, result = event.callee.api, event.call, event.result
+    if api not in _RANDOM and api not in _UNWRAPS and api not in _FACTORIES:
         return
-    drawn: dict[object, Place] = judge.recall(RULE, dict)
-    at = event.call.at if api in _RANDOM else drawn.get(getattr(event.callee, "receiver", None) or event.call.get(0))
+    drawn = _drawn(judge)
+    if api in _FACTORIES and isinstance(result, Tensor | Array) and call.args:
+        shape = next((value for value in call.args if isinstance(value, Ordered)), None)
+        given = shape.items.values if shape else call.args
+        if result.shape.rank == len(given):
+            pairs = zip(given, result.shape.dims, strict=True)
+            drawn.update({size: drawn[value] for value, size in pairs if value in drawn and not isinstance(size, int)})
+    source = getattr(event.callee, "receiver", None) or call.get(0)
+    at = call.at if api in _RANDOM else drawn.get(source) if api in _UNWRAPS else None
     if at is not None:
-        drawn[event.result.size if isinstance(event.result, Number) else event.result] = at
+        drawn[result.size if isinstance(result, Number) else result] = at
 
 
 def _name(path: tuple[object, ...]) -> str:
@@ -98,25 +115,53 @@ def _unequal(samples: Sequence[Value], drawn: dict[object, Place]) -> Iterator[t
                     yield f"{_name(path)} has a random size", drawn[mine], False
 
 
+def _is_drawn_for_each(at: Place) -> bool:
+    """Whether a call is in a comprehension, or in a loop that fills a list."""
+    outer = at.parent
+    while outer is not None and not isinstance(outer.node, ast.ListComp | ast.For | ast.FunctionDef):
+        outer = outer.parent
+    if outer is None or not isinstance(outer.node, ast.For):
+        return outer is not None and isinstance(outer.node, ast.ListComp)
+    inside = [node for statement in outer.node.body for node in ast.walk(statement)]
+    is_flat = not any(isinstance(node, ast.For | ast.ListComp) for node in inside)
+    return is_flat and any(isinstance(node, ast.Attribute) and node.attr == "append" for node in inside)
+
+
+def _differences(event: Sampled, size: int, drawn: dict[object, Place]) -> Iterator[tuple[str, Place | None, bool]]:
+    is_in_order = event.options.truth("shuffle") is False
+    step = size if is_in_order else MAX_FIRSTS
+    is_cut = event.options.truth("drop_last") is not False
+    for start in range(0, len(event.firsts), step):
+        batch = event.firsts[start : start + step]
+        if len(batch) == step or not (is_in_order and is_cut):
+            yield from ((text, at, is_certain and is_in_order) for text, at, is_certain in _unequal(batch, drawn))
+    yield from _unequal(event.samples, drawn)
+    general = fields(event.samples[0])
+    for path, part in fields(event.firsts[0]).items() if event.firsts else ():
+        for mine, usual in zip(_sizes(part), _sizes(general.get(path)), strict=False):
+            if mine != usual and mine in drawn and _is_drawn_for_each(drawn[mine]):
+                yield f"{_name(path)} has a random size", drawn[mine], False
+
+
 @on_batches(RULE)
 def _check(event: Sampled, judge: Judge) -> Iterator[Report]:
     options = event.options
     if not options.collates_by_default:
         return
-    has_run = event.at != options.at
     notes = [(sample_place(options), "The sample comes from here"), (event.at, "It fails when this runs")]
-    for path, part in fields(event.samples[0]).items():
-        if (refused := _refused(part)) is not None:
-            message = f"{_name(path)} is {refused[0]}, which a loader cannot collate without a `collate_fn`."
-            yield Report(ERROR if has_run else WARNING, message, options.at, [*notes, (refused[1], "It is made here")])
-            return
+    takes_all = options.written("sampler") is None and options.written("batch_sampler") is None
+    for sample in (event.samples[0], *(event.firsts if takes_all else ())):
+        for path, part in fields(sample).items():
+            if (refused := _refused(part)) is not None:
+                message = f"{_name(path)} is {refused[0]}, which a loader cannot collate without a `collate_fn`."
+                severity = ERROR if event.has_run and sample is event.samples[0] else WARNING
+                yield Report(severity, message, options.at, [*notes, (refused[1], "It is made here")])
+                return
     size = constant(options["batch_size"])
-    if not isinstance(size, int) or size < 2 or options.written("sampler") is not None:
+    if not isinstance(size, int) or size < 2 or not takes_all:
         return
-    is_in_order = options.truth("shuffle") is False
-    for samples in (event.firsts[:size] if is_in_order else event.firsts, event.samples):
-        for text, made_at, is_certain in _unequal(samples, judge.recall(RULE, dict)) if samples else ():
-            message = f"{text}, so the loader cannot stack a batch without a `collate_fn`."
-            severity = ERROR if is_certain and is_in_order and has_run else WARNING
-            yield Report(severity, message, options.at, [(made_at, "It gets its size here"), *notes])
-            return
+    for text, made_at, is_certain in _differences(event, size, _drawn(judge)):
+        message = f"{text}, so the loader cannot stack a batch without a `collate_fn`."
+        severity = ERROR if is_certain and event.has_run else WARNING
+        yield Report(severity, message, options.at, [(made_at, "It gets its size here"), *notes])
+        return
