@@ -122,9 +122,10 @@ def _named_members(module: Instance) -> Iterator[tuple[str, Value]]:
     children = module.fields.get(members.CHILDREN)
     if isinstance(children, List):
         named = {value for _, value in attributes}
+        is_slice = isinstance(children.at.node, ast.Subscript)  # which keeps the numbers of the whole
         for position, child in enumerate(children.items.present()):
             if child not in named:
-                yield str(position) if children.items.exact else f"<{position}>", child
+                yield str(position) if children.items.exact and not is_slice else f"<{position}>", child
     elif isinstance(children, Dict):
         yield from ((str(constant(key)), child) for key, child in children.entries.known.values())
     is_listed = isinstance(children, List) or (isinstance(children, Dict) and not children.entries.others)

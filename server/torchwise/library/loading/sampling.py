@@ -26,6 +26,10 @@ def is_iterable(dataset: Value) -> bool:
     return isinstance(dataset, Instance) and dataset.is_a(ITERABLE)
 
 
+def _fetches_batches(it: Interpreter, dataset: Value) -> bool:
+    return isinstance(dataset, Instance) and dataset.cls.lookup(it, "__getitems__") is not None
+
+
 def draw(it: Interpreter, dataset: Value, at: Place) -> Value:
     """A sample that stands for any."""
     with it.limited(SAMPLE_BUDGET):
@@ -35,7 +39,7 @@ def draw(it: Interpreter, dataset: Value, at: Place) -> Value:
             values = dataset.items.present()
             is_alike = len({type(value) for value in values}) == 1
             return values[0].join(it, values[-1], (object(), True)) if is_alike else Unknown()
-        if isinstance(dataset, Symbolic):
+        if isinstance(dataset, Symbolic) or _fetches_batches(it, dataset):
             return Unknown()
         return dataset.item(it, Number(fresh(least=0)), at).current(it)
 
@@ -57,7 +61,7 @@ def _is_settled(part: Value) -> bool:
 
 def first_samples(it: Interpreter, dataset: Value, sample: Value, at: Place) -> list[Value]:
     """The samples at the first indices, unless the one for an unknown index leaves nothing open."""
-    if is_iterable(dataset) or not isinstance(dataset, Instance | Ordered):
+    if is_iterable(dataset) or _fetches_batches(it, dataset) or not isinstance(dataset, Instance | Ordered):
         return []
     if all(map(_is_settled, fields(sample).values())):
         return []

@@ -60,6 +60,8 @@ class StateDict(Value, Holder):
         """The loop on only some of whose turns it is taken, as the best so far is."""
         self.is_live = True
         """False for a deep copy, and for what comes back from a file."""
+        self.is_inspected = False
+        """The program has looked at its keys, and may have branched on what it saw."""
         self.saved_at: Place | None = None
         self.updated_at: Place | None = None
 
@@ -71,7 +73,7 @@ class StateDict(Value, Holder):
     def copy(self, it: Interpreter, keys: Keys | None = None) -> StateDict:
         twin = StateDict(it, self.module, self.at, keys or self.keys)
         twin.time, twin.loop, twin.is_live = self.time, self.loop, self.is_live
-        twin.saved_at, twin.updated_at = self.saved_at, self.updated_at
+        twin.saved_at, twin.updated_at, twin.is_inspected = self.saved_at, self.updated_at, self.is_inspected
         return twin
 
     def snapshot(self, it: Interpreter, keys: Keys | None = None) -> StateDict:
@@ -93,7 +95,7 @@ class StateDict(Value, Holder):
                 it.emit(SnapshotUsed(early, Call(at, [])))
 
     def _pairs(self, at: Place) -> Items:
-        keys = self.keys
+        keys, self.is_inspected = self.keys, True
         if not keys.open and len(keys.known) <= MAX_LISTED:
             return Items(tuple(Tuple((Const(key), _tensor(facts, at))) for key, facts in keys.known.items()))
         samples = {facts.dtype: key for key, facts in reversed(keys.known.items())}.values()
@@ -138,9 +140,9 @@ class StateDict(Value, Holder):
         key, keys = constant(index), self.keys
         self._note_read(it, at)
         if isinstance(index, _Key):
-            is_known = any(facts.dtype == index.facts.dtype for facts in keys.known.values())
-            device = next(iter(keys.known.values()), index.facts).device
-            return _sample(index.facts.but(device=device), at) if is_known else Unknown()
+            is_known = any(facts.dtype == index.example.dtype for facts in keys.known.values())
+            device = next(iter(keys.known.values()), index.example).device
+            return _sample(index.example.but(device=device), at) if is_known else Unknown()
         if isinstance(key, str) and self.saved_at is not None and keys.lacks(key):
             it.emit(KeyMissing(key, list(keys.known), self.saved_at, at))
         return _tensor(keys.known[key], at) if key in keys.known else Unknown()
@@ -157,7 +159,7 @@ class StateDict(Value, Holder):
             it.heap.write(self, "keys", Keys(kept, keys.open | {key}))
 
     def contains(self, it: Interpreter, item: Value) -> bool | None:
-        key = constant(item)
+        key, self.is_inspected = constant(item), True
         return key in self.keys.known if isinstance(key, str) and not self.keys.is_open(key) else None
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
@@ -191,7 +193,7 @@ class _Key(Plain):
 
     def __init__(self, facts: Facts) -> None:
         super().__init__("str")
-        self.facts = facts
+        self.example = facts
 
 
 class LoadResult(Unknown):
@@ -249,7 +251,8 @@ def _load(it: Interpreter, module: Value, call: Call) -> Value:
     def announce(state: Value) -> Value:
         if isinstance(state, Choice):
             return state.each(it, announce)
-        it.emit(StateLoaded(module, state, call, call.source(given), is_strict))
+        if not (isinstance(state, StateDict) and state.is_inspected and it.is_conditional):
+            it.emit(StateLoaded(module, state, call, call.source(given), is_strict))
         return NONE
 
     state = given.current(it)

@@ -41,7 +41,7 @@ from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.nn.members import is_module
 from torchwise.library.nn.state import StateDict
 from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import listed
+from torchwise.rules.checkpoint.syntax import is_tried, listed
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -75,7 +75,7 @@ def _whole_checkpoint(event: StateLoaded, bundle: Dict, name: str) -> Iterator[R
 @RULE.on(StateLoaded)
 def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
     state, source, at = event.state, event.source, event.call.at
-    if not isinstance(event.module, Instance):
+    if not isinstance(event.module, Instance) or is_tried(at):
         return
     name = sentence(quoted(source, "the argument"))
     if isinstance(state, Dict):

@@ -44,7 +44,7 @@ from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.checkpoints.keys import WRAPPED, keys_of_module
 from torchwise.library.nn.state import StateDict, keys_of
 from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import receiver_of
+from torchwise.rules.checkpoint.syntax import is_tried, receiver_of
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted
 
@@ -101,7 +101,7 @@ def _prefixes(event: StateLoaded, judge: Judge) -> tuple[str | None, str | None,
 @RULE.on(StateLoaded)
 def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
     given, wanted, wrapped_at = _prefixes(event, judge)
-    if given is None or wanted is None or given == wanted:
+    if given is None or wanted is None or given == wanted or is_tried(event.call.at):
         return
     at, taken_at = event.call.at, event.state.at if isinstance(event.state, StateDict) else None
     model = quoted(receiver_of(at), "the model")
