@@ -2,8 +2,8 @@
 
 `cross_entropy` applies `log_softmax` itself, and `binary_cross_entropy_with_logits` applies `sigmoid`. Given values
 between 0 and 1, the loss cannot fall to zero and its gradients nearly vanish, so the model learns badly with no
-error. The same holds for a softmax of a softmax, or a sigmoid of a sigmoid. Probabilities as the target are fine,
-and so is `log_softmax` before `cross_entropy`, which changes nothing.
+error. The same holds for a softmax of a softmax, a sigmoid of a sigmoid, and a distribution's `logits`.
+Probabilities as the target are fine, and so is `log_softmax` before `cross_entropy`, which changes nothing.
 
 ## Bad
 
@@ -32,6 +32,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.events import Called
 from torchwise.library.events import Applied
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -58,7 +59,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if op.name not in _TAKES_LOGITS:
         return
     applied, harmful = _TAKES_LOGITS[op.name]
-    output = output_of(judge, op.input)
+    output = output_of(op.input)
     if output is None or output.name not in harmful or output.at == op.at:
         return
     name = quoted(op.operands[0].source, "its input")
@@ -69,3 +70,20 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     fix = edits.fix(f"Remove the earlier {output.name}", without(output), safe=False)
     notes = [(output.at, "This gives probabilities")]
     yield Report(WARNING, message, op.at, notes, [fix], output.at, raises=False, is_intrinsic=True)
+
+
+@RULE.on(Called)
+def _distribution(event: Called, judge: Judge) -> Iterator[Report]:
+    logits = event.call.kwargs.get("logits")
+    if logits is None or not (event.callee.api or "").startswith("torch.distributions."):
+        return
+    output, source = output_of(logits), event.call.source(logits)
+    if output is not None and output.name in ("softmax", "sigmoid") and source is not None:
+        message = (
+            f"{sentence(quoted(source, 'this tensor'))} is passed as `logits`, but has already been through "
+            f"{output.name} ({judge.line(output.at)})."
+        )
+        keyword = source.parent
+        changes = edits.replace(keyword, f"probs={source.text}") if keyword else None
+        notes, fix = [(output.at, "This gives probabilities")], edits.fix("Pass it as `probs`", changes, safe=False)
+        yield Report(WARNING, message, event.call.at, notes, [fix], output.at, raises=False, is_intrinsic=True)

@@ -1,6 +1,6 @@
 """An optimizer is given something other than an iterable of tensors.
 
-A bare tensor, a module, a list of modules or of generators, the `parameters` method without its call, a set and an
+A bare tensor, a module, a list of modules or of generators, the `parameters` method without its call, and an
 empty list all raise when the optimizer is built. A bare tensor is allowed as a group's `"params"`.
 
 ## Bad
@@ -81,9 +81,6 @@ def _problem(judge: Judge, given: Value, source: Place | None) -> tuple[str, Fix
         return "is a module", edits.fix("Pass its `parameters()`", edits.suffix(source, ".parameters()"), safe=True)
     if isinstance(given, Builtin) and given.api == "torch.nn.Module.parameters":
         return "is a method that is not called", edits.fix("Call it", edits.suffix(source, "()"), safe=True)
-    if source is not None and isinstance(source.node, ast.Set | ast.SetComp):
-        changes = edits.replace(source, f"[{source.text[1:-1]}]")
-        return "is a set, which has no fixed order", edits.fix("Use a list", changes, safe=True)
     if not isinstance(given, Ordered):
         return None
     if given.items.exact and not given.items.values and not judge.it.is_assuming:
@@ -102,5 +99,6 @@ def _check(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
     source = event.call.source(given)
     if found := _problem(judge, given, source):
         problem, fix = found
-        message = f"{sentence(quoted(source, 'the first argument'))} {problem}, but an optimizer needs an iterable of tensors."
+        name = sentence(quoted(source, "the first argument"))
+        message = f"{name} {problem}, but an optimizer needs an iterable of tensors."
         yield Report(ERROR, message, event.call.at, fixes=[fix], is_intrinsic=True)

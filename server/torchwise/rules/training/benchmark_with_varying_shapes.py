@@ -38,6 +38,7 @@ from collections.abc import Iterator
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.place import Place
+from torchwise.engine.sizes import Size
 from torchwise.engine.values import Number, constant
 from torchwise.library.events import Applied
 from torchwise.rules import edits
@@ -58,7 +59,7 @@ def _set(event: AttributeStored, judge: Judge) -> None:
 @RULE.on(Called)
 def _drawn(event: Called, judge: Judge) -> None:
     if event.callee.api in ("random.randint", "random.randrange") and isinstance(event.result, Number):
-        judge.recall(_DRAWN, set).add(event.result.size)
+        judge.recall(_DRAWN, set[Size]).add(event.result.size)
 
 
 @RULE.on(Applied)
@@ -72,8 +73,9 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if shape.rest or len(shape.dims) < 3 or not (loop.is_long or loop.turns > 4):
         return
     sizes = shape.dims[2:]
-    turn, first = judge.recall(RULE, dict).setdefault((loop, op.layer, outermost), (loop.turns, sizes))
-    drawn = judge.recall(_DRAWN, set)
+    seen = judge.recall(RULE, dict[object, tuple[int, tuple[Size, ...]]])
+    turn, first = seen.setdefault((loop, op.layer, outermost), (loop.turns, sizes))
+    drawn = judge.recall(_DRAWN, set[Size])
     varies = any(old != new and (isinstance(old, int) or old in drawn) for old, new in zip(first, sizes, strict=False))
     if varies and turn == loop.turns - 1:
         statement = setting.statement.node

@@ -1,7 +1,7 @@
 """Gradients are clipped after the step, or before the backward that computes them.
 
-The optimizer then always applies unclipped gradients. A call whose result is used, to log the norm for one, is not
-reported.
+The optimizer then always applies unclipped gradients. A call after the step whose result is used, to log the norm
+for one, is not reported.
 
 ## Bad
 
@@ -43,7 +43,8 @@ from collections.abc import Iterator
 from torchwise.library.events import Finished
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.statements import move, tests_before
+from torchwise.rules.training.branches import tests_before
+from torchwise.rules.training.statements import move
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW615", "clip-has-no-effect", __doc__)
@@ -76,8 +77,8 @@ def _matters(act: Act, clip: Act) -> bool:
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline = timeline_of(judge)
     for clip in timeline.of(Kind.CLIP):
-        step = _missed_step(timeline, clip) if clip.at.is_discarded else None
-        if step is None or step.subject is None:
+        step = _missed_step(timeline, clip)
+        if step is None or step.subject is None or (step.position < clip.position and not clip.at.is_discarded):
             continue
         if step.position < clip.position:
             message = f"This clips the gradients after the step on {judge.line(step.at)} has applied them."

@@ -40,12 +40,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
+from torchwise.engine.place import Place
 from torchwise.library.events import Finished
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.scaling import is_enabled
-from torchwise.rules.training.statements import called_name, optimizer_text, receiver_text, share_scope, tests_before
+from torchwise.rules.training.statements import called_name, optimizer_text, receiver_text, share_scope
 from torchwise.rules.training.timeline import Act, Kind, timeline_of
 
 RULE = Rule("TW614", "clip-of-scaled-gradients", __doc__)
@@ -54,14 +56,14 @@ RULE = Rule("TW614", "clip-of-scaled-gradients", __doc__)
 @RULE.on(Called)
 def _note_scale_read(event: Called, judge: Judge) -> None:
     if judge.it.loops and called_name(event.call.at) == "get_scale":
-        judge.recall(RULE, list).append(event.call.at)
+        judge.recall(RULE, list[Place]).append(event.call.at)
 
 
 def _allows_for_scale(clip: Act, judge: Judge) -> bool:
     """Whether the threshold is infinite, or may have been multiplied by the scale."""
     threshold = edits.argument(clip.at, 1, "max_norm") or edits.argument(clip.at, 1, "clip_value")
     text = threshold.text if threshold else ""
-    assigned = (place.statement.text.partition("=")[0].strip() for place in judge.recall(RULE, list))
+    assigned = (place.statement.text.partition("=")[0].strip() for place in judge.recall(RULE, list[Place]))
     return "inf" in text or "get_scale" in text or any(name in text for name in assigned)
 
 

@@ -3,9 +3,9 @@
 `no_grad()` does not change the mode, and neither does loading weights. Dropout makes the predictions random, and
 BatchNorm normalises by the batch and folds the evaluation data into its running statistics.
 
-A run counts as an evaluation if its result is scored (by `argmax`, a comparison or a loss) and never trained on, or
-if the model has loaded weights and only predicts. Monte Carlo dropout, teachers, a GAN's previews and passes that
-refresh BatchNorm are not reported.
+A run counts as an evaluation if the model has been trained or has loaded weights, nothing trains on the result, and
+either grad mode is off or the result is scored (by `argmax`, a comparison or a loss). Monte Carlo dropout, teachers,
+a GAN's previews and passes that refresh BatchNorm are not reported.
 
 ## Bad
 
@@ -40,6 +40,7 @@ Call `eval()` first, and `train()` again if training goes on. It is not marked s
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -50,11 +51,13 @@ from torchwise.engine.values import Builtin, Call, Value
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
+from torchwise.library.vision import NETWORK
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains, set_mode
+from torchwise.rules.training.sampling import is_sampled
 from torchwise.rules.training.statements import insert_after
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 from torchwise.rules.wording import callee, sentence
@@ -62,6 +65,8 @@ from torchwise.rules.wording import callee, sentence
 RULE = Rule("TW604", "evaluation-in-train-mode", __doc__)
 _SCORES = frozenset({"argmax", "max", "topk", "eq", "gt", "ge", "round", "cross_entropy"})
 _EFFECTS = {"dropout": "dropout is still on", "BatchNorm": "BatchNorm uses the batch's statistics"}
+_EXPORTS = frozenset(f"torch.Tensor.{name}" for name in ("numpy", "item", "tolist", "cpu"))
+_PRETRAINED = re.compile(r"pretrained=True|weights=(?!None)")
 _SPREADS = frozenset({"std", "var", "std_mean", "var_mean"})
 
 
@@ -70,6 +75,7 @@ class _Flow:
     """Where the results of runs in training mode went."""
 
     sources: dict[Value, Call] = field(default_factory=dict)
+    used: set[Call] = field(default_factory=set)
     scored: set[Call] = field(default_factory=set)
     excused: set[Call] = field(default_factory=set)
     """Those that training uses, or whose spread is measured."""
@@ -98,6 +104,7 @@ def _applied(event: Applied, judge: Judge) -> None:
         source = flow.sources.get(operand.tensor)
         if source is None:
             continue
+        flow.used.add(source)
         if op.name in _SCORES or op.name.endswith("_loss") or "cross_entropy" in op.name:
             flow.scored.add(source)
         others = [other.tensor for other in op.operands if flow.sources.get(other.tensor) is not source]
@@ -118,27 +125,23 @@ def _called(event: Called, judge: Judge) -> None:
     if event.callee.api and (flow := _flow(judge)).sources:
         receiver = event.callee.receiver if isinstance(event.callee, Builtin) else None
         flow.carry([receiver] if isinstance(receiver, Tensor) else event.call.args[:1], event.result)
+        if receiver in flow.sources and event.callee.api in _EXPORTS:
+            flow.used.add(flow.sources[receiver])
 
 
 def _is_related(act: Act, run: Act) -> bool:
     return contains(act.subject, run.subject) or contains(run.subject, act.subject)
 
 
-def _is_sampled(timeline: Timeline, run: Act) -> bool:
-    """Whether it runs again on the same input with the same weights, which only randomness makes useful."""
-    for other in timeline.of(Kind.RUN):
-        if other is not run and other.at == run.at and other.subject is run.subject and other.loops == run.loops:
-            first, last = sorted((run, other), key=lambda act: act.position)
-            if other.call.values() == run.call.values() and not timeline.between(first, last, Kind.STEP, Kind.LOAD):
-                return True
-    return False
-
-
 def _may_be_trained_on(timeline: Timeline, run: Act) -> bool:
-    """Without grad mode, whether it may give targets for the next backward; with it, whether one may go through it."""
+    """Without grad mode, whether it is part of a training turn; with it, whether a backward may go through it."""
     backward = timeline.next(run, Kind.BACKWARD, Kind.READ)
     if run.has_grad is False:
-        return backward is not None and bool(run.turns) and backward.turns == run.turns
+        is_same_batch = any(
+            other.turns == run.turns and other.has_grad and other.call.values() == run.call.values()
+            for other in timeline.before(run, Kind.RUN)
+        )
+        return bool(run.turns) and (is_same_batch or (backward is not None and backward.is_within(run)))
     outer = run.turns[:-1]
     if backward is not None and backward.turns[: len(outer)] == outer:
         return True
@@ -158,10 +161,20 @@ def _origin(timeline: Timeline, run: Act, module: Instance) -> Act | None:
     return None
 
 
-def _only_predicts(timeline: Timeline, run: Act, load: Act) -> bool:
-    is_copy = ".state_dict()" in load.at.text
-    is_idle = not timeline.of(Kind.BACKWARD) and not timeline.of(Kind.HOLD)
-    return run.has_grad is False and is_idle and not is_copy
+def _is_pretrained(timeline: Timeline, module: Instance) -> bool:
+    return module.is_a(NETWORK) and _PRETRAINED.search(module.at.text) is not None and not timeline.of(Kind.TRAIN)
+
+
+def _is_evaluation(timeline: Timeline, flow: _Flow, run: Act, is_loaded: bool) -> bool:
+    steps = timeline.of(Kind.STEP)
+    has_rivals = len({step.subject for step in steps}) > 1
+    if has_rivals and run.turns and any(step.turns == run.turns for step in steps):
+        return False
+    if run.call in flow.scored:
+        return True
+    if run.has_grad is not False:
+        return False
+    return timeline.next(run, Kind.BACKWARD) is None if is_loaded else run.call in flow.used and not has_rivals
 
 
 def _fix(timeline: Timeline, run: Act) -> Fix | None:
@@ -184,18 +197,21 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         if not run.layers or not isinstance(module, Instance) or run.at in excused or run.at.is_discarded:
             continue
         origin = _origin(timeline, run, module)
-        if origin is None or _may_be_trained_on(timeline, run):
+        is_loaded = origin.kind is Kind.LOAD if origin else _is_pretrained(timeline, module)
+        if (origin is None and not is_loaded) or _may_be_trained_on(timeline, run):
             continue
-        is_loaded = origin.kind is Kind.LOAD
-        if run.call not in flow.scored and not (is_loaded and _only_predicts(timeline, run, origin)):
+        if not _is_evaluation(timeline, flow, run, is_loaded):
             continue
         excused.add(run.at)
-        if _is_sampled(timeline, run):
+        if is_sampled(timeline, run):
             continue
         effects = sorted({_EFFECTS[layer_kind(layer)] for layer in run.layers})
         message = f"{sentence(callee(run.at, 'this model'))} is evaluated in training mode, so {' and '.join(effects)}."
         notes = [
-            (origin.at, "Loading weights does not change the mode" if is_loaded else "It is trained here"),
+            (
+                origin.at if origin else module.at,
+                "Loading weights does not change the mode" if is_loaded else "It is trained here",
+            ),
             (run.callers[-1] if run.callers else None, "Reached through this call"),
             (run.layers[0].at, "This layer depends on the mode"),
         ]

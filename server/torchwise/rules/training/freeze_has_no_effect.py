@@ -39,6 +39,7 @@ from torchwise.engine.events import AttributeRead, AttributeStored
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value, constant
+from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
@@ -52,7 +53,7 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW610", "freeze-has-no-effect", __doc__)
 _MISSPELT = frozenset({"require_grad", "required_grad", "requires_grads", "require_grads", "requiresgrad"})
 _NAMES = _MISSPELT | {"requires_grad", "requires_grad_", "trainable", "training"}
-_READ = "attribute read"
+_HARMLESS = "harmless attribute"
 
 
 def _as_call(at: Place, method: str) -> Fix | None:
@@ -73,6 +74,10 @@ def _has_own_use(judge: Judge, module: Instance, name: str) -> bool:
     )
 
 
+def _is_frozen(module: Instance) -> bool:
+    return all(tensor.grad.requires is False for tensor in members.parameters(module))
+
+
 def _on_module(event: AttributeStored, module: Instance, judge: Judge) -> tuple[str, Fix | None] | None:
     is_own = judge.it.frame.receiver is module
     if event.name == "training":
@@ -82,15 +87,18 @@ def _on_module(event: AttributeStored, module: Instance, judge: Judge) -> tuple[
         return "leaves the layers inside it in training mode", _as_call(event.at, "train")
     if is_own or constant(event.value) is True or _has_own_use(judge, module, event.name):
         return None
-    if all(tensor.grad.requires is False for tensor in members.parameters(module)):
+    if _is_frozen(module):
         return None
     return "only sets an attribute on the module, and freezes nothing", _as_call(event.at, "requires_grad_")
 
 
 def _is_from_state_dict(tensor: Tensor) -> bool:
-    """The values of a state dict are placed at the `values` or `items` that lists them."""
+    """The values of a state dict are placed at the expression that takes them out."""
     node = tensor.at.node
-    return isinstance(node, ast.Attribute) and called_name(tensor.at.to(node.value)) == "state_dict"
+    taker = node.func if isinstance(node, ast.Call) else node
+    if not isinstance(taker, ast.Attribute | ast.Subscript):
+        return False
+    return not tensor.is_parameter and tensor.at.to(taker.value).text.endswith(".state_dict()")
 
 
 def _is_parameter(value: Value) -> bool:
@@ -126,16 +134,23 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     elif _is_parameter(owner):
         found = _on_tensor(event, event.at.to(event.at.node.value))
     if found is not None:
-        judge.recall(RULE, dict)[owner, event.name] = event.at
+        judge.recall(RULE, dict[tuple[Value, str], Place])[owner, event.name] = event.at
         message = f"{sentence('assigning ' + quoted(event.at, f'`{event.name}`'))} {found[0]}."
-        unless = [(_READ, event.at)]
+        unless = [(_HARMLESS, event.at)]
         yield Report(WARNING, message, event.at, fixes=[found[1]], raises=False, is_intrinsic=True, unless=unless)
 
 
 @RULE.on(AttributeRead)
 def _read(event: AttributeRead, judge: Judge) -> None:
     if event.name in _NAMES and event.name != "training":
-        store = judge.recall(RULE, dict).get((event.owner, event.name))
+        store = judge.recall(RULE, dict[tuple[Value, str], Place]).get((event.owner, event.name))
         is_tested = not isinstance(event.at.statement.node, ast.Expr)
         if store is not None and is_tested and (event.name != "requires_grad" or members.is_module(event.owner)):
-            judge.evidence.add((_READ, store))
+            judge.evidence.add((_HARMLESS, store))
+
+
+@RULE.on(Finished)
+def _frozen_later(event: Finished, judge: Judge) -> None:
+    for (owner, name), store in judge.recall(RULE, dict[tuple[Value, str], Place]).items():
+        if name != "training" and isinstance(owner, Instance) and _is_frozen(owner):
+            judge.evidence.add((_HARMLESS, store))

@@ -42,7 +42,7 @@ from torchwise.library.events import Finished, ModuleRan
 from torchwise.library.nn import members
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
 from torchwise.rules.training.layers import keeps_statistics
-from torchwise.rules.training.timeline import Kind, timeline_of
+from torchwise.rules.training.timeline import Act, Kind, timeline_of
 from torchwise.rules.training.train_undoes_eval import woken_layers
 
 RULE = Rule("TW611", "frozen-batchnorm-updates", __doc__)
@@ -58,13 +58,13 @@ def _note(event: ModuleRan, judge: Judge) -> None:
     runs = timeline_of(judge).of(Kind.RUN)
     for layer in runs[-1].layers if runs and runs[-1].call is event.call else ():
         if keeps_statistics(layer) and (place := _frozen_at(layer)):
-            judge.recall(RULE, dict).setdefault(place, (layer, runs[-1]))
+            judge.recall(RULE, dict[Place, tuple[Instance, Act]]).setdefault(place, (layer, runs[-1]))
 
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline = timeline_of(judge)
-    for place, (layer, run) in judge.recall(RULE, dict).items():
+    for place, (layer, run) in judge.recall(RULE, dict[Place, tuple[Instance, Act]]).items():
         backward = timeline.next(run, Kind.BACKWARD)
         if backward is None or backward.turns != run.turns or layer in woken_layers(judge):
             continue

@@ -38,16 +38,14 @@ Move `zero_grad()` to just after the step. It is not marked safe, because it cha
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from torchwise.engine.place import Place
 from torchwise.library.events import Finished
 from torchwise.library.tensor import Tensor
-from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.statements import move, tests_before
+from torchwise.rules.training.branches import is_periodic, tests_before
+from torchwise.rules.training.statements import move
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW602", "gradients-discarded", __doc__)
@@ -55,24 +53,6 @@ RULE = Rule("TW602", "gradients-discarded", __doc__)
 
 def _clears_all(clear: Act, step: Act) -> bool:
     return clear.subject is step.subject or (step.is_whole and step.tensors <= clear.tensors)
-
-
-def _has_remainder(node: ast.AST) -> bool:
-    return any(isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Mod) for inner in ast.walk(node))
-
-
-def _is_periodic(branch: Place) -> bool:
-    """Whether an `if` counts turns: by a remainder, or by a counter that it resets."""
-    assert isinstance(branch.node, ast.If)
-    test = branch.node.test
-    names = {dotted_name(node) for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute)} - {None}
-    around = branch.parent.node if branch.parent else branch.node
-    for node in ast.walk(around):
-        if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in names:
-            is_reset = node in branch.node.body and ast.unparse(node.value) == "0"
-            if is_reset or _has_remainder(node.value):
-                return True
-    return _has_remainder(test)
 
 
 def _report(message: str, clear: Act, backward: Act, step: Act) -> Report:
@@ -121,7 +101,7 @@ def _not_accumulated(timeline: Timeline, step: Act, judge: Judge) -> Report | No
     if timeline.between(backward, step, Kind.STEP, Kind.READ):
         return None
     if backward.turns == step.turns:
-        if not any(map(_is_periodic, tests_before(step) - tests_before(backward))):
+        if not any(map(is_periodic, tests_before(step) - tests_before(backward))):
             return None
     elif backward.loops[-1].turns < 2 or tests_before(backward):
         return None

@@ -48,7 +48,9 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
 from torchwise.library.events import Finished
+from torchwise.library.nn import members
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.layers import layer_kind, mode_dependent
 from torchwise.rules.training.modes import contains, set_mode, training_step
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
@@ -76,9 +78,40 @@ def _was_for_evaluation(timeline: Timeline, switch: Act, run: Act) -> bool:
     for other in timeline.between(switch, run, Kind.RUN):
         is_apart = other.has_grad is False or other.turns != run.turns
         is_same_model = contains(switch.subject, other.subject) or contains(other.subject, switch.subject)
-        if is_same_model and is_apart and other.at != run.at and switch.is_sure_with(other):
+        if is_same_model and is_apart and switch.is_sure_with(other):
             return training_step(timeline, other) is None
     return False
+
+
+def _ends_every_turn(timeline: Timeline, switch: Act, run: Act) -> bool:
+    """Whether the same training pass ran before it, so that only the first turn of their loop is in training mode."""
+    if not switch.turns or switch.loops != run.loops[: len(switch.loops)] or tests_before(switch):
+        return False
+    is_earlier_turn = not run.is_within(switch)
+    earlier = (act for act in timeline.before(switch, Kind.RUN) if act.at == run.at and act.subject is run.subject)
+    return is_earlier_turn and any(act.is_within(switch) and act.layers for act in earlier)
+
+
+def _can_follow(switch: Act, run: Act) -> bool:
+    """Outside a shared loop, two unrelated tests may select a program's task: to evaluate, or to train."""
+    return switch.is_sure_with(run) or run.is_sure_with(switch) or not set(switch.loops).isdisjoint(run.loops)
+
+
+def _is_new_stage(switch: Act, run: Act, step: Act) -> bool:
+    """Whether a new optimizer trains only part of the model, as a linear probe does."""
+    if not isinstance(step.subject, Instance) or not isinstance(run.subject, Instance):
+        return False
+    return step.subject.born > switch.time and not step.tensors.issuperset(members.parameters(run.subject))
+
+
+def _effect(timeline: Timeline, switch: Act, run: Act, judge: Judge) -> str:
+    """A model's method may run its parts one by one, so all that run in this turn count."""
+    if not isinstance(run.subject, Instance):
+        return "any dropout off and BatchNorm frozen"
+    parts = {act.subject for act in timeline.of(Kind.RUN) if act.turns == run.turns and act.has_grad is not False}
+    modules = [part for part in parts if isinstance(part, Instance) and contains(switch.subject, part)]
+    kinds = {layer_kind(layer) for module in modules for layer in mode_dependent(judge, module)}
+    return " and ".join("dropout off" if kind == "dropout" else "BatchNorm frozen" for kind in sorted(kinds))
 
 
 @RULE.on(Finished)
@@ -90,14 +123,11 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         if step is None or switch is None:
             continue
         settled.add(run.subject)
-        if not _was_for_evaluation(timeline, switch, run):
+        is_accident = _was_for_evaluation(timeline, switch, run) or _ends_every_turn(timeline, switch, run)
+        is_accident = is_accident and _can_follow(switch, run) and not _is_new_stage(switch, run, step)
+        effect = _effect(timeline, switch, run, judge) if is_accident else ""
+        if not effect:
             continue
-        effect = "any dropout off and BatchNorm frozen"
-        if isinstance(run.subject, Instance):
-            kinds = {layer_kind(layer) for layer in mode_dependent(judge, run.subject)}
-            if not kinds:
-                continue
-            effect = " and ".join("dropout off" if kind == "dropout" else "BatchNorm frozen" for kind in sorted(kinds))
         message = (
             f"{sentence(callee(run.at, 'this model'))} is still in eval mode from {judge.line(switch.at)}, "
             f"so it trains with {effect}."
@@ -109,4 +139,5 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             (outer, "This call leaves the model in eval mode"),
             (woken, "This does not run again in time"),
         ]
-        yield Report(WARNING, message, run.at, notes, [set_mode(run, "train")], switch.at, raises=False)
+        fix = set_mode(run, "train") if run.subject is switch.subject else None
+        yield Report(WARNING, message, run.at, notes, [fix], switch.at, raises=False)

@@ -75,7 +75,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if op.name not in _EXPECTS:
         return
     expected, wrong = _EXPECTS[op.name]
-    output = output_of(judge, op.input)
+    output = output_of(op.input)
     if output is None or output.name not in wrong:
         return
     if op.name == "nll_loss" and not is_reduced(op):  # a way to pick each row's value for its class

@@ -1,8 +1,9 @@
 """An optimizer steps twice, and nothing clears the gradients in between.
 
 `backward()` adds to `.grad`. Without `zero_grad()`, each step applies the gradients of all earlier steps again, and
-training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too.
-Accumulating several backward passes for one step is not reported.
+training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too, and so
+are gradients that another optimizer's loss leaves behind for the next turn. Accumulating several backward
+passes for one step is not reported.
 
 ## Bad
 
@@ -40,22 +41,26 @@ from collections.abc import Iterator
 
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.events import Finished
+from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.branches import is_periodic, tests_before
 from torchwise.rules.training.recording import keep_timeline
-from torchwise.rules.training.statements import insert_after, named, optimizer_text, tests_before
+from torchwise.rules.training.statements import insert_after, named, optimizer_text, share_scope
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW601", "missing-zero-grad", __doc__)
 keep_timeline(RULE)
 
 
-def _follows_backward(timeline: Timeline, step: Act) -> bool:
-    """Of the arguments that have a `step()`, the first one after a backward is the optimizer."""
-    last = timeline.previous(step, Kind.BACKWARD, Kind.STEP)
-    return last is not None and last.kind is Kind.BACKWARD
+def _seems_an_optimizer(timeline: Timeline, step: Act) -> bool:
+    """Of the arguments that have a `step()`, the first after a backward, unless unseen code may do the stepping."""
+    for act in timeline.before(step, Kind.BACKWARD, Kind.STEP, Kind.UNSEEN):
+        if act.kind is not Kind.UNSEEN or act.subject in act.call.values():
+            return act.kind is Kind.BACKWARD
+    return False
 
 
 def _is_frameworks(backward: Act) -> bool:
@@ -69,10 +74,18 @@ def _repeat(timeline: Timeline, step: Act) -> Act | None:
     if later is not None or not step.turns or not step.loops[-1].is_long or timeline.of(Kind.CLEAR):
         return later
     is_first = all(act.subject is not step.subject for act in timeline.before(step, Kind.STEP))
-    is_periodic = any("%" in test.text.partition("\n")[0] for test in tests_before(step))
+    is_regular = any(map(is_periodic, tests_before(step)))
     is_quiet = not any(act.may_touch(step) for act in timeline.of(Kind.UNSEEN))
     is_outside = step.subject is not None and getattr(step.subject, "born", 0) < step.loops[-1].mark.time
-    return step if is_first and is_periodic and is_quiet and is_outside else None
+    return step if is_first and is_regular and is_quiet and is_outside else None
+
+
+def _may_step_once(timeline: Timeline, step: Act, again: Act, backward: Act) -> bool:
+    """A test such as "is this the last batch" may hold on only one turn of a loop that starts with a clearing."""
+    tests = tests_before(step) - tests_before(backward)
+    if not tests or any(map(is_periodic, tests)) or again.loops != step.loops:
+        return False
+    return any(clear.may_touch(step) for clear in timeline.before(step, Kind.CLEAR))
 
 
 def _stale_backward(timeline: Timeline, step: Act, again: Act) -> Act | None:
@@ -81,9 +94,15 @@ def _stale_backward(timeline: Timeline, step: Act, again: Act) -> Act | None:
         return None
     if again is step:
         return first
-    if any(act.may_touch(step) for act in timeline.between(step, again, Kind.CLEAR, Kind.UNSEEN)):
+    if _may_step_once(timeline, step, again, first):
         return None
+    clears = [act for act in timeline.between(step, again, Kind.CLEAR, Kind.UNSEEN) if act.may_touch(step)]
     passes = timeline.between(step, again, Kind.BACKWARD)
+    if clears:
+        if not all(act.is_whole and act.kind is Kind.CLEAR and members.is_module(act.subject) for act in clears):
+            return None
+        missed = (step.tensors & first.tensors).difference(*(act.tensors for act in clears))
+        return next((act for act in passes if act.tensors & missed), None)
     if isinstance(step.subject, Tensor):
         passes = [act for act in passes if step.subject in act.tensors]
     return next((act for act in passes if act.tensors & step.tensors), passes[-1] if passes else None)
@@ -102,21 +121,53 @@ def _clear(step: Act, backward: Act) -> Fix | None:
     return edits.fix(f"Add `{line}`", changes, safe=False)
 
 
+def _polluted(timeline: Timeline, step: Act, again: Act, judge: Judge) -> Report | None:
+    """The gradients are cleared, but another optimizer's loss then leaves some behind for the next turn."""
+    own = timeline.previous(again, Kind.BACKWARD)
+    if own is None or again.at != step.at or again.loops != step.loops or again.turns == step.turns:
+        return None
+    if not step.turns or own.turns != again.turns or not tests_before(again) <= tests_before(own):
+        return None
+    for foreign in timeline.between(step, own, Kind.BACKWARD):
+        user = timeline.next(foreign, Kind.STEP)
+        if foreign.turns != step.turns or not foreign.tensors & step.tensors & own.tensors or user is None:
+            continue
+        is_anothers = user.turns == step.turns and user.is_whole and user.tensors.isdisjoint(step.tensors)
+        since = timeline.between(foreign, again, Kind.CLEAR, Kind.UNSEEN)
+        if is_anothers and not any(act.may_touch(step) for act in since):
+            name = optimizer_text(step)
+            message = (
+                f"The `backward()` on {judge.line(foreign.at)} is for another optimizer, but also leaves gradients "
+                f"on the weights of {named(name, 'this one')}. Nothing clears them, so this step applies them too."
+            )
+            line, is_visible = f"{name}.zero_grad()", name and share_scope(user.at, step.at)
+            changes = insert_after(user.at.statement, line) if is_visible else None
+            notes = [(foreign.at, "This leaves the gradients behind"), (own.at, "This adds to them")]
+            fix = edits.fix(f"Add `{line}`", changes, safe=False)
+            return Report(WARNING, message, step.at, notes, [fix], raises=False)
+    return None
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline, reported = timeline_of(judge), set()
     for step in timeline.of(Kind.STEP):
         if step.subject is None or step.at in reported:
             continue
-        if isinstance(step.subject, Symbolic) and not _follows_backward(timeline, step):
+        if isinstance(step.subject, Symbolic) and not _seems_an_optimizer(timeline, step):
             continue
         again = _repeat(timeline, step)
         backward = again and _stale_backward(timeline, step, again)
+        if again is not None and backward is None and (report := _polluted(timeline, step, again, judge)):
+            reported.add(step.at)
+            yield report
         if again is None or backward is None:
             continue
         reported.add(step.at)
         by_hand = isinstance(step.subject, Tensor)
         whose = "this tensor" if by_hand else named(optimizer_text(step), "this optimizer")
+        if any(act.tensors & step.tensors for act in timeline.between(step, again, Kind.CLEAR)):
+            whose = f"the tensors that {whose} holds outside the cleared module"
         message = (
             f"Nothing clears the gradients of {whose} after this {'update' if by_hand else 'step'}, so the "
             f"`backward()` on {judge.line(backward.at)} adds to them and the next one applies them again."

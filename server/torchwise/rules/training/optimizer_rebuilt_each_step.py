@@ -44,7 +44,7 @@ from torchwise.engine.classes import Class, Instance
 from torchwise.engine.values import constant
 from torchwise.library.events import Finished
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.statements import tests_before
+from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.timeline import Act, Kind, timeline_of
 
 RULE = Rule("TW621", "optimizer-rebuilt-each-step", __doc__)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
+from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
-from torchwise.engine.heap import entries, learned, now
+from torchwise.engine.heap import Learned, entries, learned, now
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Value
-from torchwise.library.events import Computed
-from torchwise.library.facts.memory import Storage
+from torchwise.engine.values import Builtin, Value, constant
+from torchwise.library.events import Computed, ModuleRan
 from torchwise.library.nn.layers import BUILT
+from torchwise.library.nn.parallel import PARALLEL
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
@@ -19,6 +20,7 @@ from torchwise.rules.edits import Edits
 from torchwise.rules.rule import Judge, Rule
 from torchwise.rules.training.statements import remove
 
+_OUTPUT = ("output of",)
 UNBOUNDED = frozenset({"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d"})
 _NOTED = UNBOUNDED | {"softmax", "sigmoid", "log_softmax", "logsigmoid", "log_sigmoid", "tanh"}
 _REARRANGING = frozenset({
@@ -40,31 +42,37 @@ def keep_outputs(rule: Rule) -> None:
     """Subscribes through one rule on behalf of the others."""
     rule.on(Computed)(_computed)
     rule.on(Called)(_called)
+    rule.on(ModuleRan)(_gathered)
 
 
-def _outputs(judge: Judge) -> dict[Storage, Output]:
-    return judge.recall(Output, dict)
-
-
-def output_of(judge: Judge, value: Value | None) -> Output | None:
-    """What computed a tensor, or the tensor that it is a view of, unless it has been written to since."""
+def output_of(value: Value | None) -> Output | None:
+    """What computed a tensor, or the tensor that it is taken from, unless it has been written to since."""
     if not isinstance(value, Tensor) or len(value.facts.memory.storages) != 1:
         return None
-    storage = value.facts.memory.storages[0][0]
-    found = _outputs(judge).get(storage)
+    storage, node = value.facts.memory.storages[0][0], value.grad.node
+    found: Output | None = learned(storage, _OUTPUT)
+    if found is None and node is not None and node.name == "indexing" and node.parents:
+        found = learned(node.parents[0], _OUTPUT)
     return None if found is None or any(write.time > found.time for write in entries(storage, "writes")) else found
 
 
 def _mark(judge: Judge, tensor: Value, output: Output | None) -> None:
-    if output is not None and isinstance(tensor, Tensor) and len(tensor.facts.memory.storages) == 1:
-        _outputs(judge)[tensor.facts.memory.storages[0][0]] = output
+    if output is None or not isinstance(tensor, Tensor) or len(tensor.facts.memory.storages) != 1:
+        return
+    for holder in (tensor.facts.memory.storages[0][0], tensor.grad.node):
+        if holder is not None and learned(holder, _OUTPUT) is not output:
+            judge.it.heap.write(holder, _OUTPUT, Learned(output))
 
 
 def _computed(event: Computed, judge: Judge) -> None:
     op = event.op
     if op.name in _REARRANGING:
-        _mark(judge, event.result, output_of(judge, op.input))
-    elif op.name in _NOTED:
+        _mark(judge, event.result, output_of(op.input))
+    elif op.name in ("cat", "concat", "stack"):
+        parts = [output_of(operand.tensor) for operand in op.operands]
+        if not op.others and len({part and part.name for part in parts}) == 1:
+            _mark(judge, event.result, parts[0])
+    elif op.name in _NOTED and not event.result.facts.memory.region:  # in place, a part says nothing of the rest
         stack = op.it.contexts.get("modules", ())
         is_contained = op.layer is not None and len(stack) > 1 and stack[-2][1].at == op.at
         built = learned(op.layer, BUILT) if op.layer and is_contained else None
@@ -75,7 +83,24 @@ def _computed(event: Computed, judge: Judge) -> None:
 def _called(event: Called, judge: Judge) -> None:
     callee = event.callee
     if isinstance(callee, Builtin) and (callee.api or "").rpartition(".")[2] in _REARRANGING:
-        _mark(judge, event.result, output_of(judge, callee.receiver))
+        _mark(judge, event.result, output_of(callee.receiver))
+
+
+def _gathered(event: ModuleRan, judge: Judge) -> None:
+    """`DataParallel` returns copies of what the module that ran just before it returned."""
+    last: dict[str, Value] = judge.recall((Output, "last result"), dict)
+    if last and event.module.is_a(PARALLEL):
+        for inner, outer in zip(leaves(last["result"]), leaves(event.result), strict=False):
+            _mark(judge, outer, output_of(inner))
+    last["result"] = event.result
+
+
+def axis_of(op: Op) -> int | None:
+    """Its `dim`, counted from the front."""
+    axis, rank = constant(op.given("dim")), op.input.shape.rank if op.input else None
+    if not isinstance(axis, int):
+        return None
+    return axis if axis >= 0 else axis + rank if rank else None
 
 
 def is_reduced(op: Op) -> bool:

@@ -13,6 +13,7 @@ from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Path, entries, flipped
 from torchwise.engine.modules import External
+from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import TRUE, Builtin, Call, Choice, Unknown, Value, is_none
 from torchwise.library import process
@@ -247,21 +248,32 @@ def _read(event: GradRead, judge: Judge) -> None:
     record(judge, Kind.READ, event.tensor, Call(event.at, []))
 
 
+def _read_in(judge: Judge, at: Place) -> Tensor | None:
+    """The tensor whose gradient this statement has read."""
+    reads = timeline_of(judge).of(Kind.READ)
+    tensor = reads[-1].subject if reads else None
+    return tensor if isinstance(tensor, Tensor) and reads[-1].at.statement == at.statement else None
+
+
+def _by_hand(judge: Judge, kind: Kind, tensor: Tensor, at: Place) -> None:
+    act = record(judge, kind, tensor, Call(at, []))
+    act.tensors, act.is_whole = frozenset([tensor]), True
+
+
 def _written(event: Written, judge: Judge) -> None:
     """A statement that reads a tensor's gradient and writes to that tensor is a step by hand."""
-    reads, at = timeline_of(judge).of(Kind.READ), event.write.at
-    tensor = reads[-1].subject if reads else None
-    if not isinstance(tensor, Tensor) or event.write.how == "step" or reads[-1].at.statement != at.statement:
-        return
-    is_step = event.memory.storages[0][0] is tensor.facts.memory.storages[0][0]
-    act = record(judge, Kind.STEP if is_step else Kind.CLEAR, tensor, Call(at, []))
-    act.tensors, act.is_whole = frozenset([tensor]), True
+    tensor = None if event.write.how == "step" else _read_in(judge, event.write.at)
+    if tensor is not None:
+        is_step = event.memory.storages[0][0] is tensor.facts.memory.storages[0][0]
+        _by_hand(judge, Kind.STEP if is_step else Kind.CLEAR, tensor, event.write.at)
 
 
 def _stored(event: AttributeStored, judge: Judge) -> None:
     """Assigning a gradient replaces the old one, and may stand in for a backward."""
     if event.name == "grad":
         record(judge, Kind.CLEAR if is_none(event.value) else Kind.UNSEEN, None, Call(event.at, []))
+    elif event.name == "data" and (tensor := _read_in(judge, event.at)) and tensor is event.owner:
+        _by_hand(judge, Kind.STEP, tensor, event.at)
 
 
 def _uncalled(event: AttributeRead, judge: Judge) -> None:

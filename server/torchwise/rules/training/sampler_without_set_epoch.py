@@ -64,7 +64,7 @@ from torchwise.rules.training.timeline import Act, Kind, new_act, timeline_of
 
 RULE = Rule("TW618", "sampler-without-set-epoch", __doc__)
 _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distributed.DistributedSampler")
-_SETS_EPOCH = r"""\.set_epoch\b|["']set_epoch["']|sampler\.epoch\s*\+?="""
+_SETS_EPOCH = r"""\.set_epoch\b(?!\(\d+\))|["']set_epoch["']|sampler\.epoch\s*\+?="""
 
 
 @RULE.on(Called)
@@ -73,7 +73,7 @@ def _note(event: Called, judge: Judge) -> None:
     if event.callee.api in _SAMPLERS:
         is_reseeded = bool(judge.it.loops) and call.get(4, "seed") is not None
         if not is_reseeded and condition_of(judge.it, call.arg(3, "shuffle", default=TRUE)).truth:
-            judge.recall(RULE, list).append(new_act(judge, Kind.HOLD, event.result, call))
+            judge.recall(RULE, list[Act]).append(new_act(judge, Kind.HOLD, event.result, call))
 
 
 def _is_told(judge: Judge, sampler: Act) -> bool:
@@ -107,14 +107,14 @@ def _tell(sampler: Act, epochs: Loop) -> Fix | None:
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
-    for sampler in judge.recall(RULE, list):
+    for sampler in judge.recall(RULE, list[Act]):
         steps = (act for act in timeline_of(judge).of(Kind.STEP) if act.time > sampler.time and act.goes_with(sampler))
         step = next((act for act in steps if len(act.turns) > 1 and act.loops[-2].turns > 1), None)
         if step is not None and not _is_told(judge, sampler):
             epochs = step.loops[-2]
             message = (
-                f"Nothing calls `set_epoch` on this sampler, so every turn of the loop on {judge.line(epochs.at)} "
-                "sees the samples in the same order."
+                f"Nothing tells this sampler the epoch with `set_epoch`, so every turn of the loop on "
+                f"{judge.line(epochs.at)} sees the samples in the same order."
             )
             notes = [(epochs.at, "Each epoch starts here"), (step.loops[-1].at, "The batches are drawn here")]
             yield Report(WARNING, message, sampler.at, notes, [_tell(sampler, epochs)], raises=False, is_intrinsic=True)

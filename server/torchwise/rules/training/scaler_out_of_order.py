@@ -70,6 +70,11 @@ def _since_update(timeline: Timeline, act: Act) -> Act | None:
     return None
 
 
+def _first_step(timeline: Timeline, step: Act) -> Act:
+    """The steps of several optimizers in one turn all miss the same update."""
+    return next(act for act in timeline.of(Kind.STEP) if act.turns == step.turns and act.scaler is step.scaler)
+
+
 def _add_update(timeline: Timeline, step: Act) -> Fix | None:
     together = [act for act in timeline.after(step, Kind.STEP) if act.turns == step.turns and act.scaler is step.scaler]
     last = together[-1] if together else step
@@ -88,7 +93,8 @@ def _repeated(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
             "The scaler's `update()` does not follow this step, so it raises the next time it meets this optimizer."
         )
         notes = [(act.at, "This raises")]
-        return Report(_severity(earlier, act), message, earlier.at, notes, [_add_update(timeline, earlier)])
+        made = _first_step(timeline, earlier).at
+        return Report(_severity(earlier, act), message, earlier.at, notes, [_add_update(timeline, earlier)], made)
     if earlier.kind is Kind.STEP:
         message = f"`unscale_` raises after the scaler's step on {judge.line(earlier.at)}."
         fix = edits.fix("Unscale before the step", move(act.at.statement, earlier.at.statement, after=False), False)
@@ -138,7 +144,7 @@ def _bypassed(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     if changes and not timeline.of(Kind.UPDATE):
         update = insert_after(step.at.statement, f"{name}.update()")
         changes = update and [*changes, *update]
-    message = f"The gradients from {judge.line(backward.at)} are still multiplied by the loss scale when this step applies them."
+    message = f"The gradients from {judge.line(backward.at)} are applied here still multiplied by the loss scale."
     notes, fix = [(backward.at, "The loss is scaled here")], edits.fix("Step through the scaler", changes, safe=False)
     return Report(WARNING, message, step.at, notes, [fix], raises=False, is_intrinsic=True)
 

@@ -1,8 +1,9 @@
 """A learning-rate scheduler is stepped at the wrong moment, at the wrong pace, or never.
 
-Stepped before the optimizer, it skips the first rate of the schedule. A `OneCycleLR` that is told the steps per epoch
-but stepped once an epoch never leaves its warm-up, and a schedule whose length is the number of epochs, stepped on
-every batch, is over within the first epoch. One that is never stepped leaves the rate where it started.
+Stepped before the optimizer, it skips the first rate of the schedule. A schedule that is laid out in batches but
+stepped once an epoch hardly leaves its start, and one whose length is the number of epochs, stepped on every batch,
+is over within the first epoch. One that is never stepped, is built again on every turn, or belongs to an optimizer
+that has been replaced, leaves the rate where it started.
 
 ## Bad
 
@@ -47,29 +48,38 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import Constructed
-from torchwise.engine.heap import learned
+from torchwise.engine.heap import entries, learned
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call
+from torchwise.engine.values import Call, Value
 from torchwise.library.events import Finished
-from torchwise.library.optim import OPTIONS
+from torchwise.library.optim import HELD, OPTIONS
 from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
 from torchwise.project import reads
+from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.statements import called_name, move, tests_before
+from torchwise.rules.training.branches import tests_before
+from torchwise.rules.training.statements import called_name, move
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW616", "scheduler-misplaced", __doc__)
-_LENGTHS = {"CosineAnnealingLR": (1, "T_max"), "PolynomialLR": (1, "total_iters"), "LinearLR": (3, "total_iters")}
+_LENGTHS = {
+    "CosineAnnealingLR": (1, "T_max"),
+    "LinearLR": (3, "total_iters"),
+    "OneCycleLR": (2, "total_steps"),
+    "PolynomialLR": (1, "total_iters"),
+}
+_MEMORYLESS = ("torch.optim.lr_scheduler.ExponentialLR", "torch.optim.lr_scheduler.MultiplicativeLR")
+"""Each of their steps scales the present rate, whichever instance takes it."""
 
 
 @RULE.on(Constructed)
 def _note(event: Constructed, judge: Judge) -> None:
     scheduler = event.instance
     if isinstance(scheduler, Instance) and scheduler.is_a(SCHEDULER) and not isinstance(scheduler.cls, Class):
-        judge.recall(RULE, list).append((scheduler, learned(scheduler, OPTIONS)))
+        judge.recall(RULE, list[tuple[Instance, Call]]).append((scheduler, learned(scheduler, OPTIONS)))
 
 
 def _after_training(tick: Act, step: Act) -> Fix | None:
@@ -107,20 +117,34 @@ def _counts_to(loop: Loop, length: Place) -> bool:
     return called_name(counted) == "range" and arguments in ([text], ["0", text], ["1", f"{text} + 1"])
 
 
+def _counts_batches(length: Place, batches: Loop) -> bool:
+    """Whether a length, or the variable that it names, is computed from `len` of what the loop goes through."""
+    function = edits.function_around(length)
+    texts = [length.text]
+    if isinstance(length.node, ast.Name):
+        scope = ast.walk(function.node) if function else length.file.tree.body
+        assignments = (node for node in scope if isinstance(node, ast.Assign))
+        texts += [ast.unparse(node.value) for node in assignments if dotted_name(node.targets[0]) == length.text]
+    source = getattr(batches.node, "iter", batches.node)
+    names = {dotted_name(node) for node in ast.walk(source) if isinstance(node, ast.Name | ast.Attribute)}
+    return any(f"len({name})" in text for name in names for text in texts)
+
+
 def _wrong_pace(scheduler: Instance, options: Call, tick: Act, step: Act, judge: Judge) -> Report | None:
+    kind = scheduler.cls.name.rpartition(".")[2]
+    per_epoch = edits.argument(options.at, 4, "steps_per_epoch") if scheduler.is_a(ONE_CYCLE) else None
+    length = per_epoch or (edits.argument(options.at, *_LENGTHS[kind]) if kind in _LENGTHS else None)
+    if length is None or not tick.turns:
+        return None
     notes = [(options.at, "The schedule's length is set here"), (step.at, "The optimizer steps here")]
-    if scheduler.is_a(ONE_CYCLE):
-        per_epoch = edits.argument(options.at, 4, "steps_per_epoch")
-        length = per_epoch or edits.argument(options.at, 2, "total_steps")
-        counts_batches = length is not None and ("len(" in length.text or (per_epoch and per_epoch.text != "1"))
-        if not counts_batches or len(step.turns) <= len(tick.turns) or not tick.turns or not step.is_within(tick):
+    if len(step.turns) > len(tick.turns):
+        is_in_batches = (per_epoch is not None and per_epoch.text != "1") or _counts_batches(length, step.loops[-1])
+        if not is_in_batches or not step.is_within(tick):
             return None
-        message = "This `OneCycleLR` is laid out in batches but stepped once an epoch, so it never completes its cycle."
+        message = f"This `{kind}` is laid out in batches but stepped once an epoch, so it hardly leaves its start."
         fix = edits.fix("Step it with the optimizer", move(tick.at.statement, step.at.statement, after=True), False)
         return Report(WARNING, message, tick.at, notes, [fix], raises=False)
-    kind = scheduler.cls.name.rpartition(".")[2]
-    length = edits.argument(options.at, *_LENGTHS[kind]) if kind in _LENGTHS else None
-    if length is None or len(tick.turns) < 2 or tests_before(tick) or scheduler.born > tick.loops[-2].mark.time:
+    if per_epoch or len(tick.turns) < 2 or tests_before(tick) or scheduler.born > tick.loops[-2].mark.time:
         return None
     if not _counts_to(tick.loops[-2], length) or _counts_to(tick.loops[-1], length) or tick.loops[-1].turns < 2:
         return None
@@ -129,34 +153,68 @@ def _wrong_pace(scheduler: Instance, options: Call, tick: Act, step: Act, judge:
     return Report(WARNING, message, tick.at, notes, [fix], raises=False)
 
 
+def _restarted(scheduler: Instance, options: Call, ticks: list[Act], optimizer: Value) -> Report | None:
+    """It is made in a loop that its optimizer is not, and stepped only once."""
+    tick = ticks[0]
+    if len(ticks) > 1 or not tick.turns or not tick.loops[-1].is_long or tick.loops[-1].turns < 2:
+        return None
+    is_plain = not options.partial and options.get(None, "last_epoch") is None and scheduler.cls.name not in _MEMORYLESS
+    if not is_plain or not isinstance(optimizer, Instance):
+        return None
+    if not optimizer.born < tick.loops[-1].mark.time < scheduler.born:
+        return None
+    message = "This scheduler is built again on every turn, so it never gets past its first step."
+    return Report(WARNING, message, scheduler.at, [(tick.at, "This is its only step")], raises=False)
+
+
 def _never_stepped(scheduler: Instance, timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     """Its name must be written nowhere else, since a branch that is not followed may step it."""
     at, statement = scheduler.at, scheduler.at.statement.node
     if not isinstance(statement, ast.Assign) or statement.value is not at.node or not step.turns:
         return None
     target = statement.targets[0]
-    if not isinstance(target, ast.Name) or timeline.is_handed_over(scheduler):
+    if not isinstance(target, ast.Name | ast.Attribute) or timeline.is_handed_over(scheduler):
         return None
-    name = re.escape(target.id)
-    if judge.it.reads.ask(reads.file_matches, at.file.path, rf"(?<![\w.]){name}\b(?!\s*=[^=]|\.\w*(?:_lr|_dict)\()"):
+    name = re.escape(target.id if isinstance(target, ast.Name) else target.attr)
+    use = rf"\b{name}\b(?!\s*=[^=]|\.[A-Z]|\.\w*(?:_lr|_dict)\()"
+    questions = (reads.file_matches,) if isinstance(target, ast.Name) else (reads.file_matches, reads.program_matches)
+    if any(judge.it.reads.ask(question, at.file.path, use) for question in questions):
         return None
-    message = f"`{target.id}` is never stepped, so the learning rate never follows its schedule."
+    message = f"`{at.to(target).text}` is never stepped, so the learning rate never follows its schedule."
     return Report(WARNING, message, at, [(step.at, "Only the optimizer steps")], raises=False)
+
+
+def _of_old_optimizer(timeline: Timeline, scheduler: Instance, old: Value, tick: Act, judge: Judge) -> Report | None:
+    if not isinstance(old, Instance) or not tick.turns or timeline.is_handed_over(old):
+        return None
+    held = set(entries(old, HELD))
+    steps = (act for act in timeline.of(Kind.STEP) if act.is_within(tick) and act.goes_with(tick))
+    step = next((act for act in steps if held & act.tensors), None)
+    if step is None or not isinstance(step.subject, Instance) or step.subject.born < scheduler.born:
+        return None
+    message = (
+        f"This scheduler belongs to the optimizer from {judge.line(old.at)}, but the one from "
+        f"{judge.line(step.subject.at)} does the training, so its learning rate never changes."
+    )
+    notes = [(scheduler.at, "The scheduler is made for the old optimizer"), (step.subject.at, "This replaces it")]
+    return Report(WARNING, message, tick.at, notes, raises=False)
 
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline = timeline_of(judge)
-    for scheduler, options in judge.recall(RULE, list):
-        optimizer = options.get(0, "optimizer")
+    for scheduler, options in judge.recall(RULE, list[tuple[Instance, Call]]):
+        optimizer = options.arg(0, "optimizer")
         steps = [act for act in timeline.of(Kind.STEP) if act.subject is optimizer]
         ticks = [act for act in timeline.of(Kind.SCHEDULE) if act.subject is scheduler]
         report = None
-        if steps and not ticks:
+        if ticks and not steps:
+            report = _of_old_optimizer(timeline, scheduler, optimizer, ticks[0], judge)
+        elif steps and not ticks:
             report = _never_stepped(scheduler, timeline, steps[0], judge)
         elif steps and not scheduler.is_a(PLATEAU) and not any(tick.call.values() for tick in ticks):
             is_one_place = len({tick.at for tick in ticks}) == 1
             report = _wrong_pace(scheduler, options, ticks[0], steps[0], judge) if is_one_place else None
-            report = report or _too_early(ticks[0], steps, judge)
+            report = report or _restarted(scheduler, options, ticks, optimizer) or _too_early(ticks[0], steps, judge)
         if report is not None:
             yield report

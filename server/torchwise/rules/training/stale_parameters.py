@@ -1,8 +1,8 @@
 """The optimizer holds other tensors than the ones that the model now uses.
 
-An optimizer keeps the tensors that it was built with. It never learns of a layer that is replaced or unfrozen
-later, or of a model that is built again, and `nn.Parameter(x)` is a new tensor that gets none of the gradients of
-`x`. The steps run, and those weights never change.
+An optimizer keeps the tensors that it was built with. It never learns of a layer that is added, replaced or
+unfrozen later, or of a model or tensor that is made again, and `nn.Parameter(x)` is a new tensor that gets none of
+the gradients of `x`. The steps run, and those weights never change.
 
 ## Bad
 
@@ -183,6 +183,52 @@ def _unfrozen(judge: Judge, step: Act, built: Act, left_out: frozenset[Tensor]) 
     return None
 
 
+def _added(judge: Judge, step: Act, built: Act, left_out: frozenset[Tensor]) -> Report | None:
+    """A layer that `forward` builds has its own rule."""
+    runs = (run for run in timeline_of(judge).before(step, Kind.RUN) if run.turns == step.turns)
+    inside = {tensor for run in runs if (weights := _weights(run.subject)) & step.tensors for tensor in weights}
+    for tensor in sorted(left_out & inside, key=lambda tensor: tensor.born):
+        function = edits.function_around(tensor.at)
+        if tensor.born > built.time and (function is None or getattr(function.node, "name", "") != "forward"):
+            explained(judge).update(left_out)
+            message = (
+                f"These weights join the model after the optimizer is built ({judge.line(built.at)}), so they are "
+                "never trained."
+            )
+            return Report(
+                WARNING, message, tensor.at, [(built.at, "The optimizer's tensors are fixed here")], raises=False
+            )
+    return None
+
+
+def _rebound(judge: Judge, step: Act, backward: Act, left_out: frozenset[Tensor]) -> Report | None:
+    """The loss reached the optimizer's tensors on an earlier turn, and now reaches a new one instead."""
+    passes = timeline_of(judge).before(backward, Kind.BACKWARD)
+    earlier = next((act for act in passes if act.at == backward.at and step.tensors <= act.tensors), None)
+    new = [tensor for tensor in left_out if earlier and not tensor.is_parameter and tensor.born > earlier.time]
+    if len(new) != 1 or any(tensor.is_parameter for tensor in step.tensors):
+        return None
+    message = (
+        f"This makes a new tensor, and {named(optimizer_text(step), 'the optimizer')} still holds the old one, so "
+        "only the first step has any effect."
+    )
+    notes = [(step.at, "This updates the old tensor"), (backward.at, "The gradient goes to the new one")]
+    return Report(WARNING, message, new[0].at, notes, raises=False)
+
+
+def _untracked(judge: Judge, step: Act, built: Act) -> Report | None:
+    if any(tensor.is_parameter or tensor.grad.requires is not False for tensor in step.tensors):
+        return None
+    timeline = timeline_of(judge)
+    if any(act.tensors & step.tensors for act in timeline.of(Kind.BACKWARD)):
+        return None
+    if any(tensor.grad.at not in (None, tensor.at) for tensor in step.tensors):  # its flag was turned off later
+        return None
+    message = "No tensor of this optimizer requires grad, so its steps change nothing."
+    notes = [(min(step.tensors, key=lambda tensor: tensor.born).at, "This is made without `requires_grad`")]
+    return Report(WARNING, message, built.at, [*notes, (step.at, "This step changes nothing")], raises=False)
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline = timeline_of(judge)
@@ -193,8 +239,9 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             continue
         left_out = backward.tensors - held - explained(judge)
         report = _rewrapped(judge, step, backward, left_out) or _replacement(judge, step, built, held)
-        if report is None and left_out:
-            is_idle = step.tensors.isdisjoint(backward.tensors)
-            report = (_rebuilt if is_idle else _unfrozen)(judge, step, built, left_out)
-        if report is not None:
+        if report is None and left_out and step.tensors.isdisjoint(backward.tensors):
+            report = _rebuilt(judge, step, built, left_out) or _rebound(judge, step, backward, left_out)
+        elif report is None and left_out:
+            report = _unfrozen(judge, step, built, left_out) or _added(judge, step, built, left_out)
+        if report := report or _untracked(judge, step, built):
             yield report

@@ -57,7 +57,7 @@ def insert_after(statement: Place, line: str) -> Edits | None:
     return [Edit(_end_of_line(statement), f"\n{edits.indentation(statement)}{line}")]
 
 
-def _block_of(statement: Place) -> list[ast.stmt]:
+def block_of(statement: Place) -> list[ast.stmt]:
     outer = statement.parent
     owner = outer.node if outer else statement.file.tree
     blocks = (getattr(owner, part, []) for part in ("body", "orelse", "finalbody"))
@@ -66,7 +66,7 @@ def _block_of(statement: Place) -> list[ast.stmt]:
 
 def remove(statement: Place) -> Edits | None:
     span = statement.span
-    if not _stands_alone(statement) or len(_block_of(statement)) < 2 or span.line == 1:
+    if not _stands_alone(statement) or len(block_of(statement)) < 2 or span.line == 1:
         return None
     column = len(statement.file.document.lines[span.line - 2].rstrip("\r\n"))
     return [Edit(_end_of_line(statement)._replace(line=span.line - 1, column=column), "")]
@@ -80,25 +80,3 @@ def move(statement: Place, anchor: Place, after: bool) -> Edits | None:
     line = statement.file.document.lines[span.line - 1].strip()
     insertion = insert_after(anchor, line) if after else edits.insert_before(anchor, line)
     return insertion and [*removal, *insertion]
-
-
-def _leaves_early(node: ast.stmt) -> bool:
-    return isinstance(node, ast.If) and isinstance(node.body[-1], ast.Continue | ast.Return)
-
-
-def tests_before(act: Act) -> set[Place]:
-    """The `if` statements, within its innermost loop, that decide whether an act happens."""
-    found: set[Place] = set()
-    loop = act.loops[-1].node if act.turns else None
-    for call in (act.at, *reversed(act.callers)):
-        place: Place | None = call.statement
-        while place is not None and not isinstance(place.node, ast.FunctionDef | ast.AsyncFunctionDef):
-            if place.node is loop:
-                return found
-            if isinstance(place.node, ast.If):
-                found.add(place)
-            block = _block_of(place)
-            earlier = block[: block.index(place.node)] if isinstance(place.node, ast.stmt) and block else []
-            found.update(place.to(node) for node in earlier if _leaves_early(node))
-            place = place.parent
-    return found

@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.functions import Frame
 from torchwise.engine.heap import Path, contradict, implies, now
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
@@ -42,6 +43,9 @@ class Kind(Enum):
     RUN = auto()
     UNSEEN = auto()
     """Code that is not analysed gets the subject or the tensors. With neither, it may do anything."""
+
+
+_ORDERED = frozenset({Kind.BACKWARD, Kind.CLEAR, Kind.STEP, Kind.UPDATE, Kind.SCHEDULE, Kind.TRAIN, Kind.EVAL})
 
 
 class Turn(NamedTuple):
@@ -113,8 +117,15 @@ class Timeline:
     def __init__(self) -> None:
         self.acts: list[Act] = []
         self._by_kind: dict[Kind, list[Act]] = {}
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        """The true order is not known, so nothing in this run is judged."""
+        self.acts, self._by_kind, self._is_abandoned = [], {}, True
 
     def add(self, act: Act) -> None:
+        if self._is_abandoned:
+            return
         self.acts.append(act)
         self._by_kind.setdefault(act.kind, []).append(act)
 
@@ -123,7 +134,7 @@ class Timeline:
 
     def before(self, act: Act, *kinds: Kind) -> Iterator[Act]:
         """The earlier acts of these kinds that can go with it, latest first."""
-        return _select((self.acts[index] for index in range(act.position - 1, -1, -1)), kinds, act)
+        return _select((self.acts[index] for index in reversed(range(min(act.position, len(self.acts))))), kinds, act)
 
     def after(self, act: Act, *kinds: Kind) -> Iterator[Act]:
         return _select((self.acts[index] for index in range(act.position + 1, len(self.acts))), kinds, act)
@@ -165,5 +176,14 @@ def new_act(judge: Judge, kind: Kind, subject: Value | None, call: Call, conditi
 
 def record(judge: Judge, kind: Kind, subject: Value | None, call: Call, conditions: Path | None = None) -> Act:
     act = new_act(judge, kind, subject, call, conditions)
+    if kind in _ORDERED and any(map(_runs_in_parts, judge.it.frames)):
+        timeline_of(judge).abandon()
     timeline_of(judge).add(act)
     return act
+
+
+def _runs_in_parts(frame: Frame) -> bool:
+    """The engine runs a generator to its end at once, and does not run what `__enter__` leaves to `__exit__`."""
+    return frame.yields is not None or (
+        frame.function is not None and getattr(frame.function.node, "name", "") == "__enter__"
+    )

@@ -44,7 +44,7 @@ _FUSED = {"softmax": "log_softmax", "sigmoid": "logsigmoid"}
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    output = output_of(judge, op.input) if op.name == "log" else None
+    output = output_of(op.input) if op.name == "log" else None
     if output is None or output.name not in _FUSED:
         return
     inner, changes = output.at, None

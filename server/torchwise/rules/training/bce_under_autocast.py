@@ -1,0 +1,95 @@
+"""`binary_cross_entropy` or `BCELoss` runs on a GPU under autocast.
+
+CUDA's autocast refuses them ("unsafe to autocast"), because their gradients can overflow in half precision. The
+CPU's autocast allows them.
+
+## Bad
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1).cuda()
+batch, labels = torch.randn(8, 4).cuda(), torch.ones(8, 1).cuda()
+with torch.autocast("cuda"):
+    loss = torch.nn.functional.binary_cross_entropy(model(batch).sigmoid(), labels)
+```
+
+## Good
+
+```python
+import torch
+
+model = torch.nn.Linear(4, 1).cuda()
+batch, labels = torch.randn(8, 4).cuda(), torch.ones(8, 1).cuda()
+with torch.autocast("cuda"):
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(model(batch), labels)
+```
+
+## Fix
+
+Drop the sigmoid and use the form that takes logits, or compute the loss outside autocast on `float()` inputs. The
+automatic fix is not marked safe, because other code may rely on getting probabilities.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.heap import learned
+from torchwise.engine.place import Place
+from torchwise.library.events import Applied
+from torchwise.library.nn.layers import BUILT
+from torchwise.library.ops.op import Op
+from torchwise.rules import edits
+from torchwise.rules.finding import Fix
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.outputs import output_of, without
+from torchwise.rules.training.statements import called_name
+from torchwise.rules.wording import callee, sentence
+
+RULE = Rule("TW625", "bce-under-autocast", __doc__)
+
+
+def _innermost_autocast(op: Op) -> Place | None:
+    for call in (op.at, *(frame.called_at for frame in reversed(op.it.frames))):
+        place = call
+        while place is not None:
+            items = [item.context_expr for item in place.node.items] if isinstance(place.node, ast.With) else []
+            for node in (*items, *getattr(place.node, "decorator_list", ())):
+                if called_name(place.to(node)) in ("autocast", "custom_fwd"):
+                    return place.to(node)
+            place = None if isinstance(place.node, ast.FunctionDef) else place.parent
+    return None
+
+
+def _is_on_for_gpu(context: Place) -> bool:
+    """An `enabled` that is computed may never be true."""
+    is_for_cuda = ".cuda." in context.text or edits.argument(context, 0, "device_type") is None
+    given = [edits.argument(context, None, "enabled"), edits.argument(context, 0 if is_for_cuda else 2, "enabled")]
+    if any(flag is not None and flag.text != "True" for flag in given):
+        return False
+    return not any(word in context.text for word in ("False", "cpu", "custom_fwd"))
+
+
+def _with_logits(op: Op) -> Fix | None:
+    output = output_of(op.input)
+    removal = without(output) if output and output.name == "sigmoid" else None
+    built = learned(op.layer, BUILT) if op.layer else None
+    renamed = (
+        edits.rename(built.at, "BCEWithLogitsLoss")
+        if built
+        else edits.rename(op.at, "binary_cross_entropy_with_logits")
+    )
+    return edits.fix("Use the loss that takes logits", [*renamed, *removal] if renamed and removal else None, False)
+
+
+@RULE.on(Applied)
+def _check(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    if op.name != "binary_cross_entropy" or not op.it.contexts.get("autocast"):
+        return
+    context = _innermost_autocast(op) if any(operand.tensor.facts.device.is_gpu for operand in op.operands) else None
+    if context is not None and _is_on_for_gpu(context):
+        message = f"{sentence(callee(op.at, 'this loss'))} raises on a GPU under the autocast of {judge.line(context)}."
+        yield Report(WARNING, message, op.at, [(context, "Autocast starts here")], [_with_logits(op)])
