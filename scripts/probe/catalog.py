@@ -100,6 +100,9 @@ def signatures(name: str) -> tuple[Signature, ...]:
         return (
             Signature(("input", "args"), keywords, frozenset({"input"}), frozenset({"input"}), {"copy": False}, True),
         )
+    if name in ("torch.unique", "torch.unique_consecutive"):
+        # They dispatch on their flags and hide their parameters, which are those of the methods.
+        return signatures(f"{METHODS}.{attribute}")
     if inspect.isfunction(value):
         # The pooling functions dispatch on `return_indices` and hide their parameters.
         value = getattr(NAMESPACES[space], f"{attribute}_with_indices", value)

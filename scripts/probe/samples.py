@@ -218,7 +218,10 @@ def function_calls(name: str) -> Iterator[Call]:
             dtype = next((d for d in (torch.float32, torch.int64, torch.complex64) if d in supported), None)
             if dtype is not None:
                 for sample in info.sample_inputs("cpu", dtype, set_seed=False):
-                    yield Call((sample.input, *sample.args), dict(sample.kwargs))
+                    args = (sample.input, *sample.args)
+                    if name == "torch.nn.functional.embedding_bag":  # `op_db` gives the weight first
+                        args = (args[1], args[0], *args[2:])
+                    yield Call(args, dict(sample.kwargs))
 
 
 @cache

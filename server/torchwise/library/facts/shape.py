@@ -63,7 +63,7 @@ class Shape(NamedTuple):
         return bool(self.dims) or (self.rest is not None and self.rest.is_present)
 
     @property
-    def count(self) -> Size | None:
+    def count(self) -> Size | None:  # type: ignore[override]  # a tuple's own `count` is of no use here
         return None if self.rest else product(self.dims)
 
     @property

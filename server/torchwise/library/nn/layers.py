@@ -27,7 +27,7 @@ from torchwise.library.ops.factories import create, device_for
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.shapes.base import RULES, report
+from torchwise.library.shapes.base import RULES
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
 BUILT = ("built",)
@@ -92,16 +92,6 @@ def _store_options(op: Op, layer: Instance) -> None:
             op.it.heap.write(layer, name, value)
 
 
-def _check_not_called(op: Op) -> None:
-    """`nn.MSELoss(output, target)` takes the tensors for flags, which raises unless they have one element."""
-    for name in ("size_average", "reduce"):
-        value = op.given(name)
-        if isinstance(value, Tensor) and any(isinstance(size, int) and size > 1 for size in value.shape.dims):
-            problem = "this builds the loss with {input} as an option. Build it first, and then call it"
-            report(Op.on(op.it, op.name, op.call, value), problem)
-            return
-
-
 def _placement(op: Op) -> tuple[Device, str | None]:
     """The device and dtype of new weights. An encoder or decoder copies those of the layer that it repeats."""
     model = op.given("encoder_layer", "decoder_layer", "custom_encoder", "custom_decoder")
@@ -140,7 +130,6 @@ def build_layer(it: Interpreter, layer: Instance, call: Call, api: str) -> Value
     }
     it.heap.write(layer, BUILT, Learned(call))
     op = Op(it, _functional_name(api), api, call, options)
-    _check_not_called(op)
     _store_options(op, layer)
     if _held(api):
         _add_weights(op, layer)

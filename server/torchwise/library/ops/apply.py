@@ -139,6 +139,8 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
         return unmodelled(it, api, call)
     row, args = found
     op = Op(it, short_name(api), api, call, args, row)
+    if api == "torch.einsum":
+        return run(_with_equation(op))
     takes_no_numbers = row.device == "strict" or "loss" in api
     maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
     for position, name in enumerate(row.tensors):
@@ -146,6 +148,19 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
             is_required = position == 0 or (takes_no_numbers and name not in maybe_numbers)
             gather(op, name, args[name], is_required and not is_operator)
     return run(_narrowed(op, row))
+
+
+def _with_equation(op: Op) -> Op:
+    """`einsum` takes its equation, and then its operands one by one or in a list, all as `*args`."""
+    equation, *operands = op.call.values() or [Unknown()]
+    if len(operands) == 1 and isinstance(operands[0], Ordered):
+        operands = operands[0].items.present()
+    op.args["equation"] = equation
+    for value in operands:
+        _gather_one(op, "args", value, op.call.source(value), is_required=True)
+    if not isinstance(equation, Plain) or op.call.partial:
+        op.others.append(("args", Unknown()))
+    return op
 
 
 def _narrowed(op: Op, row: Row) -> Op:

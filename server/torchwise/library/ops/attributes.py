@@ -255,7 +255,8 @@ def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 
 
 def set_requires_grad(it: Interpreter, tensor: Tensor, wanted: bool | None, call: Call) -> None:
-    if wanted is None or (wanted and tensor.grad.requires is None):
+    may_be_view = not tensor.is_parameter and bool(tensor.possible_aliases())  # whose flag follows its base's
+    if wanted is None or (tensor.grad.requires is None and (wanted or may_be_view)):
         tensor.redefine(it, grad=graph.UNKNOWN)
     elif not wanted:
         tensor.redefine(it, grad=graph.UNKNOWN if tensor.grad.is_computed else graph.Grad(False, at=call.at))

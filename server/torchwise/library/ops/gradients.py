@@ -20,7 +20,8 @@ _PARTLY_TRACKED = frozenset({"meshgrid", "broadcast_tensors", "quantile", "nanqu
 
 
 def result_grad(op: Op, row: Row, output: Output, dtype: str | None) -> Grad:
-    inputs = [operand.tensor.grad for operand in op.operands if operand.name not in row.no_grad_from]
+    constants = (*row.no_grad_from, "pos_weight")
+    inputs = [operand.tensor.grad for operand in op.operands if operand.name not in constants]
     if op.given("requires_grad") is not None or op.has_failed:
         return graph.UNKNOWN
     if output.differentiable is False or dtypes.is_integral(dtype):

@@ -168,6 +168,8 @@ def _dtype_by_rule(op: Op, output: Output) -> str | None:
     rule, first = output.dtype, op.input.facts.dtype if op.input else None
     if op.name in ("div", "divide") and not op.is_in_place:
         rule = "float" if op.given("rounding_mode") is None else "promote"
+    if op.has_empty_operand and len({operand.tensor.facts.dtype for operand in op.operands}) > 1:
+        return None
     if rule == "unknown":
         named = op.tensor(output.dtype_of) if output.dtype_of else None
         return named.facts.dtype if named else None

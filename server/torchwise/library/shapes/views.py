@@ -20,7 +20,7 @@ def _permuted(op: Op, shape: Shape, order: Sequence[int]) -> View:
         return View(result, old)
     strides = old.of(shape)
     layout = layouts.strided(result, strides and [strides[axis] for axis in order], op.at)
-    if layout.is_contiguous and len(order) in (4, 5):
+    if layout.is_contiguous and len(order) in (3, 4, 5):
         layout = layout._replace(may_be_channels_last=True)
     return View(result, layout, REORDERED)
 
