@@ -21,6 +21,9 @@ from torch.utils.data import DataLoader
 def main():
     for batch in DataLoader(range(8), num_workers=2):
         print(batch)
+
+if __name__ == "__main__":
+    main()
 ```
 
 ## Fix
