@@ -49,6 +49,7 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.values import Builtin, Call, Value
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
+from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
@@ -74,16 +75,24 @@ _SPREADS = frozenset({"std", "var", "std_mean", "var_mean"})
 class _Flow:
     """Where the results of runs in training mode went."""
 
-    sources: dict[Value, Call] = field(default_factory=dict)
+    sources: dict[Storage, Call] = field(default_factory=dict)
     used: set[Call] = field(default_factory=set)
     scored: set[Call] = field(default_factory=set)
     excused: set[Call] = field(default_factory=set)
     """Those that training uses, or whose spread is measured."""
 
+    def source(self, value: Value | None) -> Call | None:
+        return self.sources.get(value.facts.memory.storages[0][0]) if isinstance(value, Tensor) else None
+
+    def mark(self, result: Value, source: Call) -> None:
+        for leaf in leaves(result):
+            if isinstance(leaf, Tensor):
+                self.sources[leaf.facts.memory.storages[0][0]] = source
+
     def carry(self, inputs: Iterable[Value], result: Value) -> None:
-        source = next((self.sources[value] for value in inputs if value in self.sources), None)
+        source = next(filter(None, map(self.source, inputs)), None)
         if source is not None:
-            self.sources.update(dict.fromkeys(leaves(result), source))
+            self.mark(result, source)
 
 
 def _flow(judge: Judge) -> _Flow:
@@ -94,20 +103,20 @@ def _flow(judge: Judge) -> _Flow:
 def _ran(event: ModuleRan, judge: Judge) -> None:
     runs = timeline_of(judge).of(Kind.RUN)
     if runs and runs[-1].call is event.call and runs[-1].layers:
-        _flow(judge).sources.update(dict.fromkeys(leaves(event.result), event.call))
+        _flow(judge).mark(event.result, event.call)
 
 
 @RULE.on(Applied)
 def _applied(event: Applied, judge: Judge) -> None:
     flow, op = _flow(judge), event.op
     for operand in op.operands if flow.sources else ():
-        source = flow.sources.get(operand.tensor)
+        source = flow.source(operand.tensor)
         if source is None:
             continue
         flow.used.add(source)
         if op.name in _SCORES or op.name.endswith("_loss") or "cross_entropy" in op.name:
             flow.scored.add(source)
-        others = [other.tensor for other in op.operands if flow.sources.get(other.tensor) is not source]
+        others = [other.tensor for other in op.operands if flow.source(other.tensor) is not source]
         if op.name in _SPREADS or any(tensor.grad.is_computed for tensor in others):
             flow.excused.add(source)
 
@@ -121,12 +130,12 @@ def _computed(event: Computed, judge: Judge) -> None:
 
 @RULE.on(Called)
 def _called(event: Called, judge: Judge) -> None:
-    """Ops with several results, moves and `detach()` announce no result of their own."""
+    """Ops with several results, and moves, announce no result of their own."""
     if event.callee.api and (flow := _flow(judge)).sources:
         receiver = event.callee.receiver if isinstance(event.callee, Builtin) else None
         flow.carry([receiver] if isinstance(receiver, Tensor) else event.call.args[:1], event.result)
-        if receiver in flow.sources and event.callee.api in _EXPORTS:
-            flow.used.add(flow.sources[receiver])
+        if event.callee.api in _EXPORTS and (source := flow.source(receiver)):
+            flow.used.add(source)
 
 
 def _is_related(act: Act, run: Act) -> bool:

@@ -42,6 +42,7 @@ from torchwise.engine.values import Value, constant
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
+from torchwise.library.vision import NETWORK
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
@@ -53,7 +54,14 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW610", "freeze-has-no-effect", __doc__)
 _MISSPELT = frozenset({"require_grad", "required_grad", "requires_grads", "require_grads", "requiresgrad"})
 _NAMES = _MISSPELT | {"requires_grad", "requires_grad_", "trainable", "training"}
+_PARTS = frozenset({"features", "classifier", "fc", "conv1", "bn1", "layer1", "layer2", "layer3", "layer4"})
+_FREEZES_NOTHING = "only sets an attribute on the module, and freezes nothing"
 _HARMLESS = "harmless attribute"
+
+
+def _network_parts(judge: Judge) -> set[Value]:
+    """Values that are known only to be modules of a torchvision network."""
+    return judge.recall((RULE, "parts"), set[Value])
 
 
 def _as_call(at: Place, method: str) -> Fix | None:
@@ -89,7 +97,7 @@ def _on_module(event: AttributeStored, module: Instance, judge: Judge) -> tuple[
         return None
     if _is_frozen(module):
         return None
-    return "only sets an attribute on the module, and freezes nothing", _as_call(event.at, "requires_grad_")
+    return _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
 
 
 def _is_from_state_dict(tensor: Tensor) -> bool:
@@ -131,6 +139,8 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     owner, found = event.owner, None
     if isinstance(owner, Instance) and members.is_module(owner):
         found = _on_module(event, owner, judge)
+    elif owner in _network_parts(judge) and event.name == "requires_grad" and constant(event.value) is False:
+        found = _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
     elif _is_parameter(owner):
         found = _on_tensor(event, event.at.to(event.at.node.value))
     if found is not None:
@@ -142,7 +152,9 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
 
 @RULE.on(AttributeRead)
 def _read(event: AttributeRead, judge: Judge) -> None:
-    if event.name in _NAMES and event.name != "training":
+    if event.name in _PARTS and isinstance(event.owner, Instance) and event.owner.is_a(NETWORK):
+        _network_parts(judge).add(event.value)
+    elif event.name in _NAMES and event.name != "training":
         store = judge.recall(RULE, dict[tuple[Value, str], Place]).get((event.owner, event.name))
         is_tested = not isinstance(event.at.statement.node, ast.Expr)
         if store is not None and is_tested and (event.name != "requires_grad" or members.is_module(event.owner)):

@@ -1,7 +1,7 @@
 """`zero_grad()` throws away gradients that no step has used.
 
 Between `backward()` and `step()`, it leaves the step with nothing to apply. On every turn of an accumulation loop,
-it leaves only the last micro-batch. Neither raises.
+it leaves only the last micro-batch, and between two losses only the second. Nothing raises.
 
 ## Bad
 
@@ -39,13 +39,14 @@ Move `zero_grad()` to just after the step. It is not marked safe, because it cha
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from torchwise.library.events import Finished
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import is_periodic, tests_before
-from torchwise.rules.training.statements import move
+from torchwise.rules.training.statements import move, remove
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW602", "gradients-discarded", __doc__)
@@ -120,6 +121,26 @@ def _not_accumulated(timeline: Timeline, step: Act, judge: Judge) -> Report | No
     return None
 
 
+def _first_loss_lost(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """Two losses are meant for one step, but the gradients are cleared between them."""
+    kinds = (Kind.BACKWARD, Kind.CLEAR, Kind.STEP, Kind.READ, Kind.UNSEEN)
+    recent = list(islice(timeline.before(step, *kinds), 3))
+    if [act.kind for act in recent] != [Kind.BACKWARD, Kind.CLEAR, Kind.BACKWARD]:
+        return None
+    last, clear, first = recent
+    if any(act.turns != step.turns or not act.is_sure_with(step) for act in recent) or not _clears_all(clear, step):
+        return None
+    if first.call.values()[1:] or not first.tensors or not first.tensors <= step.tensors & last.tensors:
+        return None
+    if not step.turns or first.at == last.at:
+        return None
+    message = f"This clears the gradients from {judge.line(first.at)}, so that loss has no part in the step."
+    notes = [(first.at, "These gradients are lost"), (step.at, "This applies only the later ones")]
+    fix = edits.fix("Keep both gradients", remove(clear.at.statement), safe=False)
+    is_cleared_anyway = any(act.turns == step.turns and act is not clear for act in timeline.of(Kind.CLEAR))
+    return Report(WARNING, message, clear.at, notes, [fix if is_cleared_anyway else None], raises=False)
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline = timeline_of(judge)
@@ -127,5 +148,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         has_closure = step.scaler is None and bool(step.call.values())
         if step.subject is None or isinstance(step.subject, Tensor) or has_closure:
             continue
-        if report := _emptied(timeline, step, judge) or _not_accumulated(timeline, step, judge):
-            yield report
+        for find in (_emptied, _not_accumulated, _first_loss_lost):
+            if report := find(timeline, step, judge):
+                yield report
+                break

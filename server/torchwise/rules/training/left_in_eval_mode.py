@@ -52,7 +52,7 @@ from torchwise.library.nn import members
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.layers import layer_kind, mode_dependent
-from torchwise.rules.training.modes import contains, set_mode, training_step
+from torchwise.rules.training.modes import contains, is_same, set_mode, training_step
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 from torchwise.rules.wording import callee, sentence
 
@@ -139,5 +139,5 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             (outer, "This call leaves the model in eval mode"),
             (woken, "This does not run again in time"),
         ]
-        fix = set_mode(run, "train") if run.subject is switch.subject else None
+        fix = set_mode(run, "train") if is_same(run.subject, switch.subject) else None
         yield Report(WARNING, message, run.at, notes, [fix], switch.at, raises=False)

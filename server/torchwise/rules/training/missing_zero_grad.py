@@ -2,7 +2,7 @@
 
 `backward()` adds to `.grad`. Without `zero_grad()`, each step applies the gradients of all earlier steps again, and
 training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too, and so
-are gradients that another optimizer's loss leaves behind for the next turn. Accumulating several backward
+are gradients that another optimizer's loss leaves behind. Accumulating several backward
 passes for one step is not reported.
 
 ## Bad
@@ -121,31 +121,48 @@ def _clear(step: Act, backward: Act) -> Fix | None:
     return edits.fix(f"Add `{line}`", changes, safe=False)
 
 
-def _polluted(timeline: Timeline, step: Act, again: Act, judge: Judge) -> Report | None:
-    """The gradients are cleared, but another optimizer's loss then leaves some behind for the next turn."""
-    own = timeline.previous(again, Kind.BACKWARD)
-    if own is None or again.at != step.at or again.loops != step.loops or again.turns == step.turns:
-        return None
-    if not step.turns or own.turns != again.turns or not tests_before(again) <= tests_before(own):
-        return None
-    for foreign in timeline.between(step, own, Kind.BACKWARD):
-        user = timeline.next(foreign, Kind.STEP)
-        if foreign.turns != step.turns or not foreign.tensors & step.tensors & own.tensors or user is None:
+def _left_by_another(timeline: Timeline, step: Act, own: Act) -> tuple[Act, Act] | None:
+    """An earlier backward whose gradients are still on this optimizer's weights, and the other step it was for."""
+    for act in timeline.before(own, Kind.BACKWARD, Kind.CLEAR, Kind.STEP, Kind.UNSEEN):
+        if act.kind is not Kind.BACKWARD:
+            if act.may_touch(step):
+                return None
             continue
-        is_anothers = user.turns == step.turns and user.is_whole and user.tensors.isdisjoint(step.tensors)
-        since = timeline.between(foreign, again, Kind.CLEAR, Kind.UNSEEN)
-        if is_anothers and not any(act.may_touch(step) for act in since):
-            name = optimizer_text(step)
-            message = (
-                f"The `backward()` on {judge.line(foreign.at)} is for another optimizer, but also leaves gradients "
-                f"on the weights of {named(name, 'this one')}. Nothing clears them, so this step applies them too."
-            )
-            line, is_visible = f"{name}.zero_grad()", name and share_scope(user.at, step.at)
-            changes = insert_after(user.at.statement, line) if is_visible else None
-            notes = [(foreign.at, "This leaves the gradients behind"), (own.at, "This adds to them")]
-            fix = edits.fix(f"Add `{line}`", changes, safe=False)
-            return Report(WARNING, message, step.at, notes, [fix], raises=False)
+        user = timeline.next(act, Kind.STEP)
+        if user is None or user.position > own.position or user.turns != act.turns or act.loops != step.loops:
+            return None
+        return (act, user) if act.tensors & step.tensors & own.tensors else None
     return None
+
+
+def _is_adversarial(timeline: Timeline, foreign: Act, own: Act) -> bool:
+    """A trunk that collects the gradients of its heads runs once, and each backward reaches another head."""
+    runs = [act.subject for act in timeline.before(own, Kind.RUN) if act.turns == own.turns]
+    return own.tensors <= foreign.tensors and len(set(runs)) < len(runs)
+
+
+def _polluted(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """The gradients are cleared, but another optimizer's loss then leaves some behind."""
+    own = timeline.previous(step, Kind.BACKWARD)
+    if own is None or not step.turns or not step.is_whole or own.turns != step.turns:
+        return None
+    found = _left_by_another(timeline, step, own) if tests_before(step) <= tests_before(own) else None
+    if found is None or not timeline.of(Kind.CLEAR):
+        return None
+    foreign, user = found
+    if any(act.may_touch(step) for act in timeline.between(own, step, Kind.CLEAR, Kind.UNSEEN)):
+        return None
+    if foreign.turns == step.turns and not _is_adversarial(timeline, foreign, own):
+        return None
+    name = optimizer_text(step)
+    message = (
+        f"The `backward()` on {judge.line(foreign.at)} is for another optimizer, but also leaves gradients on the "
+        f"weights of {named(name, 'this one')}. Nothing clears them, so this step applies them too."
+    )
+    line, is_visible = f"{name}.zero_grad()", name and share_scope(user.at, step.at)
+    fix = edits.fix(f"Add `{line}`", insert_after(user.at.statement, line) if is_visible else None, safe=False)
+    notes = [(foreign.at, "This leaves the gradients behind"), (own.at, "This adds to them")]
+    return Report(WARNING, message, step.at, notes, [fix], raises=False)
 
 
 @RULE.on(Finished)
@@ -158,7 +175,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             continue
         again = _repeat(timeline, step)
         backward = again and _stale_backward(timeline, step, again)
-        if again is not None and backward is None and (report := _polluted(timeline, step, again, judge)):
+        if backward is None and (report := _polluted(timeline, step, judge)):
             reported.add(step.at)
             yield report
         if again is None or backward is None:

@@ -7,16 +7,26 @@ import ast
 from torchwise.engine.classes import Instance
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
+from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.training.timeline import Act, Kind, Timeline
 
 
+def _unwrapped(module: Instance) -> Instance:
+    inner = module.fields.get("module") if module.is_a(PARALLEL) or module.is_a(DISTRIBUTED) else None
+    return inner if isinstance(inner, Instance) else module
+
+
+def is_same(first: Value | None, second: Value | None) -> bool:
+    return contains(first, second) and contains(second, first)
+
+
 def contains(outer: Value | None, inner: Value | None) -> bool:
-    """Whether a module is the other, or has it among its descendants."""
+    """Whether a module is the other, or has it among its descendants. A parallel wrapper counts as its module."""
     if isinstance(outer, Instance) and isinstance(inner, Instance):
-        return outer is inner or inner in members.modules(outer)
+        return outer is inner or _unwrapped(inner) in members.modules(outer)
     return outer is not None and outer is inner
 
 

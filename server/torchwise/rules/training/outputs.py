@@ -27,6 +27,8 @@ _REARRANGING = frozenset({
     "view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "permute",
     "transpose", "t", "movedim", "clone", "contiguous", "to", "float", "double", "cuda", "cpu", "detach",
 })  # fmt: skip
+_RESAMPLING = frozenset({"interpolate", "upsample", "dropout"})
+"""After these, probabilities are still no logits."""
 
 
 class Output(NamedTuple):
@@ -68,6 +70,9 @@ def _computed(event: Computed, judge: Judge) -> None:
     op = event.op
     if op.name in _REARRANGING:
         _mark(judge, event.result, output_of(op.input))
+    elif op.name in _RESAMPLING and not op.is_in_place:
+        output = output_of(op.input)
+        _mark(judge, event.result, output if output and output.name in ("softmax", "sigmoid") else None)
     elif op.name in ("cat", "concat", "stack"):
         parts = [output_of(operand.tensor) for operand in op.operands]
         if not op.others and len({part and part.name for part in parts}) == 1:

@@ -46,7 +46,7 @@ from torchwise.engine.values import Call, Value
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.recording import CLIPS
+from torchwise.rules.training.calls import CLIPS
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW622", "parameters-exhausted", __doc__)

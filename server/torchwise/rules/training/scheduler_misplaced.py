@@ -3,7 +3,7 @@
 Stepped before the optimizer, it skips the first rate of the schedule. A schedule that is laid out in batches but
 stepped once an epoch hardly leaves its start, and one whose length is the number of epochs, stepped on every batch,
 is over within the first epoch. One that is never stepped, is built again on every turn, or belongs to an optimizer
-that has been replaced, leaves the rate where it started.
+that has been replaced, does not follow its schedule at all.
 
 ## Bad
 
@@ -51,7 +51,7 @@ from torchwise.engine.events import Constructed
 from torchwise.engine.heap import entries, learned
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Call, Value, constant
 from torchwise.library.events import Finished
 from torchwise.library.optim import HELD, OPTIONS
 from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
@@ -159,7 +159,7 @@ def _restarted(scheduler: Instance, options: Call, ticks: list[Act], optimizer: 
     if len(ticks) > 1 or not tick.turns or not tick.loops[-1].is_long or tick.loops[-1].turns < 2:
         return None
     is_plain = not options.partial and options.get(None, "last_epoch") is None and scheduler.cls.name not in _MEMORYLESS
-    if not is_plain or not isinstance(optimizer, Instance):
+    if not is_plain or constant(options.get(1, "step_size")) == 1 or not isinstance(optimizer, Instance):
         return None
     if not optimizer.born < tick.loops[-1].mark.time < scheduler.born:
         return None

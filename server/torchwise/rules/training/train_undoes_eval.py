@@ -55,7 +55,7 @@ def woken_layers(judge: Judge) -> set[Instance]:
 
 
 def _is_above(outer: Act, inner: Act) -> bool:
-    return outer.subject is not inner.subject and contains(outer.subject, inner.subject)
+    return contains(outer.subject, inner.subject) and not contains(inner.subject, outer.subject)
 
 
 def _waking(timeline: Timeline, switch: Act) -> Act | None:
