@@ -62,7 +62,8 @@ def native_keywords(name: str, stub: set[str]) -> list[str] | None:
     found = stub | {argument.name for schema in schemas for argument in schema.arguments}
     found |= {"input"} if "self" in found else set()
     found |= {spelling for known in found for spelling in NUMPY_SPELLINGS.get(known, ())}
-    return sorted(found - {"self"})
+    found |= {"tensor"} if name == "to" else set()  # only the argument parser knows it
+    return sorted(found)
 
 
 def python_keywords(member: Any) -> list[str] | None:

@@ -53,6 +53,10 @@ def test_a_changed_setting_changes_the_findings(tmp_path):
     assert found == [["TW902"], []]
 
 
+def of_torch(listed):
+    return [name for name in listed if name.startswith("torch.")]
+
+
 def resolve(name):
     owner, _, last = name.rpartition(".")
     try:
@@ -61,14 +65,14 @@ def resolve(name):
         return getattr(resolve(owner), last)
 
 
-@pytest.mark.parametrize("name", changes.REMOVED)
+@pytest.mark.parametrize("name", of_torch(changes.REMOVED))
 def test_what_is_removed_raises(name):
     matrices = [torch.eye(2)] * (2 if name.endswith(("solve", "lstsq", "reinforce")) else 1)
     with pytest.raises((AttributeError, RuntimeError), match="has no attribute|removed"):
         resolve(name)(*matrices)
 
 
-@pytest.mark.parametrize("name", [*changes.DEPRECATED, *changes.ADDED])
+@pytest.mark.parametrize("name", of_torch([*changes.DEPRECATED, *changes.ADDED]))
 def test_what_is_deprecated_or_added_exists(name):
     change = changes.DEPRECATED.get(name)
     assert resolve(name)

@@ -50,8 +50,12 @@ REMOVED = {
     "torch.utils.serialization.load_lua": Change((1, 0), "a checkpoint converted from Lua Torch"),
     "torch.legacy": _use((1, 0), "torch.nn"),
     "torch._six": Change((2, 0), "the standard library: `str`, `math.inf` and `collections.abc`"),
+    "torchvision.transforms.Scale": _rename((1, 11), "Resize"),
+    "torchvision.transforms.RandomSizedCrop": _rename((1, 11), "RandomResizedCrop"),
+    "torchvision.models.utils": _use((1, 11), "torch.hub.load_state_dict_from_url"),
+    "torchvision.transforms.functional_tensor": _use((2, 2), "torchvision.transforms.functional"),
 }
-"""`since` is the first release in which it raises."""
+"""`since` is a release from which on it raises. For torchvision, it is the release of torch that goes with it."""
 
 _INITIALISERS = (
     "uniform", "normal", "constant", "eye", "dirac", "xavier_uniform", "xavier_normal", "kaiming_uniform",
@@ -82,6 +86,7 @@ DEPRECATED = {
     "torch.cuda.amp.custom_fwd": _use((2, 4), 'torch.amp.custom_fwd(device_type="cuda")'),
     "torch.cuda.amp.custom_bwd": _use((2, 4), 'torch.amp.custom_bwd(device_type="cuda")'),
     "torch.cpu.amp.autocast": _use((2, 4), 'torch.amp.autocast("cpu")'),
+    "torchvision.transforms.v2.ToTensor": Change((2, 1), "`ToImage()`, then `ToDtype(torch.float32, scale=True)`"),
 }
 
 ADDED: dict[str, Version] = {

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -12,9 +13,8 @@ from torchwise.project.bindings import dotted_name, own_nodes
 from torchwise.project.module import FunctionNode
 
 
-def imported(at: Place) -> Iterator[tuple[str, ast.alias]]:
+def imported(node: ast.AST) -> Iterator[tuple[str, ast.alias]]:
     """The full name of everything that an import statement asks for."""
-    node = at.node
     if isinstance(node, ast.Import):
         yield from ((alias.name, alias) for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -24,33 +24,43 @@ def imported(at: Place) -> Iterator[tuple[str, ast.alias]]:
 def written_name(it: Interpreter, at: Place) -> str | None:
     """`torch.nn.functional.relu` for `F.relu`, if one import alone gives `F` its meaning."""
     root, dot, rest = (dotted_name(at.node) or "").partition(".")
-    meanings = set(_meanings(it, at, root)) if root else set()
-    meaning = meanings.pop() if len(meanings) == 1 else None
+    meanings = _meanings(it, at, root) if root else set()
+    meaning = next(iter(meanings)) if len(meanings) == 1 else None
     return meaning and meaning + dot + rest
 
 
-def _meanings(it: Interpreter, at: Place, name: str) -> Iterator[str | None]:
+def _meanings(it: Interpreter, at: Place, name: str) -> set[str | None]:
     """What each binding of a name imports. `None` stands for one that is no import."""
     outer = at.parent
     while outer is not None:
-        if isinstance(outer.node, FunctionNode | ast.Lambda):
-            local = list(_bindings(at, list(ast.walk(outer.node)), name))
-            if local:
-                return iter(local)
+        if isinstance(outer.node, FunctionNode | ast.Lambda) and name in _locals(outer.node):
+            return _locals(outer.node)[name]
         outer = outer.parent
     it.reads.ask(reads.global_digest, at.file.path, name)
-    statements = at.file.bindings.slice(name)
-    return _bindings(at, [node for statement in statements for node in own_nodes(statement)], name)
+    nodes = (node for statement in at.file.bindings.slice(name) for node in own_nodes(statement))
+    return {meaning for bound, meaning in _bindings(nodes) if bound == name}
 
 
-def _bindings(at: Place, nodes: list[ast.AST], name: str) -> Iterator[str | None]:
+@lru_cache(maxsize=64)
+def _locals(function: ast.AST) -> dict[str, set[str | None]]:
+    found: dict[str, set[str | None]] = {}
+    for name, meaning in _bindings(ast.walk(function)):
+        found.setdefault(name, set()).add(meaning)
+    return found
+
+
+def _bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str | None]]:
     for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for full, alias in imported(at.to(node)):
+        if isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Store):
+                yield node.id, None
+        elif isinstance(node, ast.arg):
+            yield node.arg, None
+        elif isinstance(node, FunctionNode | ast.ClassDef):
+            yield node.name, None
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            meanings = {alias: full for full, alias in imported(node)}
+            for alias in node.names:
+                name = alias.asname or alias.name.partition(".")[0]
                 is_package = isinstance(node, ast.Import) and not alias.asname
-                if (alias.asname or alias.name.partition(".")[0]) == name:
-                    yield name if is_package else full
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name:
-            yield None
-        elif getattr(node, "arg" if isinstance(node, ast.arg) else "name", None) == name:
-            yield from () if isinstance(node, ast.alias) else (None,)
+                yield name, name if is_package else meanings.get(alias)

@@ -5,7 +5,7 @@ It still works, most often with a warning, and may go in a later release. Advice
 
 Among those covered: `torch.cuda.amp`, `register_backward_hook`, `F.upsample`, initialisers and `clip_grad_norm`
 without their underscore, `size_average` and `reduce`, `volatile`, softmax without `dim`, activation checkpoints
-without `use_reentrant`, and torchvision's `pretrained`.
+without `use_reentrant`, `meshgrid` without `indexing`, `torch.tensor` of a tensor, and torchvision's `pretrained`.
 
 ## Bad
 
@@ -28,8 +28,8 @@ with torch.amp.autocast("cuda", enabled=False):
 ## Fix
 
 A fix is safe where the successor does exactly the same. It is not for `register_full_backward_hook`, which reports
-other gradients, for `use_reentrant=False`, for `weights="DEFAULT"`, which may be newer weights, or for dropping
-`Variable`, which also detaches.
+other gradients, for `autocast`, which inherits the dtype of an enclosing block, for `use_reentrant=False`, for
+`weights="DEFAULT"`, which may be newer weights, or for dropping `Variable`, which also detaches.
 """
 
 from __future__ import annotations
@@ -55,9 +55,9 @@ _SOFTMAXES = {
     **{f"torch.nn.{name}": 0 for name in ("Softmax", "LogSoftmax", "Softmin")},
 }
 """With the position of `dim`."""
-_WATCHED = changes.last_names(changes.DEPRECATED) | {
-    "Variable", "checkpoint", *(name.rpartition(".")[2] for name in _SOFTMAXES)
-}  # fmt: skip
+_OLD_ARGUMENTS = {"Variable", "checkpoint", "tensor", "meshgrid", "add", "add_"}
+_WATCHED = changes.last_names(changes.DEPRECATED) | _OLD_ARGUMENTS | {name.rpartition(".")[2] for name in _SOFTMAXES}
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
 _KEYWORDS = frozenset({"size_average", "reduce", "pretrained", "verbose"})
 _TORCHVISION_WEIGHTS = (1, 12)
 """The release of torch that torchvision 0.13, which brought `weights=`, goes with."""
@@ -65,13 +65,17 @@ _TORCHVISION_WEIGHTS = (1, 12)
 
 @RULE.on(Called)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
-    call = event.call
-    if uses.last_name(call.at) not in _WATCHED and _KEYWORDS.isdisjoint(call.kwargs):
+    call, name = event.call, uses.last_name(event.call.at)
+    if name not in _WATCHED and _KEYWORDS.isdisjoint(call.kwargs):
+        return
+    if (name == "tensor" and not isinstance(call.get(0), Tensor)) or (name in ("add", "add_") and len(call.args) != 2):
         return
     api = uses.called_name(judge.it, event)
-    if api is None or is_probed(call.at):
-        return
-    version = torch_version(judge.it)
+    if api is not None and api.startswith("torch"):
+        yield from (report for report in _judge(api, call, torch_version(judge.it)) if not is_probed(call.at))
+
+
+def _judge(api: str, call: Call, version: Version) -> Iterator[Report]:
     change = changes.DEPRECATED.get(api)
     if change is not None and version >= change.since:
         shown = api.replace("torch.nn.Module.", "")
@@ -119,7 +123,7 @@ def _variable(call: Call) -> Report:
     data, flag = edits.argument(at, 0, "data"), edits.argument(at, 1, "requires_grad")
     fix = None
     if data is not None and "#" not in at.text and len(call.values()) == 1 + (flag is not None):
-        is_atom = isinstance(data.node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
+        is_atom = isinstance(data.node, _ATOMS)
         text = data.text if is_atom else f"({data.text})"
         given = call.get(0, "data")
         if not isinstance(given, Tensor) or given.grad.requires is not False or flag is not None:
@@ -145,9 +149,28 @@ def _arguments(api: str, call: Call, version: Version) -> Iterator[Report]:
     elif api in _SOFTMAXES and call.get(_SOFTMAXES[api], "dim") is None:
         message = "Leaving out `dim` is deprecated. torch picks 0 for an input of 0, 1 or 3 axes, and 1 otherwise."
         yield _report(message, at, _dimension(call) if _SOFTMAXES[api] else None)
+    elif api == "torch.tensor" and isinstance(call.get(0), Tensor):
+        message = "`torch.tensor` of a tensor warns. Use `.detach().clone()`."
+        data = edits.argument(at, 0, "data") if len(call.values()) == 1 else None
+        is_atom = data is not None and isinstance(data.node, _ATOMS) and "#" not in at.text
+        copy = edits.replace(at, f"{data.text}.detach().clone()") if data and is_atom else None
+        yield _report(message, at, edits.fix("Use `.detach().clone()`", copy, safe=False))
+    elif api == "torch.meshgrid" and "indexing" not in call.kwargs and version >= (1, 11):
+        fix = edits.fix('Pass `indexing="ij"`', edits.set_keyword(at, "indexing", '"ij"'), safe=True)
+        yield _report('Leaving out `indexing` is deprecated. Pass `indexing="ij"` to keep the result.', at, fix)
+    elif api in ("torch.Tensor.add", "torch.Tensor.add_") and len(call.args) == 2:
+        yield _report("The factor as first argument is deprecated. Use `add(other, alpha=factor)`.", at, _alpha(at))
     elif api == "torch.utils.checkpoint.checkpoint" and "use_reentrant" not in call.kwargs and version >= (2, 1):
         fix = edits.fix("Pass `use_reentrant=False`", edits.set_keyword(at, "use_reentrant", "False"), safe=False)
         yield _report("Leaving out `use_reentrant` is deprecated. Pass `use_reentrant=False`.", at, fix)
+
+
+def _alpha(at: Place) -> Fix | None:
+    factor, other = (edits.argument(at, position, "") for position in range(2))
+    if factor is None or other is None:
+        return None
+    swapped = [*edits.replace(factor, other.text), *edits.replace(other, f"alpha={factor.text}")]
+    return edits.fix("Pass the factor as `alpha`", swapped, safe=True)
 
 
 def _weights(call: Call) -> Fix | None:

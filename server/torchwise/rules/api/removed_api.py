@@ -58,9 +58,9 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 
 @RULE.on(ImportRun)
 def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
-    for full, _ in imported(event.at) if event.at.file is judge.it.file else ():
+    for full, _ in imported(event.at.node) if event.at.file is judge.it.file else ():
         parts = full.split(".")
-        for count in range(2, len(parts) + 1) if parts[0] == "torch" else ():
+        for count in range(2, len(parts) + 1) if parts[0] in ("torch", "torchvision") else ():
             yield from _report(judge.it, ".".join(parts[:count]), event.at)
 
 
@@ -89,14 +89,16 @@ def _report(it: Interpreter, full: str, at: Place) -> Iterator[Report]:
     if removed is not None and version >= removed.since:
         renamed = edits.rename(at, removed.renamed) if removed.renamed and isinstance(at.node, ast.expr) else None
         fix = edits.fix(f"Use `{removed.renamed}`", renamed, safe=True)
-        message = f"`{shown}` was removed {_when(removed.since)}. Use {removed.advice}."
+        message = f"`{shown}` was removed {_when(full, removed.since)}. Use {removed.advice}."
         yield Report(ERROR, message, at, fixes=[fix], is_intrinsic=True)
     elif added is not None and version < added and not _is_optional(it, full, at):
         message = f"`{shown}` came with torch {spell(added)}, but this project uses {spell(version)}."
         yield Report(ERROR, message, at, is_intrinsic=True)
 
 
-def _when(version: Version) -> str:
+def _when(full: str, version: Version) -> str:
+    if full.startswith("torchvision."):
+        return "from torchvision"
     return f"in torch {spell(version)}" if version >= _OLDEST_NAMED else "from torch"
 
 

@@ -39,7 +39,7 @@ from typing import NamedTuple
 from torchwise.engine.containers import Tuple
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value
+from torchwise.engine.values import Call, Plain, Value
 from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan
 from torchwise.rules import edits
@@ -71,9 +71,16 @@ def _note_reduction(event: Called, judge: Judge) -> Iterator[Report]:
     result, at = event.result, event.call.at
     if isinstance(result, Tuple) and tuple(result.names) == _FIELDS and result not in _pairs(judge):
         api = event.callee.api or judge.it.apis.get(getattr(at.node, "func", at.node), "")
-        if api.startswith("torch."):
+        if api.startswith("torch.") and not _may_take_two_tensors(api, event.call):
             pair = _pairs(judge)[result] = _Pair(at, f"`{api.rpartition('.')[2]}` returns values and indices", True)
             yield from _check_next_use(pair)
+
+
+def _may_take_two_tensors(api: str, call: Call) -> bool:
+    """`max(a, b)` gives one tensor, so the second argument must be known to be a dimension."""
+    second = call.get(0 if api.startswith("torch.Tensor.") else 1)
+    is_dimension = "dim" in call.kwargs or "axis" in call.kwargs or isinstance(second, Plain)
+    return api.endswith((".max", ".min")) and not is_dimension
 
 
 @RULE.on(ModuleRan)

@@ -98,7 +98,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 @RULE.on(ImportRun)
 def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
     at, it = event.at, judge.it
-    for full, alias in imported(at) if at.file is it.file else ():
+    for full, alias in imported(at.node) if at.file is it.file else ():
         parts = full.split(".")
         if parts[0].lower() == "pytorch" or parts[0] == "Torch":
             yield from _wrong_package(it, at, parts[0])

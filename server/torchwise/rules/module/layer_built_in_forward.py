@@ -46,6 +46,7 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import OPEN, Instance
+from torchwise.engine.containers import leaves
 from torchwise.engine.events import AttributeRead, AttributeStored, Called, Constructed
 from torchwise.engine.functions import Frame, Function
 from torchwise.engine.interpreter import Interpreter
@@ -112,6 +113,8 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
         return
     if layer.cls.api == "torch.nn.Sequential":
         return  # its children have been judged, and may be old ones
+    if _is_built_on_first_use(layer, frame):
+        return
     kind = kind_of(layer)
     if any(weight.grad.requires and weight.born > layer.born for weight in members.parameters(layer)):
         if any(keyword.arg == "_weight" for keyword in getattr(layer.at.node, "keywords", ())):
@@ -126,6 +129,15 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     notes = [(event.call.at, "It is used here")]
     fix = _build_once(it, whole, frame)
     yield Report(WARNING, message, layer.at, notes, [fix], whole.at, raises=False, is_intrinsic=True)
+
+
+def _is_built_on_first_use(layer: Instance, frame: Frame) -> bool:
+    """Whether a branch or a helper has put it into one of the module's containers."""
+    if method_name(frame) == "forward" and not tests_around(layer.at):
+        return False
+    module = running_module(frame)
+    held = [leaf for _, value in module.attributes() for leaf in leaves(value)] if module else []
+    return any(isinstance(leaf, Instance) and layer in members.modules(leaf) for leaf in held)
 
 
 @RULE.on(Called)

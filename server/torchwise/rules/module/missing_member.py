@@ -58,11 +58,21 @@ from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.module import surroundings
-from torchwise.rules.module.surroundings import is_probed, is_users, kind_of, mentions, own_module, running_module
+from torchwise.rules.module.surroundings import (
+    is_probed,
+    is_users,
+    kind_of,
+    mentions,
+    own_module,
+    running_module,
+    tests_around,
+)
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 
 RULE = Rule("TW512", "missing-member", __doc__)
 _ASSIGNED = r"\.{name}\b[\w., ]*(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
+_CONVERTED = r"\b(?:script|trace|compile|symbolic_trace)\("
+"""These give a module more attributes, but are analysed as if they returned it as it was."""
 _DYNAMIC = r"setattr\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
 
 
@@ -103,9 +113,15 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         if not mentions(it, at, rf"\.{constructor.name}\(\s*(?!\))"):
             yield _never_constructed(module, at, cls.at.to(constructor))
         return
+    if any(name in stored for _, stored in cls.stores(it)):
+        return
     meant = names.closest(name, [known for known, _ in module.attributes()] + sorted(names.attributes(MODULE)))
     is_abstract = module.stand_in is not None or OPEN in module.fields
-    if (meant is None and is_abstract) or _may_be_set(it, cls, at, name):
+    if meant is not None and (name == "module" or name.startswith(f"{meant}_")):
+        meant = None  # a wrapper's `module`, or the `weight_g` of a reparametrisation, is no typo
+    if meant is None and (is_abstract or tests_around(at) or mentions(it, at, _CONVERTED)):
+        return
+    if _may_be_set(it, cls, at, name):
         return
     message = f"`{kind_of(module)}` has no attribute `{name}`." + (f" Did you mean `{meant}`?" if meant else "")
     fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False) if meant else None
