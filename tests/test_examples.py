@@ -27,7 +27,7 @@ def test_an_example_fails_only_on_a_gpu_and_at_a_flagged_line(name):
     assert verdict["verdict"] == "mismatch" and (verdict["cell"], verdict["line"]) in flagged
 
 
-@pytest.mark.parametrize("name", ["attention.py", "denoise_cells.py", "forecast.ipynb"])
+@pytest.mark.parametrize("name", ["attention.py", "denoise_cells.py", "forecast.ipynb", "train_classifier.py"])
 def test_a_fixed_example_passes_on_a_gpu(name, tmp_path):
     file = shutil.copy(EXAMPLES / name, tmp_path)
     assert torchwise("check", file, "--fix", "--unsafe-fixes", expect=0) == []

@@ -1,6 +1,7 @@
 """Whole debug sessions, driven as an editor drives them."""
 
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -67,7 +68,9 @@ def test_breakpoint_step_stop_and_variables_in_an_unsaved_script(tmp_path):
             **{"verdict": "mismatch", "backend": "simulated", "path": path, "line": 10},
             **{"device": "cuda:0", "card": None, "uri": None},
         }
-        assert "same device" in client.request("exceptionInfo", threadId=client.thread)["description"]
+        exception = client.request("exceptionInfo", threadId=client.thread)
+        assert "same device" in exception["description"]
+        assert set(re.findall(r'File "(.*?)"', exception["details"]["stackTrace"])) == {path}
         scaled = client.locals(frames[0])["scaled"]
         assert scaled["value"].startswith("cpu float32 [3, 4] = 2, 2")
         children = client.variables(scaled["variablesReference"])

@@ -17,7 +17,8 @@ def send(editor, uri, line, kind, *, flagged=True, at=None, **fields):
 
 
 async def commands(editor, uri):
-    return {a.command.command: a.command.arguments[0] for a in await editor.actions(uri) if a.command}
+    offered = [action.command for action in await editor.actions(uri) if action.command]
+    return {command.command: command.arguments[0] for command in offered if not command.title.startswith("Explain")}
 
 
 async def test_lenses_and_actions_need_a_client_that_can_run_code(tmp_path):

@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import pytest
 from lsprotocol import types
+from pygls.uris import to_fs_path
 from support.lsp_editor import MISMATCH, span, start_editor
 
+from torchwise.ide.catalog import find_rule, titled_page
 from torchwise.ide.hover import cards
 
 pytestmark = pytest.mark.asyncio
@@ -60,7 +64,7 @@ async def test_the_first_action_is_the_preferred_fix_and_the_last_ignores_the_li
         offered = await editor.actions(uri)
         assert [action for action in offered if action.is_preferred] == offered[:1]
         assert offered[-1].title == "Ignore TW101 (device-mismatch) on this line"
-        assert not any(action.command for action in offered)
+        assert [action.title for action in offered if action.command] == ["Explain TW101 (device-mismatch)"]
         assert await editor.actions(uri, span(0, 0, 0, 0)) == []
         editor.apply(offered[chosen])
         assert await editor.diagnostics(uri) == []
@@ -79,3 +83,14 @@ async def test_fix_all_applies_the_safe_fixes_only_when_asked(tmp_path):
         editor.apply(action)
         assert editor.texts[uri].count("device=") == 2 and "# é" in editor.texts[uri]
         assert await editor.actions(uri, span(0, 0, 0, 0), only=["source.fixAll"]) == []
+
+
+async def test_explain_opens_the_rules_page(tmp_path):
+    async with start_editor(tmp_path) as editor:
+        uri = editor.open(tmp_path / "a.py", MISMATCH)
+        (command,) = [action.command for action in await editor.actions(uri) if action.title.startswith("Explain")]
+        await editor.client.workspace_execute_command_async(
+            types.ExecuteCommandParams(command.command, command.arguments)
+        )
+        (shown,) = editor.client.shown_documents
+        assert Path(to_fs_path(shown.uri)).read_text(encoding="utf-8") == titled_page(find_rule("TW101"))

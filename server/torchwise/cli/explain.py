@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from torchwise.ide.catalog import ALL_RULES, code_prefix, find_rule, unknown_rule
+from torchwise.ide.catalog import ALL_RULES, code_prefix, find_rule, titled_page, unknown_rule
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if rule := find_rule(args.rule):
-        page = rule.page.strip()
-        print(page if page.startswith("# ") else f"# {rule.code} {rule.name}\n\n{page}")
+        print(titled_page(rule), end="")
         return 0
     prefix = code_prefix(args.rule)
     if prefix is None:

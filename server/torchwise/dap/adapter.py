@@ -199,6 +199,8 @@ class Session:
                 for point in response["body"]["breakpoints"]:
                     if reason := self._sources.why_never_hit(arguments["source"]["path"], point.get("line", 0)):
                         point.update(verified=False, message=reason)
+            if command == "exceptionInfo":
+                response = self._sources.text_to_client(response)
             self._respond(request, **self._sources.to_client(response))
 
         engine.request(command, arguments, answer)

@@ -47,7 +47,7 @@ class Plan:
         if self.target is None or self.target.number is None:
             return f"Running {program.name}."
         earlier = self.steps[:-1]
-        skipped = [step for step in self.left_out if (step.number or 0) < self.target.number]
+        skipped = [step for step in self.left_out if (step.number or 0) < self.target.number and step.text.strip()]
         text = f"Running cell {self.target.number} of {program.name}"
         text += f", after {_cells(earlier)}" if earlier else ""
         text += f"; skipping {_cells(skipped)}." if skipped else "."

@@ -32,6 +32,15 @@ class Sources:
     def to_client(self, value: Any) -> Any:
         return self._rewrite(value, lambda path: self._shown.get(_key(path), {}))
 
+    def text_to_client(self, value: Any) -> Any:
+        """Also swaps the paths inside strings, as in an exception's stack trace."""
+        if isinstance(value, dict):
+            return {key: self.text_to_client(item) for key, item in value.items()}
+        for file, meant in self._plan.files.items() if isinstance(value, str) else ():
+            cell = "" if meant["cell"] is None else f", cell {meant['cell']}"
+            value = value.replace(file, f"{meant['path']}{cell}")
+        return value
+
     def _rewrite(self, value: Any, swap: Any) -> Any:
         if isinstance(value, list):
             return [self._rewrite(item, swap) for item in value]

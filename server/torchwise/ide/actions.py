@@ -32,14 +32,21 @@ class InsertCell:
 
 
 @dataclass(frozen=True)
+class Explain:
+    """Open the page of the rule with this code."""
+
+    code: str
+
+
+@dataclass(frozen=True)
 class Action:
     title: str
-    effect: tuple[Edit, ...] | Confirm | InsertCell
+    effect: tuple[Edit, ...] | Confirm | InsertCell | Explain
     preferred: bool = False
 
 
-def actions(document: Document, finding: Finding, *, confirm: bool) -> Iterator[Action]:
-    """The fixes, best first; then, with `confirm`, the ways to run the code; last, the suppression."""
+def actions(document: Document, finding: Finding, *, confirm: bool, explain: bool = False) -> Iterator[Action]:
+    """The fixes, best first; then, with `confirm`, the ways to run the code; the page; last, the suppression."""
     for index, fix in enumerate(finding.fixes):
         if fix.edits:
             yield Action(fix.title, fix.edits, preferred=index == 0)
@@ -48,6 +55,8 @@ def actions(document: Document, finding: Finding, *, confirm: bool) -> Iterator[
         yield Action("Confirm by running this code", Confirm(line, flagged=True))
         if cell := calling_cell(document, line):
             yield Action(f"Insert a cell that calls `{cell.name}` with GPU tensors", _insertion(document, cell.text))
+    if explain:
+        yield Action(f"Explain {finding.code} ({finding.rule})", Explain(finding.code))
     if not finding.code.startswith("TW0") and (edit := suppression_edit(document, line, finding.code)):
         yield Action(f"Ignore {finding.code} ({finding.rule}) on this line", (Edit(*edit),))
 

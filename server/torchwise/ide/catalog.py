@@ -68,6 +68,10 @@ def find_rule(word: str) -> Rule | None:
     return _BY_WORD.get(word.lower())
 
 
+def titled_page(rule: Rule) -> str:
+    return f"# {rule.code} {rule.name}\n\n{rule.page.strip()}\n"
+
+
 def code_prefix(selector: str) -> str | None:
     """What the codes start with that a code, name, prefix, family or `ALL` stands for. None if it is none of these."""
     word = selector.lower()

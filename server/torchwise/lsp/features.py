@@ -7,7 +7,7 @@ from typing import Any
 
 from lsprotocol import types
 
-from torchwise.lsp import notifications, requests, verdict
+from torchwise.lsp import notifications, pages, requests, verdict
 from torchwise.lsp.server import Server
 
 _HANDLERS: dict[str, Callable[..., Any]] = {
@@ -37,4 +37,5 @@ def create_server() -> Server:
     server = Server()
     for method, handler in _HANDLERS.items():
         server.feature(method, _OPTIONS.get(method))(handler)
+    server.command(pages.EXPLAIN)(pages.explain)
     return server

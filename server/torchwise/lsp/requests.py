@@ -10,6 +10,7 @@ from torchwise.ide import actions, hover
 from torchwise.ide.fixing import chosen_fix, fix_all
 from torchwise.ide.verdicts import RUN_CODE
 from torchwise.ide.workspace import Checked
+from torchwise.lsp.pages import EXPLAIN
 from torchwise.lsp.server import Server
 from torchwise.lsp.sync import Buffer, Part
 from torchwise.source.notebook import NotebookDocument
@@ -77,7 +78,7 @@ async def _analysed(ls: Server, uri: str) -> tuple[Buffer, Part, Checked] | None
 def _quick_fixes(
     ls: Server, params: types.CodeActionParams, buffer: Buffer, part: Part, checked: Checked
 ) -> list[types.CodeAction]:
-    converter = ls.converter(checked)
+    converter, can_show = ls.converter(checked), bool(ls.supports("window.show_document.support"))
     offered: list[types.CodeAction] = []
     for finding in ls.shown(buffer.document.path, checked):
         if finding.code == RUN_CODE or buffer.part_at(finding.span.line)[0] is not part:
@@ -87,7 +88,7 @@ def _quick_fixes(
         listed = any((d.code, d.range) == (diagnostic.code, diagnostic.range) for d in params.context.diagnostics)
         if not (touched or listed):
             continue
-        for action in actions.actions(buffer.document, finding, confirm=ls.options.confirm):
+        for action in actions.actions(buffer.document, finding, confirm=ls.options.confirm, explain=can_show):
             entry = types.CodeAction(action.title, QUICK_FIX, [diagnostic])
             if isinstance(action.effect, tuple):
                 entry.edit = converter.workspace_edit(action.effect)
@@ -101,7 +102,11 @@ def _quick_fixes(
     return offered
 
 
-def _command(title: str, effect: actions.Confirm | actions.InsertCell, buffer: Buffer) -> types.Command:
+def _command(
+    title: str, effect: actions.Confirm | actions.InsertCell | actions.Explain, buffer: Buffer
+) -> types.Command:
+    if isinstance(effect, actions.Explain):
+        return types.Command(title, EXPLAIN, arguments=[effect.code])
     part, line = buffer.part_at(effect.line)
     if isinstance(effect, actions.InsertCell):
         return types.Command(title, "torchwise.insertCell", arguments=[{"uri": part.uri, "text": effect.text}])
