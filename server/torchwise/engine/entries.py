@@ -95,7 +95,7 @@ def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
     already_run = {"__init__", node.name, *it.memo["constructors"]}
     unsettled = {name for method, names in cls.stores(it) if method not in already_run for name in names}
     for name, value in instance.attributes():
-        is_unsettled = (name in unsettled or "*" in unsettled) and not isinstance(value, Instance)
+        is_unsettled = name in unsettled or ("*" in unsettled and not isinstance(value, Instance))
         if (is_unsettled or isinstance(value, Unknown)) and instance.stand_in is not None:
             it.heap.write(instance, name, instance.stand_in.attribute(it, name, instance.at))
     it.registry.assumptions.constructed(it, instance, it.at(node))

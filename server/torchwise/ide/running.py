@@ -26,6 +26,7 @@ from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Severity
 from torchwise.rules.registry import RULES
 from torchwise.rules.rule import ENTERED, ERROR, ON_GPU, OTHER_WORLD, WARNING, Check, Evidence, Judge, Report, Rule
+from torchwise.rules.wording import callee
 from torchwise.source.span import Span
 
 log = logging.getLogger("torchwise")
@@ -95,7 +96,10 @@ class _Run:
                     for frame in it.frames
                     if frame.called_at and isinstance(frame.called_at.node, ast.Call)
                 ]
-                report.notes = [*report.notes, *((place, "Reached through this call") for place in called[:-3:-1])]
+                report.notes = [
+                    *report.notes,
+                    *((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1]),
+                ]
                 self.reports.append((rule, report))
 
 
@@ -157,11 +161,12 @@ class Runner:
             )
             reads.asked.update(it.reads.asked)
         everywhere = set.intersection(*({report.key for report in reports} for reports in found))
-        outcome.reports = [
-            replace(report, severity=WARNING) if report.severity is ERROR and report.key not in everywhere else report
-            for reports in found
-            for report in reports
-        ]
+        for world, reports in zip(worlds, found, strict=True):
+            for report in reports:
+                if report.severity is ERROR and report.key not in everywhere:
+                    where = _describe_world(world, worlds) if report.rule.code.startswith(_DEVICE_FAMILY) else ""
+                    report = replace(report, severity=WARNING, message=(*report.message, where))
+                outcome.reports.append(report)
 
     def _start(self, world: str | None, baseline: frozenset[Evidence]) -> _Run:
         it = Interpreter(catalogue.load(), Reads(self._project, self._answers), self._file, world)
@@ -242,6 +247,12 @@ class Runner:
             tuple(fixes),
             doubt,
         )
+
+
+def _describe_world(world: str | None, worlds: list[str | None]) -> str:
+    if world is None:
+        return " This fails on a machine with a GPU." if process.NO_GPU in worlds else ""
+    return "" if world == process.NO_GPU else f" This fails with `{world}`."
 
 
 def _worth_flipping(run: _Run) -> list[str]:

@@ -102,7 +102,8 @@ class TorchAssumptions:
     def returned(self, it: Interpreter, result: Value, function: Place) -> None:
         for leaf in leaves(result.current(it)):
             if isinstance(leaf, Tensor):
-                autograd.assume_backward(it, leaf, function)
+                if _is_for_training(leaf, function):
+                    autograd.assume_backward(it, leaf, function)
                 it.emit(Escaped(leaf))
 
 
@@ -121,3 +122,8 @@ def _only_builds_result(it: Interpreter, call: Call) -> bool:
     )
     has_arrays = any(isinstance(value, Symbolic) and not hint(it, value).is_plain for value in call.values())
     return isinstance(last[-1], ast.Return) and is_returned and not has_arrays
+
+
+def _is_for_training(result: Tensor, function: Place) -> bool:
+    """A module's other methods may be meant for inference, unless what they give is a loss."""
+    return not result.grad.assumed or getattr(function.node, "name", "") == "forward" or result.shape.rank == 0

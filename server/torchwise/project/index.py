@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
 MAX_FILES = 10_000
 _SKIPPED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
-_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.*)", re.MULTILINE)
+_LIBRARIES = frozenset({"torch", "torchvision", "numpy", *sys.stdlib_module_names})
 _WORD = re.compile(r"\w+")
 
 
@@ -30,8 +32,14 @@ class _Text:
         return self._matches[pattern]
 
     @cached_property
-    def imported_words(self) -> frozenset[str]:
-        return frozenset(_WORD.findall(" ".join(_IMPORT.findall(self.text))))
+    def imports(self) -> list[tuple[str, list[str]]]:
+        """Each import's top-level package, empty if it is relative, and all the names in it."""
+        found = []
+        for module, names in _IMPORT.findall(self.text):
+            for part in [f"{module} {names}"] if module else names.split(","):
+                words = _WORD.findall(part)
+                found.append(("" if module.startswith(".") or not words else words[0], words))
+        return [(top, words) for top, words in found if top not in _LIBRARIES]
 
 
 class Index:
@@ -67,14 +75,22 @@ class Index:
             path for path in candidates if self._text(path).matches(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})")
         ]
 
+    def text(self, path: Path) -> str:
+        return self._text(path).text
+
     def matches(self, path: Path, pattern: str) -> bool:
         return self._text(path).matches(pattern)
 
     def imports(self, importer: Path, path: Path) -> bool:
-        """Whether an import statement names the module or a package around it."""
-        words = self._text(importer).imported_words
-        packages = path.relative_to(self._root).parts[:-1] if path.is_relative_to(self._root) else ()
-        return importer != path and (path.stem in words or any(package in words for package in packages))
+        """Whether an import of the project's own code names the module, or a package around it that may export it."""
+        parts = path.relative_to(self._root).parts if path.is_relative_to(self._root) else (path.name,)
+        own = {*parts[:-1], path.stem}
+        if importer != path:
+            for top, words in self._text(importer).imports:
+                is_near = not top and path.is_relative_to(importer.parent.parent)
+                if (top in own or is_near) and (path.stem in words or not own.isdisjoint(words[:-1] or words)):
+                    return True
+        return False
 
     def reaches(self, importer: Path, path: Path) -> bool:
         """Whether a chain of imports may lead from one file to the other."""

@@ -18,8 +18,11 @@ from torchwise.library.unseen.usage import Usage, usage_of
 from torchwise.project import reads
 from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
+from torchwise.project.project import Project
 
 _IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
+_DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
+_PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
@@ -39,7 +42,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_array = usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     known = Hint(
-        UNKNOWN if _works_on_host(owner, name, usage) or is_test(it.file.path, it.reads.project.root) else device,
+        UNKNOWN if _works_on_host(it, owner, name, usage) else device,
         is_array and not holds_arrays and not is_plain,
         holds_arrays,
         is_plain,
@@ -50,11 +53,18 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     return prove(it, value) if is_tensor else value
 
 
-def _works_on_host(owner: Value | None, method: str, usage: Usage) -> bool:
-    """Modules are built, and samples are loaded and transformed, before anything is moved."""
+def _works_on_host(it: Interpreter, owner: Value | None, function: str, usage: Usage) -> bool:
+    """Tests run, modules are built, and samples are loaded, transformed and collated, before anything is moved."""
     bases = [*owner.cls.natives, *getattr(owner.cls, "unknown_bases", ())] if isinstance(owner, Instance) else []
-    if any(
-        base.startswith(("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")) for base in bases
-    ):
+    if any(base.startswith(_DATA_PACKAGES) for base in bases) or is_test(it.file.path, it.reads.project.root):
         return True
-    return (is_module(owner) and method == "__init__") or method == "__getitem__" or "ndarray" in usage.annotation
+    if (is_module(owner) and function == "__init__") or function == "__getitem__" or "ndarray" in usage.annotation:
+        return True
+    name = owner.cls.name if isinstance(owner, Instance) and function == "__call__" else function
+    return (owner is None or function == "__call__") and name in it.reads.ask(_pipeline_names)
+
+
+def _pipeline_names(project: Project) -> frozenset[str]:
+    """The names that the project uses as a loader's `collate_fn` or as a step of a `Compose`."""
+    texts = (project.index.text(path) for path in project.index.files_matching("collate_fn|Compose"))
+    return frozenset(word for text in texts for use in _PIPELINE.findall(text) for word in re.findall(r"\w+", use))

@@ -74,7 +74,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         ),
         (origin.moved_at if is_seen else None, f"This moves the module, but not `{origin.name}`"),
     ]
-    why = f"`{origin.name}` is a plain attribute, {judge.line(origin.at)}, which moving the module leaves behind"
+    why = f"`.to()` skips the plain attribute `{origin.name}`, {judge.line(origin.at)}"
     yield mismatch(event, why, notes, [_as_buffer(origin.at, event), move_here(event)], origin.at)
 
 

@@ -34,14 +34,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.place import Place
+from torchwise.engine.values import Call
 from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import How
+from torchwise.library.facts.device import How, Origin
 from torchwise.library.tensor import Tensor
-from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, host_origin, mismatch, move_here, where
+from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import Judge, Report, Rule
-from torchwise.rules.wording import quoted
+from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW105", "batch-not-moved", __doc__)
 
@@ -51,31 +53,22 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.BATCH)
     if origin is None:
         return
-    report = mismatch(
-        event,
-        f"a batch from the loader on {judge.line(origin.at)}",
-        [(origin.at, "A loader gives its batches on the CPU")],
-        [move_here(event)],
-        origin.at,
-    )
-    for _, call in judge.it.contexts.get("modules", ())[:1]:  # the mistake is where the batch enters the model
-        given = next(
-            (value for value in call.values() if isinstance(value, Tensor) and value.facts.device.origin == origin),
-            None,
-        )
-        source, model = given and call.source(given), dotted_name(getattr(call.at.node, "func", call.at.node))
-        if source and call.at != report.at:
-            text = f"next({model}.parameters()).device"
-            fix = edits.fix(
-                f"Move {quoted(source, 'the batch')} to the model's device",
-                edits.suffix(source, f".to({text})"),
-                safe=True,
-            )
-            report.notes, report.at, report.fixes = (
-                [(report.at, "They meet here"), *report.notes],
-                call.at,
-                [fix if model else None],
-            )
-            report.message = f"{quoted(source, 'The input')} is on the CPU (a batch from the loader on {judge.line(origin.at)}), but the model {where(device(event.other))}."
-    report.cause = report.at
+    why = f"a batch from the loader on {judge.line(origin.at)}"
+    notes = [(origin.at, "A loader gives its batches on the CPU")]
+    report = mismatch(event, why, notes, [move_here(event)], event.op.at)
+    for _, call in judge.it.contexts.get("modules", ())[:1]:
+        source = _batch_argument(call, origin)
+        if source is not None and call.at != report.at:  # the mistake is where the batch enters the model
+            name, text = quoted(source, "the input"), device_text(event.op, event.other, call.at)
+            text = text or f"next({callee(call.at, '').strip('`')}.parameters()).device"
+            changes = edits.suffix(source, f".to({text})") if "next(." not in text else None
+            report.message = f"{sentence(name)} is on the CPU ({why}), but the model {where(device(event.other))}."
+            report.notes = [(report.at, "They meet here"), *report.notes]
+            report.fixes = [edits.fix(f"Move {name} to `{text}`", changes, safe=True)]
+            report.at = report.cause = call.at
     yield report
+
+
+def _batch_argument(call: Call, origin: Origin) -> Place | None:
+    batches = (value for value in call.values() if isinstance(value, Tensor) and value.facts.device.origin == origin)
+    return next((call.source(batch) for batch in batches), None)

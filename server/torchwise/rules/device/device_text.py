@@ -10,6 +10,9 @@ from torchwise.engine.functions import Frame
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Value
+from torchwise.library import process
+from torchwise.library.devices import DeviceValue, device_of, is_spelling
 from torchwise.library.facts.device import REPLICA, Device, How
 from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
@@ -40,7 +43,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
         yield _as_it_was_given(op.it, device, at)
     frame = _frame_around(op.it, at)
     if frame is not None:
-        yield _from_parameters(op, frame, device, at)
+        yield _from_variables(op, frame, device, at)
         yield _from_weights(op.it, frame, device)
     called = op.at.node.func if isinstance(op.at.node, ast.Call) else None
     if called and other.tensor.is_parameter and (layer := usable(op.at.to(called), at)):
@@ -112,7 +115,9 @@ def _as_it_was_given(it: Interpreter, device: Device, at: Place) -> str | None:
 def _frame_around(it: Interpreter, at: Place) -> Frame | None:
     """The call of the function around `at`; for a method that has returned, a call on the same object."""
     function = edits.function_around(at)
-    if function is None or getattr(function.node, "name", "__init__") == "__init__":
+    if function is None:
+        return next((frame for frame in reversed(it.frames) if frame.function is None and frame.file is at.file), None)
+    if getattr(function.node, "name", "__init__") == "__init__":
         return None
     frames = [(frame, Place(frame.file, frame.function.node)) for frame in reversed(it.frames) if frame.function]
     own = next((frame for frame, place in frames if place.node is function.node), None)
@@ -120,22 +125,26 @@ def _frame_around(it: Interpreter, at: Place) -> Frame | None:
     return own or next((frame for frame, place in frames if has_receiver and _are_siblings(place, function)), None)
 
 
-def _from_parameters(op: Op, frame: Frame, device: Device, at: Place) -> str | None:
+def _from_variables(op: Op, frame: Frame, device: Device, at: Place) -> str | None:
+    """A variable that holds the device, or a tensor on it. Parameters come first."""
     function = edits.function_around(at)
-    if frame.function is None or function is None or frame.function.node is not function.node:
+    if (frame.function and frame.function.node) is not (function and function.node):
         return None
-    for parameter in frame.function.node.args.args:
-        value = frame.scope.fields.get(parameter.arg)
-        if value is None or _is_rebound(parameter.arg, at, op.at):
-            continue
-        tensor = value.current(op.it)
-        if isinstance(tensor, Tensor) and tensor.facts.device.same(device):
-            return f"{parameter.arg}.device"
-        if device.leader == f"`{parameter.arg}`" and device.is_chosen:
-            return parameter.arg
-        if device.leader == f"`{parameter.arg}`" and isinstance(tensor, Symbolic) and hint(op.it, tensor).is_array:
-            return f"{parameter.arg}.device"
+    for name, value in frame.scope.fields.items():
+        text = _device_in(op.it, str(name), value, device)
+        if text and edits.is_bound_at(str(name), at) and not _is_rebound(str(name), at, op.at):
+            return text
     return None
+
+
+def _device_in(it: Interpreter, name: str, value: Value, device: Device) -> str | None:
+    value = value.current(it) if isinstance(value, Symbolic) else value
+    if isinstance(value, Tensor):
+        return f"{name}.device" if value.facts.device.same(device) else None
+    if isinstance(value, Symbolic) and device.leader == f"`{name}`":
+        return name if device.is_chosen else f"{name}.device" if hint(it, value).is_array else None
+    is_device = isinstance(value, DeviceValue) or is_spelling(value)
+    return name if is_device and process.resolve(it, device_of(it, value)).same(device) else None
 
 
 def _from_weights(it: Interpreter, frame: Frame, device: Device) -> str | None:

@@ -65,7 +65,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
             f"This moves the module, but not `{origin.name}`",
         ),
     ]
-    why = f"`{origin.name}` is a plain container, {judge.line(origin.at)}, which moving the module leaves behind"
+    why = f"`.to()` skips the plain container `{origin.name}`, {judge.line(origin.at)}"
     yield mismatch(event, why, notes, [_register(origin)], origin.at)
 
 
