@@ -6,12 +6,26 @@ import argparse
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 from support.programs import distinct_programs
-from support.verdicts import KINDS, judge, minimised
+from support.verdicts import KINDS, Verdict, judge, minimised
+
+
+def judge_one(statements: list[str]) -> tuple[list[str], Verdict]:
+    return statements, judge(statements)
+
+
+def judged(count: int, seed: int) -> Iterator[tuple[list[str], Verdict]]:
+    """A second process judges the programs while this one generates more."""
+    programs = distinct_programs(count, seed)
+    with ProcessPoolExecutor(1) as pool:
+        pending = [pool.submit(judge_one, statements) for statements in programs]
+        yield from (future.result() for future in pending)
 
 
 def main() -> int:
@@ -24,8 +38,7 @@ def main() -> int:
     counts: Counter[str] = Counter()
     problems: Counter[str] = Counter()
     misses: Counter[str] = Counter()
-    for statements in distinct_programs(options.programs, options.seed):
-        verdict = judge(statements)
+    for statements, verdict in judged(options.programs, options.seed):
         counts += verdict.counts
         if verdict.missed:
             misses[re.sub(r"\[.*?\]|-?\b\d+", "#", verdict.missed.splitlines()[0])[:130]] += 1
@@ -50,6 +63,7 @@ def print_summary(counts: Counter[str]) -> None:
     for kind in (*KINDS, "other"):
         print(f"  {kind:12} {counts[f'predicted {kind}']:5} of {counts[f'failures {kind}']}")
     print(f"With a fix: {counts['fixable']}, of which {counts['fixed']} then run")
+    print(f"Facts left uncompared, as a rank was assumed: {counts['assumed rank']} programs")
     facts = ("shape", "dtype", "strides", "requires_grad")
     print(f"Known, of {counts['tensors']} tensors and {counts['arrays']} arrays:", end=" ")
     print(", ".join(f"{fact} {counts[fact]}" for fact in facts))

@@ -33,6 +33,8 @@ class Inference:
     variables: dict
     """What the engine holds in each global after the last line."""
     crashes: list
+    assumes_rank: bool
+    """The engine took a tensor of unknown rank to have the usual one, so its shapes are no longer facts."""
 
     @property
     def errors(self):
@@ -63,14 +65,23 @@ def infer(source):
         scopes.append(scope)
         return run_top_level(it, scope, body)
 
+    guesses, assume_rank = [], Tensor.assume_rank
+
+    def note_guess(tensor, it, rank):
+        guesses.append(tensor.shape.rank is None)
+        return assume_rank(tensor, it, rank)
+
     logging.getLogger("torchwise").addHandler(crashes)
     try:
-        with mock.patch.object(Interpreter, "run_top_level", keep_scope):
+        with (
+            mock.patch.object(Interpreter, "run_top_level", keep_scope),
+            mock.patch.object(Tensor, "assume_rank", note_guess),
+        ):
             analysis = Analyzer(project).analyze(document.path)
     finally:
         logging.getLogger("torchwise").removeHandler(crashes)
     assert not analysis.problems, source
-    return Inference(document, analysis.findings, dict(scopes[0].fields), crashes.messages)
+    return Inference(document, analysis.findings, dict(scopes[0].fields), crashes.messages, any(guesses))
 
 
 @dataclass

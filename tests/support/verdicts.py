@@ -67,7 +67,9 @@ def judge(statements):
 
 
 def _compare(inference, real, verdict):
-    if real.error is None:
+    if inference.assumes_rank:
+        verdict.counts["assumed rank"] += 1
+    elif real.error is None:
         comparison = Comparison().variables(inference.variables, real.variables)
         verdict.problems += comparison.wrong
         verdict.counts.update(comparison.known)

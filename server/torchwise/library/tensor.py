@@ -119,9 +119,11 @@ class Tensor(Value, Holder):
 
     def redefine(self, it: Interpreter, **changes: Any) -> None:
         """Change what the tensor object is, rather than what we know of it. What may be the same object loses track."""
-        unknown = unknown_facts()
-        for other in self.possible_aliases() if entries(self.original, "aliases") else ():
-            other.change(it, **{name: getattr(unknown, name) for name in changes})
+        if entries(self.original, "aliases"):
+            unknown = unknown_facts()
+            lost = {name: getattr(unknown, name) for name in changes if changes[name] != getattr(self.facts, name)}
+            for other in self.possible_aliases():
+                other.change(it, **lost)
         self.change(it, **changes)
 
     def make_leaf(self, it: Interpreter, at: Place, assumed: str = "") -> None:

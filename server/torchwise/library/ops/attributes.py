@@ -258,6 +258,8 @@ def set_requires_grad(it: Interpreter, tensor: Tensor, wanted: bool | None, call
     may_be_view = not tensor.is_parameter and bool(tensor.possible_aliases())  # whose flag follows its base's
     if wanted is None or (tensor.grad.requires is None and (wanted or may_be_view)):
         tensor.redefine(it, grad=graph.UNKNOWN)
+    elif not wanted and tensor.grad.requires is False:
+        tensor.change(it, grad=tensor.facts.grad._replace(at=call.at))
     elif not wanted:
         tensor.redefine(it, grad=graph.UNKNOWN if tensor.grad.is_computed else graph.Grad(False, at=call.at))
     elif tensor.grad.requires is False:

@@ -202,7 +202,7 @@ def _surely_writes(op: Op, output: Output) -> bool:
 
 def _grad_after_write(op: Op, row: Row, target: Tensor) -> Grad:
     output = row.outputs[0]
-    if output.differentiable is False and any(each.tensor.grad.requires is not False for each in op.operands):
+    if not output.differentiable and any(each.tensor.grad.requires is not False for each in op.operands):
         return graph.UNKNOWN
     grad = result_grad(op, row, output, target.facts.dtype)
     if grad.node is not None:

@@ -42,12 +42,15 @@ def _classification(op: Op) -> Shape | None:
     output, target = shape_of(op, "input"), op.tensor("target")
     if output.rank == 0:
         fail(op, "{input} has no dimensions, but this loss needs a score for each class")
+    has_labels = target is not None and dtypes.is_integral(target.facts.dtype)
+    if op.name == "cross_entropy" and has_labels and output.rank == 1 and shape_of(op, "target") == output:
+        fail(op, f"{described(op)}, one score for each label, but this loss needs a dimension of class scores")
     if output.rank is None or output.rank == 1:
         return _reduced(op, None)
     classes, labels = output.dims[1], Shape((output.dims[0], *output.dims[2:]))
     if target is None:
         return _reduced(op, labels)
-    holds_labels = op.name == "nll_loss" or dtypes.is_integral(target.facts.dtype) or unequal(output, target.shape)
+    holds_labels = op.name == "nll_loss" or has_labels or unequal(output, target.shape)
     if holds_labels and unequal(labels, target.shape):
         needs = f"{{target}} must have shape {labels}, not {target.shape}"
         fail(op, f"{described(op)}, with classes in dimension 1, so {needs}")
