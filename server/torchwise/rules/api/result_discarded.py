@@ -39,6 +39,7 @@ from functools import cache
 
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import FALSE, Call
@@ -59,7 +60,7 @@ RULE = Rule("TW905", "result-discarded", __doc__)
 _TRANSFORMS = frozenset({
     "view", "view_as", "reshape", "reshape_as", "permute", "flatten", "unflatten", "contiguous", "expand", "expand_as",
     "repeat", "tile", "flip", "roll", "cat", "type_as", "softmax", "log_softmax", "normalize", "pad", "interpolate",
-    "gelu", "silu", "leaky_relu", "dropout", "dropout2d", "max_pool2d", "avg_pool2d", "where", "sort", *dtypes.CASTS,
+    "gelu", "silu", "leaky_relu", "dropout", "dropout2d", "max_pool2d", "avg_pool2d", "where", *dtypes.CASTS,
 })  # fmt: skip
 """Those with no in-place twin that are still mistaken for a change of their input."""
 _SHARED_WITH_ARRAYS = frozenset({"squeeze", "reshape", "transpose"})
@@ -90,7 +91,7 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     subject = call.at.to(getattr(function, "value", function)) if is_method else edits.argument(call.at, 0, "input")
     if subject is not None and name == "cat" and isinstance(subject.node, ast.List | ast.Tuple) and subject.node.elts:
         subject = subject.to(subject.node.elts[0])
-    yield from _report(call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
+    yield from _report(it, call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
 
 
 def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:
@@ -98,7 +99,7 @@ def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:
     at = call.at
     receiver = getattr(getattr(at.node, "func", None), "value", None)
     if isinstance(receiver, ast.Name) and at.file is judge.it.file and edits.spelling(at, "torch"):
-        yield from _report(call, at.to(receiver), f"`.{uses.last_name(at)}()`", True)
+        yield from _report(judge.it, call, at.to(receiver), f"`.{uses.last_name(at)}()`", True)
 
 
 @RULE.on(ModuleRan)
@@ -109,7 +110,7 @@ def _check_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if not _STATELESS_LAYERS.fullmatch(kind_of(layer)) or _is_inner(judge, call):
         return
     if call.at.is_discarded and condition_of(it, layer.fields.get("inplace", FALSE)).truth is False:
-        yield from _report(call, edits.argument(call.at, 0, "input"), callee(call.at, "this layer"), False)
+        yield from _report(it, call, edits.argument(call.at, 0, "input"), callee(call.at, "this layer"), False)
 
 
 def _is_inner(judge: Judge, call: Call) -> bool:
@@ -122,21 +123,18 @@ def _is_transform(name: str) -> bool:
     return name in _TRANSFORMS or name in ("to", "type") or table.exists(f"torch.Tensor.{name}_")
 
 
-def _report(call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:
+def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:
     at = call.at
     base = subject
     while base is not None and isinstance(base.node, ast.Call) and isinstance(base.node.func, ast.Attribute):
         base = base.to(base.node.func.value)
     if base is None or root_name(base.node) is None or root_name(base.node) in at.file.bindings.imported:
         return
-    scope = edits.function_around(at) or [at.statement, *ancestors(at)][-1]
-    if uses.is_displayed(at) or is_probed(at) or _MEASURES.search(scope.text) or _is_timed(at):
-        return
-    if not _matters(base):
+    if uses.is_displayed(it, at) or is_probed(at) or _is_timed(at) or not _matters(base):
         return
     name = quoted(base, "its input")
     message = f"{sentence(operation)} returns a new tensor, which is thrown away, and leaves {name} as it was."
-    fixes = [_in_place(at, base) if is_method and base == subject else None, _assign(at, base)]
+    fixes = [_in_place(at, subject) if is_method and subject else None, _assign(at, base)]
     yield Report(WARNING, message, at, fixes=fixes, is_intrinsic=True)
 
 
@@ -157,14 +155,17 @@ def _matters(subject: Place) -> bool:
 
 
 def _is_timed(at: Place) -> bool:
-    """At the top level, a clock that is read on the lines around the statement."""
-    outermost = [at.statement, *ancestors(at)][-1].span
-    lines = range(outermost.line - 2, outermost.end_line + 3)
-    return edits.function_around(at) is None and any(_MEASURES.search(at.file.document.line_text(n)) for n in lines)
+    """Whether a clock is read just around the statement, or around the short loop that it is in."""
+    loop, function = at.statement.parent, edits.function_around(at)
+    is_short_loop = loop is not None and isinstance(loop.node, ast.For | ast.While) and len(loop.node.body) <= 3
+    span = loop.span if loop and is_short_loop else at.span
+    texts = [at.file.document.line_text(line) for line in range(span.line - 2, span.end_line + 3)]
+    return any(map(_MEASURES.search, [*texts, getattr(function.node, "name", "") if function else ""]))
 
 
 def _is_borrowed(subject: Place) -> bool:
-    return getattr(subject.node, "attr", "") in ("data", "grad")
+    """Whether it is another's memory, or the result of an in-place call in the same chain."""
+    return getattr(subject.node, "attr", "") in ("data", "grad") or uses.last_name(subject).endswith("_")
 
 
 def _in_place(at: Place, subject: Place) -> Fix | None:
@@ -175,7 +176,7 @@ def _in_place(at: Place, subject: Place) -> Fix | None:
 
 
 def _assign(at: Place, subject: Place) -> Fix | None:
-    if dotted_name(subject.node) is None or uses.last_name(at) == "sort":
+    if dotted_name(subject.node) is None:
         return None
     if getattr(subject.node, "attr", "") in ("weight", "bias", "T"):
         return None

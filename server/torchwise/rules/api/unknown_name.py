@@ -153,7 +153,7 @@ def _meant(full: str, is_measured: bool) -> tuple[str | None, str | None]:
     close = names.closest(name, names.attributes(namespace))
     is_respelled = close is not None and close.lower().replace("_", "") == name.lower().replace("_", "")
     homes = [f"{home}.{name}" for home in _HOMES if names.has(home, name)]
-    if namespace == TENSOR:
+    if namespace == TENSOR or (homes == [f"torch.nn.init.{name}"] and not name.endswith("_")):
         homes = []
     if homes and is_measured and not (is_respelled and close and close[0] == name[0]):
         return None, homes[0]

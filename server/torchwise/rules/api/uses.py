@@ -11,10 +11,12 @@ from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.library.api.spelling import written_name
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.module.surroundings import as_module, block_of
-from torchwise.source.cells import split_cells
+
+_CELL_MARKER = r"(?m)^[ \t]*#[ \t]*(?:%%|In\[|<codecell>)"
 
 
 def last_name(call: Place) -> str:
@@ -77,9 +79,9 @@ def later_uses(at: Place, name: str) -> Iterator[Place]:
         yield from map(at.to, found)
 
 
-def is_displayed(at: Place) -> bool:
+def is_displayed(it: Interpreter, at: Place) -> bool:
     """Whether an expression stands at the top level of a notebook or of a script in cells, to be looked at."""
-    document = at.file.document
-    return at.statement.parent is None and (
-        document.locate(at.span.line)[0] is not None or bool(split_cells(document.text))
-    )
+    if at.statement.parent is not None:
+        return False
+    cell, _ = at.file.document.locate(at.span.line)
+    return cell is not None or it.reads.ask(reads.file_matches, at.file.path, _CELL_MARKER)

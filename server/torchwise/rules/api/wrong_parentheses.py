@@ -34,7 +34,6 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.api import uses
 from torchwise.rules.module.surroundings import is_probed, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -68,7 +67,7 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     is_step = isinstance(event.owner, Symbolic) and name in ("backward", "zero_grad", "step", "eval")
     subject = sentence(quoted(at, f"`{name}`"))
     fix = edits.fix("Call it", edits.suffix(at, "()"), safe=False)
-    if name in _ACTIONS and (is_torchs or is_step) and at.is_discarded and not _is_shown(at):
+    if name in _ACTIONS and (is_torchs or is_step) and at.is_discarded:
         yield Report(WARNING, f"{subject} is not called, so this does nothing.", at, fixes=[fix], is_intrinsic=True)
     elif is_torchs and name in _QUESTIONS and _is_tested(at, outer.node):
         yield Report(WARNING, f"{subject} is not called, so it is always true.", at, fixes=[fix], is_intrinsic=True)
@@ -86,11 +85,6 @@ def _called_attribute(name: str, at: Place, call: Place) -> Report:
     else:
         fix = None if given else edits.fix("Remove the parentheses", edits.replace(call, at.text), safe=True)
     return Report(ERROR, f"A tensor's `{name}` is an attribute, and cannot be called.", call, fixes=[fix])
-
-
-def _is_shown(at: Place) -> bool:
-    """In a cell, a bare method may be there to be looked at, but hardly one of these."""
-    return uses.is_displayed(at) and getattr(at.node, "attr", "") not in ("backward", "step", "zero_grad", "eval")
 
 
 def _is_tested(at: Place, outer: ast.AST) -> bool:

@@ -52,7 +52,7 @@ from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import as_module, block_of, is_users, method_name
+from torchwise.rules.module.surroundings import as_module, block_of, is_users, kind_of, method_name
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW505", "duplicate-layer-name", __doc__)
@@ -127,7 +127,10 @@ def _check_attribute(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if not since or any(_may_read(statement, at) for statement in since):
         return
     is_harmless = before.at.text == layer.at.text and not members.parameters(layer)
-    if not is_harmless:
+    is_placeholder = kind_of(before) == "Identity" or (
+        members.CHILDREN in before.fields and not members.children(before)
+    )
+    if not is_harmless and not is_placeholder:
         yield _report(event.name, at, record.at, None)
 
 
