@@ -139,28 +139,27 @@ class _Session:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        index, is_device = self._project.index, report.doubt[0] == AGREED
-        is_implicit = entry.cls is not None and (
-            entry.function.name == "forward" or entry.function.name.startswith("_")
-        )
-        name = entry.cls.name if entry.cls and is_implicit else entry.function.name
-        users = [user for user in index.files_naming(name) if user != path and index.imports(user, path)]
-        stays_on_host = is_device and not index.files_matching(_ACCELERATOR)
+        users, is_device = self._users(path, entry), report.doubt[0] == AGREED
+        stays_on_host = is_device and not self._project.index.files_matching(_ACCELERATOR)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
-        for user in [path, *users[:MAX_CALLER_FILES]]:
+        # A smoke test at the end of a file says little about the other files that use it.
+        own_file_counts = not users or is_private or stays_on_host
+        any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
+        for user in [path] * own_file_counts + users[:MAX_CALLER_FILES]:
             for caller, seen in self.outcomes(user):
-                if seen is outcome or (ENTERED, outcome.entered) not in seen.evidence:
+                is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
+                if not is_caller or any(other.key == report.key for other in seen.reports):
                     continue
-                if any(other.key == report.key for other in seen.reports):
-                    continue
-                is_only_use = user != path or not users or is_private or stays_on_host
-                is_script = caller.function is None
-                if is_only_use and (
-                    report.doubt in seen.evidence
-                    or (is_script and (stays_on_host or (not is_device and len(users) <= 1)))
-                ):
+                if report.doubt in seen.evidence or (caller.function is None and any_script_counts):
                     return True
         return False
+
+    def _users(self, path: Path, entry: Entry) -> list[Path]:
+        """The other files that import this one and name the function; for `forward` and the like, its class."""
+        name, index = entry.function.name if entry.function else "", self._project.index
+        if entry.cls is not None and (name == "forward" or name.startswith("_")):
+            name = entry.cls.name
+        return [user for user in index.files_naming(name) if index.imports(user, path)]
 
 
 def _standing(report: Frozen) -> tuple[int, str, bool, bool]:

@@ -132,13 +132,16 @@ class ModuleFile:
             self._generators[function] = mentions and any(isinstance(n, ast.Yield | ast.YieldFrom) for n in nodes)
         return self._generators[function]
 
+    def decorators(self, function: FunctionNode) -> str:
+        return "".join(self.document.lines[first_line(function) - 1 : function.lineno - 1])
+
     def outline(self, body: list[ast.stmt]) -> int:
         """A digest of a module or class body that leaves out what its functions do."""
         parts: list[Hashable] = []
         for node in body:
             unit = self.unit_at(node.lineno)
             if isinstance(node, FunctionNode):
-                parts.append((unit.key, unit.digest if node.decorator_list else 0))
+                parts.append((unit.key, self.decorators(node)))
             else:
                 parts.append((unit.key, unit.digest, self.outline(node.body) if isinstance(node, ast.ClassDef) else 0))
         return hash(tuple(parts))

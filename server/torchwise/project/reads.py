@@ -72,8 +72,7 @@ def global_digest(project: Project, path: Path, name: str) -> Hashable:
     statements = file.bindings.slice(name) or file.bindings.stars
     units = [(node, file.unit_at(node.lineno)) for node in statements]
     parts = [
-        (unit.key, 0 if isinstance(node, FunctionNode) and not node.decorator_list else unit.digest)
-        for node, unit in units
+        (unit.key, file.decorators(node) if isinstance(node, FunctionNode) else unit.digest) for node, unit in units
     ]
     return tuple(parts), name in file.bindings.rebound, bool(file.bindings.slice(name))
 

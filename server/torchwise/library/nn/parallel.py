@@ -69,19 +69,20 @@ def _distributed(it: Interpreter, wrapper: Instance, call: Call) -> Value:
     return _run(it, module, call, lambda tensor: Tensor(tensor.facts.but(device=UNKNOWN, memory=Memory.new()), call.at))
 
 
+def _gpu_count(it: Interpreter, ids: Value) -> int | None:
+    """`None` for as many as the machine has. A list that we cannot read is taken to name one."""
+    if is_none(ids):
+        visible = learned(it.state, "visible")
+        return len(visible[0]) if visible else None
+    return len(ids.items.values) if isinstance(ids, Ordered) and ids.items.exact else 1
+
+
 @method("forward", owner=PARALLEL)
 def _parallel(it: Interpreter, wrapper: Instance, call: Call) -> Value:
     module, ids = wrapper.attribute(it, "module", call.at).current(it), wrapper.attribute(it, "device_ids", call.at)
     if it.world == process.NO_GPU:
         return module.call(it, call.without_receiver())
-    visible = learned(it.state, "visible")
-    count = (
-        (len(visible[0]) if visible else None)
-        if is_none(ids)
-        else ids.length(it)
-        if isinstance(ids, Ordered) and ids.items.exact
-        else 1
-    )
+    count = _gpu_count(it, ids)
     weights = members.parameters(module) if isinstance(module, Instance) else []
     home = weights[0].facts.device if weights else UNKNOWN
     if not isinstance(module, Instance) or not home.is_gpu or count in (0, 1):

@@ -151,13 +151,9 @@ def _result_type(operator: str, array: Array, other: Array | Plain) -> str | Non
         keeps = mine == theirs != "bool" or (isinstance(other, Plain) and mine == "int64")
         return "float64" if operator == "truediv" else mine if keeps else None
     if isinstance(other, Plain):
-        return (
-            mine
-            if dtypes.is_float(mine) and array.shape.has_dimensions
-            else "float64"
-            if mine not in ("float16", "float32")
-            else None
-        )
+        if dtypes.is_float(mine) and array.shape.has_dimensions:
+            return mine
+        return None if mine in ("float16", "float32") else "float64"
     if mine == theirs:
         return mine
     both_have_dimensions = array.shape.has_dimensions and other.shape.has_dimensions

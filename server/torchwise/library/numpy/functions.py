@@ -95,12 +95,8 @@ function("numpy.eye", "numpy.identity")(
 def _arange(it: Interpreter, call: Call) -> Value:
     size = size_of(call.get(0)) if len(call.args) == 1 and set(call.kwargs) <= {"dtype"} else None
     kinds = {data_dtype(it, value, "float64") for value in call.args[:3]}
-    return _new(
-        call,
-        "float64" if "float64" in kinds else "int64" if kinds == {"int64"} else None,
-        Shape((fresh() if size is None else size,)),
-        3,
-    )
+    dtype = "float64" if "float64" in kinds else "int64" if kinds == {"int64"} else None
+    return _new(call, dtype, Shape((fresh() if size is None else size,)), 3)
 
 
 @function("numpy.bincount")
@@ -177,7 +173,6 @@ def on_array(*names: str) -> Callable[[ArrayModel], ArrayModel]:
 
 
 on_array("copy")(lambda it, array, call: array.copy())
-on_array("zeros_like", "ones_like", "empty_like")(lambda it, array, call: _new(call, array.dtype, array.shape, 1))
 on_array("flatten")(lambda it, array, call: array.copy(Shape((array.shape.count or fresh(),))))
 on_array("squeeze", "swapaxes", "moveaxis")(lambda it, array, call: array.view(Shape.unknown()))
 on_array("tile", "repeat", "pad", "roll")(lambda it, array, call: array.copy(Shape.unknown(True)))
@@ -185,6 +180,12 @@ on_array("abs", "clip", "round")(
     lambda it, array, call: replace(array.copy(), dtype=array.dtype if dtypes.is_float(array.dtype) else None)
 )
 on_array("tolist", "item")(lambda it, array, call: Unknown())
+
+
+@on_array("zeros_like", "ones_like", "empty_like")
+def _like(it: Interpreter, array: Array, call: Call) -> Value:
+    dtype = _dtype(call.get(1, "dtype"), array.dtype)
+    return Array(dtype, array.shape, Memory.new(), call.at, array.is_contiguous and "order" not in call.kwargs)
 
 
 @on_array("astype")
@@ -208,7 +209,11 @@ def _reduced(it: Interpreter, array: Array, call: Call) -> Value:
 def _flip(it: Interpreter, array: Array, call: Call) -> Value:
     is_rotation = "rot90" in call.at.text.partition("(")[0]
     turns = call.get(1, "k") if is_rotation else None
-    is_plain = (isinstance(constant(turns), int) and constant(turns) % 4 == 0) or 1 in array.shape.dims
+    is_plain = (
+        (isinstance(constant(turns), int) and constant(turns) % 4 == 0)
+        or 1 in array.shape.dims
+        or array.shape.rank == 0
+    )
     shape = Shape.unknown(True) if is_rotation else array.shape
     return replace(array.view(shape), reversed_at=None if is_plain or array.reversed_at else call.at)
 

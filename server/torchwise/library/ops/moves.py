@@ -65,13 +65,8 @@ def read_target(it: Interpreter, method: str, call: Call) -> Target:
         first, dtype = None, first
     wanted = SAME if dtype is None or is_none(dtype) or isinstance(constant(dtype), bool) else dtypes.named(dtype)
     named = call.kwargs.get("device")
-    if (
-        first is not None
-        and not is_none(first)
-        and len(call.args) == 1
-        and dtype is None
-        and not _is_device(first, call.source(first))
-    ):
+    is_alone = len(call.args) == 1 and dtype is None and not is_none(first)
+    if first is not None and is_alone and not _is_device(first, call.source(first)):
         return Target(device_of(it, first) if isinstance(first, Symbolic) else UNKNOWN, None, is_vague=True)
     given = named or first
     return Target(None if given is None or is_none(given) else device_of(it, given, call.source(given)), wanted)
@@ -103,13 +98,9 @@ def _is_literal(call: Call) -> bool:
 
 def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -> Device:
     """Announce that something goes to a device, and give that device as its tensors will have it."""
-    source = (
-        subject.facts.device
-        if isinstance(subject, Tensor)
-        else hint(it, subject).device
-        if isinstance(subject, Symbolic)
-        else None
-    )
+    source = subject.facts.device if isinstance(subject, Tensor) else None
+    if isinstance(subject, Symbolic):
+        source = hint(it, subject).device
     made = source.origin if source else None
     is_literal = device.is_gpu and _is_literal(call) and not it.is_conditional
     device = process.resolve(it, device).from_(

@@ -256,13 +256,9 @@ def _sample(it: Interpreter, column: Items, turn: int, count: int) -> Value:
     values = column.present()
     if turn < len(values) and (turn == 0 or (len(values) == count and column.uniform)):
         return values[turn]
-    return (
-        Unknown()
-        if isinstance(column.any(it), Instance | Choice) and turn >= len(values)
-        else values[min(turn, len(values) - 1)].vague(it)
-        if values
-        else Unknown()
-    )
+    if not values or (turn >= len(values) and isinstance(column.any(it), Instance | Choice)):
+        return Unknown()
+    return values[min(turn, len(values) - 1)].vague(it)
 
 
 @function("builtins.zip")

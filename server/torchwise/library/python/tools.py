@@ -124,15 +124,7 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
             twin.make_leaf(it, value.at, value.grad.assumed)
         return twin
     if isinstance(value, Instance | List | Dict):
-        shell: Instance | List | Dict
-        shell = (
-            Instance(value.cls, value.at)
-            if isinstance(value, Instance)
-            else List(Items(()), value.at)
-            if isinstance(value, List)
-            else Dict(Entries({}), value.at)
-        )
-        copies[value] = shell
+        shell = copies[value] = _empty_like(value)
         shell.fields.update({key: _copy_field(it, field, copies) for key, field in value.fields.items()})
         return shell
     if isinstance(value, Choice):
@@ -146,6 +138,12 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
     if isinstance(value, Symbolic):
         return set_hint(it, value.derive("()", value.at), hint(it, value))
     return Unknown() if isinstance(value, Holder) and not hasattr(value, "mro") else value
+
+
+def _empty_like(value: Instance | List | Dict) -> Instance | List | Dict:
+    if isinstance(value, Instance):
+        return Instance(value.cls, value.at)
+    return List(Items(()), value.at) if isinstance(value, List) else Dict(Entries({}), value.at)
 
 
 def _copy_items(it: Interpreter, items: Items, copies: dict[Value, Value]) -> Items:

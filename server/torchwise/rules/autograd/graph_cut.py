@@ -77,13 +77,9 @@ def mend(cut: Cut) -> Fix | None:
         data = at.to(node.args[0])
         if any(isinstance(item, ast.List | ast.Tuple | ast.Constant) for item in getattr(data.node, "elts", ())):
             return None
-        text = (
-            f"{at.to(node.func.value).text}.stack({data.text})"
-            if cut.is_of_list
-            else f"({data.text})"
-            if isinstance(data.node, ast.BinOp)
-            else data.text
-        )
+        text = f"({data.text})" if isinstance(data.node, ast.BinOp) else data.text
+        if cut.is_of_list:
+            text = f"{at.to(node.func.value).text}.stack({data.text})"
         return edits.fix(
             "Use `stack`, which keeps the graph" if cut.is_of_list else "Keep the tensor",
             edits.replace(at, text),
@@ -115,9 +111,8 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     ends = [node for node, _ in event.nodes if not node.parents]
     if all(node.leaf and node.lost and not getattr(node.leaf, "is_parameter", False) for node in ends):
         for node in ends:  # a deliberate cut is how an attack or a probe starts, unless what was cut is the loss
-            if node.lost and (
-                _is_one_number(node) and node in terms or not (node.lost.is_deliberate or node.lost.name == "Variable")
-            ):
+            is_deliberate = node.lost is None or node.lost.is_deliberate or node.lost.name == "Variable"
+            if node.lost and (not is_deliberate or (_is_one_number(node) and node in terms)):
                 yield _report(event, node, node.lost, "no weight gets a gradient")
 
 

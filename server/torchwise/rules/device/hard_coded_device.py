@@ -100,33 +100,24 @@ def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:
     elif isinstance(node.func, ast.Attribute) and node.func.attr in ("cuda", "to"):
         given = edits.argument(call, 0, "device")
         closing = edits.end(call)._replace(column=edits.end(call).column - 1, end_column=edits.end(call).column - 1)
-        placed = (
-            edits.replace(given, text)
-            if given
-            else edits.set_keyword(call, "device", text)
-            if node.keywords
-            else [Edit(closing, text)]
-        )
+        placed = edits.set_keyword(call, "device", text) if node.keywords else [Edit(closing, text)]
+        if given is not None:
+            placed = edits.replace(given, text)
         changes = placed and [*(edits.rename(call, "to") or ()), *placed]
     return edits.fix(f"Use `{text}`", changes, safe)
 
 
 @RULE.on(Placed)
 def _note_gpu(event: Placed, judge: Judge) -> None:
+    it, at, origin = judge.it, event.call.at, event.device.origin
+    if event.device.is_cpu and (ON_GPU, at.span) in judge.baseline:
+        judge.notes(_Notes).fallbacks.append(at)
     if event.device.is_gpu:
-        judge.evidence.add((ON_GPU, event.call.at))
-        if event.device.origin and event.device.origin.is_literal:
-            judge.evidence.add((OTHER_WORLD, event.call.at))
-        if (
-            judge.it.world == process.NO_GPU
-            and not judge.it.is_conditional
-            and "caught" not in judge.it.contexts
-            and event.device.origin
-            and event.device.origin.is_literal
-        ):
-            judge.notes(_Notes).fixed.append(event.call.at)
-    elif event.device.is_cpu and (ON_GPU, event.call.at.span) in judge.baseline:
-        judge.notes(_Notes).fallbacks.append(event.call.at)
+        judge.evidence.add((ON_GPU, at))
+    if origin is not None and origin.is_literal:
+        judge.evidence.add((OTHER_WORLD, at))
+        if it.world == process.NO_GPU and "caught" not in it.contexts:
+            judge.notes(_Notes).fixed.append(at)
 
 
 @RULE.on(Finished)

@@ -53,8 +53,9 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         return
     stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
-    if not isinstance(built.node, ast.Call):
-        return
+    around = edits.function_around(built)
+    if not isinstance(built.node, ast.Call) or (around and getattr(around.node, "name", "") == "forward"):
+        return  # a layer that is built on every call has a worse problem, which moving it would hide
     notes = [
         (built, "This is built on the CPU and never moved"),
         (called if called != event.op.at else None, "It is called here"),

@@ -139,9 +139,8 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )
         is_idle &= "backward ran" in judge.it.state.fields or judge.notes(_Notes).evaluations != []
-        if backward is not None or (
-            is_idle and not judge.it.is_assuming and event.is_complete and not judge.it.is_exhausted
-        ):
+        is_whole_program = event.is_complete and not judge.it.is_assuming and not judge.it.is_exhausted
+        if backward is not None or (is_idle and is_whole_program):
             name = quoted(kept.source, "this tensor")
             message = f"This keeps {name} with its graph on every turn, so memory grows through the loop."
             notes = [

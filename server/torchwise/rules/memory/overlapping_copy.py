@@ -59,9 +59,8 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
         return
     written, read = _steps(event.memory.region), _steps(source.region)
     is_transposed = read == [*written, REORDERED] and value.facts.layout.is_contiguous is not True
-    if is_transposed or (
-        read and written and read[:-1] == written[:-1] and _is_shifted(written[-1], read[-1], part.shape)
-    ):
+    are_siblings = bool(read and written) and read[:-1] == written[:-1]
+    if is_transposed or (are_siblings and _is_shifted(written[-1], read[-1], part.shape)):
         operand = next(operand for operand in op.operands if operand.tensor is value)
         message = f"{sentence(operand_name(op, operand))} overlaps the memory that it is written to, so this raises or gives wrong values."
         fix = edits.fix("Clone the source", edits.suffix(operand.source, ".clone()"), safe=True)

@@ -56,13 +56,9 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     )
     if is_true_division or op.name in _ALWAYS_FLOAT or (op.name in _ARITHMETIC and has_float):
         name, dtype = quoted(event.write.target, "the target"), target.facts.dtype
-        changes = (
-            edits.out_of_place(op.at)
-            if event.write.how != "out"
-            else edits.set_keyword(op.at, "rounding_mode", '"floor"')
-            if is_true_division
-            else None
-        )
+        changes = edits.out_of_place(op.at) if event.write.how != "out" else None
+        if event.write.how == "out" and is_true_division:
+            changes = edits.set_keyword(op.at, "rounding_mode", '"floor"')
         fix = edits.fix(
             "Use the out-of-place form" if event.write.how != "out" else "Round the quotient down", changes, safe=False
         )

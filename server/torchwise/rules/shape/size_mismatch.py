@@ -78,13 +78,8 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     names = {operand.name: operand_name(op, operand) for operand in reversed(op.operands)}
     last = op.input.shape.dims[-1:] if op.input else ()
     factors = judge.notes(_Notes).factors.get(last[0]) if last else None
-    features = (
-        f"{factors} = {last[0]} features"
-        if factors and factors != str(last[0])
-        else f"{last[0]} features"
-        if last
-        else ""
-    )
+    count = str(last[0]) if last else ""
+    features = f"{count} features" if factors in (None, count) else f"{factors} = {count} features"
     words = {**names, "layer": layer_name(op), "features": features}
     message = sentence(re.sub(r"\{(\w+)\}", lambda match: words.get(match[1], f"the {match[1]}"), event.problem)) + "."
     built = learned(op.layer, BUILT) if op.layer else None
@@ -94,13 +89,8 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
         for operand in op.operands
         if not operand.tensor.is_parameter
     ][:2]
-    fix = (
-        _view_instead(op)
-        if built is None
-        else None
-        if op.layer in judge.notes(_Notes).fitting
-        else _resize(event, built.at)
-    )
+    is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
+    fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
     yield Report(ERROR, message, op.at, notes, [fix])
 
 

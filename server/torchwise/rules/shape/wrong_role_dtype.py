@@ -99,6 +99,8 @@ def _is_excused(op: Op, operand: Operand) -> bool:
     shape, dtype = operand.tensor.shape, operand.tensor.facts.dtype
     if op.given("dtype") is not None or op.call.partial or op.has_empty_operand or op.has_failed:
         return True
+    if op.name == "embedding_bag":  # with offsets, it promotes narrow integers
+        return dtypes.is_integral(dtype)
     if op.name == "where":
         return len(op.call.values()) == 1
     if op.name in ("getitem", "setitem") and dtypes.is_integral(dtype):
