@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from torchwise.ide.catalog import code_prefix, unknown_rule
+from torchwise.ide.catalog import code_prefix, find_rule, unknown_rule
 from torchwise.project.settings import Settings, SettingsError
 from torchwise.rules.finding import Finding, Severity
 
@@ -52,6 +52,9 @@ class Selection:
 
     def is_on(self, code: str) -> bool:
         """The more specific selector wins, and `ignore` wins a tie."""
+        rule = find_rule(code)
+        if rule is not None and rule.is_opt_in and code not in self.select:
+            return False
         return _longest(self.select, code) > _longest(self.ignore, code)
 
     def apply(self, findings: Iterable[Finding]) -> list[Finding]:

@@ -85,6 +85,8 @@ class Rule:
     """Markdown: what it finds, why that hurts, a bad and a good example, and when the fix is safe."""
     group: str = ""
     """Rules of one group give one finding for one cause. The default is the family, such as `TW1`."""
+    is_opt_in: bool = False
+    """It is off unless selected by its own code or name."""
     checks: list[tuple[type, Check[Any]]] = field(default_factory=list)
 
     def on(self, kind: type[Event]) -> Callable[[Check[Event]], Check[Event]]:
