@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from torchwise.engine.classes import Instance, NativeClass
-from torchwise.engine.containers import leaves
+from torchwise.engine.containers import Dict, List, Ordered, contents, leaves
 from torchwise.engine.heap import Learned, Log, entries, now
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import NONE, Call, Const, Plain, Unknown, Value, constant, is_none
+from torchwise.engine.values import MAX_ITEMS, NONE, Call, Choice, Const, Plain, Unknown, Value, constant, is_none
 from torchwise.library import autograd
 from torchwise.library.events import Optimized
 from torchwise.library.nn.module import method
@@ -48,13 +48,27 @@ def _is_stand_in(tensor: Tensor) -> bool:
     return node is not None and node.leaf is not tensor
 
 
+def _is_complete(given: Value, depth: int) -> bool:
+    """Long lists, and dicts with unknown keys, keep only samples. A short list made from `parameters()` has all."""
+    if isinstance(given, Ordered) and not given.items.exact:
+        text = given.at.text if isinstance(given, List) else ""
+        is_direct = text.endswith(".parameters()") and text.count("(") == 1
+        if not is_direct and ("parameters()" not in text or len(given.items.values) >= MAX_ITEMS // 2):
+            return False
+    if isinstance(given, Tensor):
+        return not _is_stand_in(given)
+    if isinstance(given, Ordered | Dict | Choice):
+        return depth > 0 and all(_is_complete(inner, depth - 1) for inner in contents(given))
+    return isinstance(given, Plain)
+
+
 def _hold(it: Interpreter, optimizer: Instance, call: Call, is_group: bool) -> Value:
-    given = leaves(call.arg(1, "params", "param_group"))
-    held = [leaf for leaf in given if isinstance(leaf, Tensor)]
+    given = call.arg(1, "params", "param_group")
+    held = [leaf for leaf in leaves(given) if isinstance(leaf, Tensor)]
     for tensor in held:
         it.emit(Optimized(tensor, call))
     it.heap.write(optimizer, HELD, Log((*entries(optimizer, HELD), *held)))
-    if not held or any(map(_is_stand_in, held)) or not all(isinstance(leaf, Tensor | Plain) for leaf in given):
+    if not held or not _is_complete(given, depth=4):
         it.heap.write(optimizer, HOLDS_MORE, Const(True))
     if "fused" in call.kwargs or call.partial:
         it.heap.write(optimizer, IS_FUSED, Const(True))

@@ -65,8 +65,10 @@ def _drawn(event: Called, judge: Judge) -> None:
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op, it = event.op, judge.it
+    if not it.loops or op.layer is None or not op.name.startswith("conv"):
+        return
     setting: Place | None = learned(it.state, _TURNED_ON)
-    if setting is None or not it.loops or not op.name.startswith("conv") or op.layer is None or op.input is None:
+    if setting is None or op.input is None:
         return
     shape, loop = op.input.shape, it.loops[-1]
     outermost = it.contexts["modules"][0][1].at if "modules" in it.contexts else op.at

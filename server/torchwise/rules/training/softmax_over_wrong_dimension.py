@@ -58,8 +58,8 @@ def _over_batch(judge: Judge) -> dict[Tensor, Place]:
 
 @RULE.on(Computed)
 def _note(event: Computed, judge: Judge) -> None:
-    op, rank = event.op, event.result.shape.rank
-    if op.name not in ("linear", "conv2d", "log_softmax") or not rank:
+    op = event.op
+    if op.name not in ("linear", "conv2d", "log_softmax") or not (rank := event.result.shape.rank):
         return
     built = learned(op.layer, BUILT) if op.layer else None
     if op.name == "log_softmax":
@@ -67,10 +67,11 @@ def _note(event: Computed, judge: Judge) -> None:
             _over_batch(judge)[event.result] = built.at if built else op.at
     elif built is not None:
         is_linear = op.name == "linear"
-        width = edits.argument(built.at, 1, "out_features" if is_linear else "out_channels")
         axis = rank - 1 if is_linear else 1
-        is_written = width is not None and (width.text == "1" or not judge.it.is_assuming)
-        if is_written and rank > axis and event.result.shape.dims[axis] == 1:
+        if rank <= axis or event.result.shape.dims[axis] != 1:
+            return
+        width = edits.argument(built.at, 1, "out_features" if is_linear else "out_channels")
+        if width is not None and (width.text == "1" or not judge.it.is_assuming):
             _single_outputs(judge)[event.result] = built.at, axis
 
 
