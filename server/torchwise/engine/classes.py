@@ -174,6 +174,10 @@ def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Valu
     if isinstance(member, Builtin) and member.receiver is None:
         return Builtin(member.model, member.api, instance)
     if isinstance(member, Descriptor):
+        if member.kind == "cached_property":
+            value = member.function.call(it, Call(at, [instance]))
+            it.heap.write(instance, getattr(at.node, "attr", ()), value)
+            return value
         if member.kind == "property":
             return member.function.call(it, Call(at, [instance]))
         return Partial(member.function, [instance.cls]) if member.kind == "classmethod" else member.function
@@ -270,6 +274,9 @@ class Instance(Value, Holder):
     def enter(self, it: Interpreter, at: Place) -> Value:
         it.contexts["opaque"] = True
         return self.hook(it, "__enter__", at) or Unknown()
+
+    def leave(self, it: Interpreter, at: Place) -> None:
+        self.hook(it, "__exit__", at, NONE, NONE, NONE)
 
     def truth(self, it: Interpreter) -> bool | None:
         if self.cls.is_opaque or self.cls.lookup(it, "__len__") or self.cls.lookup(it, "__bool__"):

@@ -84,19 +84,24 @@ def _assert(it: Interpreter, node: ast.Assert) -> bool:
 
 
 def _with(it: Interpreter, node: ast.With | ast.AsyncWith) -> bool:
-    outer = it.contexts
+    outer, managers = it.contexts, []
     it.contexts = dict(outer)
     try:
         for item in node.items:
-            value = it.evaluate(item.context_expr).enter(it, it.at(item.context_expr))
+            manager, at = it.evaluate(item.context_expr), it.at(item.context_expr)
+            managers.append((manager, at))
+            value = manager.enter(it, at)
             called = item.context_expr.func if isinstance(item.context_expr, ast.Call) else item.context_expr
-            if "raises" in (dotted_name(called) or "").lower():
+            if any(word in (dotted_name(called) or "").lower() for word in ("raises", "suppress")):
                 it.contexts["caught"] = "expected"
             if item.optional_vars:
                 assign(it, item.optional_vars, value)
-        return it.execute(node.body)
+        alive = it.execute(node.body)
     finally:
         it.contexts = outer
+    for manager, at in reversed(managers):
+        manager.leave(it, at)
+    return alive
 
 
 def _try(it: Interpreter, node: ast.Try) -> bool:

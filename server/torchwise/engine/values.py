@@ -82,6 +82,9 @@ class Value(Mergeable):
         it.contexts["opaque"] = True
         return Unknown()
 
+    def leave(self, it: Interpreter, at: Place) -> None:
+        """End a `with` block."""
+
     def truth(self, it: Interpreter) -> bool | None:
         return None
 

@@ -111,7 +111,15 @@ def hand_over(it: Interpreter, subject: Instance, call: Call) -> Value:
     return NONE
 
 
-method("zero_grad", "load_state_dict", "state_dict", owner=OPTIMIZER)(lambda it, optimizer, call: Unknown())
+@method("zero_grad", owner=OPTIMIZER)
+def _zero_grad(it: Interpreter, optimizer: Instance, call: Call) -> Value:
+    """A step leaves a tensor without a gradient alone."""
+    for tensor in entries(optimizer, HELD):
+        it.heap.write(tensor, "has grad", None)
+    return NONE
+
+
+method("load_state_dict", "state_dict", owner=OPTIMIZER)(lambda it, optimizer, call: Unknown())
 method("update", "unscale_", "get_scale", "state_dict", "load_state_dict", "__getattr__", owner=SCALER)(
     lambda it, scaler, call: Unknown()
 )

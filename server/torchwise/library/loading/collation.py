@@ -80,6 +80,8 @@ def collated(it: Interpreter, sample: Value, size: Size, options: Options, first
     def collate(part: Value, path: tuple[object, ...]) -> Value:
         if len(path) > MAX_NESTING:
             return Unknown()
+        if isinstance(part, Choice) and all(isinstance(option, Dict | Ordered) for option in part.options()):
+            return collate(_alike(it, part), path)
         if isinstance(part, Ordered) and part.items.exact:
             items = Items(tuple(collate(item, (*path, index)) for index, item in enumerate(part.items.values)))
             return Tuple(items, part.names) if isinstance(part, Tuple) and part.names else BatchList(items, options)
@@ -93,6 +95,20 @@ def collated(it: Interpreter, sample: Value, size: Size, options: Options, first
         return _stacked(it, part, size, options.at)
 
     return collate(sample, ())
+
+
+def _alike(it: Interpreter, choice: Choice) -> Value:
+    """One container for two that may each be the sample, if they have the same fields."""
+    first, second = choice.then, choice.otherwise
+    if (
+        isinstance(first, Dict)
+        and isinstance(second, Dict)
+        and first.entries.known.keys() == second.entries.known.keys()
+    ):
+        return Dict(first.entries.join(it, second.entries, choice.guard), first.at)
+    if isinstance(first, Ordered) and isinstance(second, Ordered) and first.items.size == second.items.size:
+        return Tuple(first.items.join(it, second.items, choice.guard))
+    return Unknown()
 
 
 def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:

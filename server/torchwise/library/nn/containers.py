@@ -127,6 +127,7 @@ def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
 for _owner in _LISTS[:2]:
     method("add_module", owner=_owner)(_add_module)
     method("__stored__", owner=_owner)(_stored)
+    method("children", owner=_owner)(lambda it, module, call: List(_contents(it, module).iterate(it, call.at), call.at))
 
 
 @method("forward", owner=SEQUENTIAL)

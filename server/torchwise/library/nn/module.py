@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Log, entries
@@ -16,6 +16,7 @@ from torchwise.engine.values import (
     TRUE,
     Builtin,
     Call,
+    Const,
     Items,
     Plain,
     Unknown,
@@ -25,6 +26,7 @@ from torchwise.engine.values import (
     is_none,
 )
 from torchwise.library.events import ModuleRan
+from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import as_tensor
 from torchwise.library.nn import members
@@ -88,7 +90,10 @@ def _buffer(it: Interpreter, call: Call) -> Value:
 
 def _register(it: Interpreter, module: Instance, call: Call, value: Value, is_buffer: bool) -> Value:
     name = constant(call.arg(1, "name"))
-    name = name if isinstance(name, str) else f"<{len(module.fields)}>"
+    if not isinstance(name, str):
+        if isinstance(value, Unknown) or any(value is known for _, known in module.attributes()):
+            it.forget(module)  # any of its attributes may be meant
+        name = f"<{len(module.fields)}>"
     it.heap.write(module, name, value)
     it.heap.write(module, ("stored", name), Stored(call.at, is_buffer))
     return NONE
@@ -196,6 +201,33 @@ def _requires_grad(it: Interpreter, module: Instance, call: Call) -> Value:
     for parameter in members.parameters(module):
         set_requires_grad(it, parameter, wanted, call)
     return module
+
+
+@method("get_submodule", "get_parameter", "get_buffer")
+def _by_path(it: Interpreter, module: Instance, call: Call) -> Value:
+    path, found = constant(call.arg(1, "target")), module.current(it)
+    if not isinstance(path, str):
+        return it.unknown_call(call)
+    for name in filter(None, path.split(".")):
+        found = found.item(it, Const(int(name)), call.at) if name.isdecimal() else found.attribute(it, name, call.at)
+    return found
+
+
+@function(
+    *(
+        f"torch.nn.utils.{name}"
+        for name in ("weight_norm", "spectral_norm", "parametrizations.weight_norm", "parametrizations.spectral_norm")
+    )
+)
+def _reparametrise(it: Interpreter, call: Call) -> Value:
+    """The layer keeps its sizes and device, but its weight is no longer the leaf that it was."""
+    layer = call.arg(0, "module")
+    weight = layer.fields.get("weight") if isinstance(layer, Instance) else None
+    if not isinstance(layer, Instance) or not isinstance(weight, Tensor):
+        return it.unknown_call(call)
+    weight.change(it, grad=graph.UNKNOWN)
+    it.heap.write(layer, OPEN, TRUE)
+    return layer
 
 
 @method("apply")

@@ -102,7 +102,7 @@ def _super(it: Interpreter, call: Call) -> Value:
 
 for _kind in ("property", "staticmethod", "classmethod"):
     function(f"builtins.{_kind}")(lambda it, call, kind=_kind: Descriptor(kind, call.arg(0, "fget"), call.get(1)))  # type: ignore[misc]
-function("functools.cached_property")(lambda it, call: Descriptor("property", call.arg(0)))
+function("functools.cached_property")(lambda it, call: Descriptor("cached_property", call.arg(0)))
 
 
 @function("builtins.getattr")

@@ -6,7 +6,7 @@ import ast
 import sys
 from collections.abc import Sequence
 
-from torchwise.engine.containers import Ordered, leaves
+from torchwise.engine.containers import Ordered, Tuple, leaves
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -15,7 +15,7 @@ from torchwise.engine.values import Call, Items, Model, Plain, Unknown, Value
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import as_tensor, hint
-from torchwise.library.numpy.array import reversed_view
+from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 
@@ -102,7 +102,8 @@ class Foreign(Unknown):
         return Foreign(self._package, name)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
-        return reversed_view(index, at) or Foreign(self._package)
+        is_array = self._package in ("numpy", "cv2") and not self._name  # the result of one of their functions
+        return reversed_view(Tuple(parts_of(index)) if is_array else index, at) or Foreign(self._package)
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
         return Items((Foreign(self._package), Foreign(self._package)), exact=False, uniform=True)

@@ -29,13 +29,38 @@ def _fill(it: Interpreter, call: Call) -> Value:
 
 @function("builtins.vars")
 def _vars(it: Interpreter, call: Call) -> Value:
-    owner = call.arg(0)
-    is_unpacked = isinstance((call.at.parent or call.at).node, ast.keyword)
-    if isinstance(owner, Instance) and is_unpacked and not owner.stand_in:
+    """The dict is the object's own, so unless it is only unpacked or shown, anything may be changed through it."""
+    owner, use = call.arg(0), (call.at.parent or call.at).node
+    if not isinstance(owner, Instance) or owner.stand_in or owner.cls.natives not in ((), (NAMESPACE.name,)):
+        return it.unknown_call(call)
+    if isinstance(use, ast.keyword | ast.Call | ast.FormattedValue) or getattr(use, "attr", "") in ("items", "values"):
         return Dict.of(dict(owner.attributes()), call.at, partial=len(owner.attributes()) < len(owner.fields))
-    parent = (call.at.parent or call.at).node
-    is_shown = isinstance(parent, ast.Call | ast.FormattedValue) or getattr(parent, "attr", "") == "items"
-    return Unknown() if is_shown else it.unknown_call(call)
+    return it.unknown_call(call)
+
+
+@function("builtins.tuple._replace")
+def _replace_fields(it: Interpreter, call: Call) -> Value:
+    record = call.args[0]
+    if not isinstance(record, Tuple) or not record.names or call.partial:
+        return Unknown()
+    pairs = zip(record.names, record.items.values, strict=True)
+    return Tuple([call.kwargs.get(str(name), value) for name, value in pairs], record.names)
+
+
+@function("builtins.tuple._asdict")
+def _as_dict(it: Interpreter, call: Call) -> Value:
+    record = call.args[0]
+    if not isinstance(record, Tuple) or not record.names:
+        return Unknown()
+    return Dict.of(dict(zip(map(str, record.names), record.items.values, strict=True)), call.at)
+
+
+@function("dataclasses.replace")
+def _replace(it: Interpreter, call: Call) -> Value:
+    old = call.arg(0)
+    if not isinstance(old, Instance) or call.partial:
+        return Unknown()
+    return old.cls.call(it, Call(call.at, [], {**dict(old.attributes()), **call.kwargs}))
 
 
 class _Field(Value):

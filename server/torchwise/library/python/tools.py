@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, Entries, List, Tuple
-from torchwise.engine.functions import Partial
+from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Holder, Mergeable
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value
+from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value, identity
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint
@@ -45,6 +45,45 @@ def _sample(it: Interpreter, call: Call) -> Value:
 
 
 function("random.choice")(lambda it, call: call.arg(0).iterate(it, call.at).any(it).vague(it))
+
+
+@function("contextlib.contextmanager")
+def _context_manager(it: Interpreter, call: Call) -> Value:
+    """Generators run at once here, which would undo a temporary change before the block that needs it."""
+    return Builtin(Interpreter.unknown_call)
+
+
+@function("functools.lru_cache", "functools.cache")
+def _cache(it: Interpreter, call: Call) -> Value:
+    wrapped = call.get(0)
+    if not isinstance(wrapped, Function):
+        return Builtin(_cache)
+
+    def run(it: Interpreter, call: Call) -> Value:
+        key = (wrapped, *map(identity, call.values()))
+        if key not in it.state.fields:
+            it.heap.write(it.state, key, wrapped.call(it, call))
+        result: Value = it.state.fields[key]
+        return result
+
+    return Builtin(run)
+
+
+@function("functools.reduce")
+def _reduce(it: Interpreter, call: Call) -> Value:
+    items = call.arg(1).iterate(it, call.at)
+    if not items.exact or not (items.values or call.get(2)):
+        return it.unknown_call(call)
+    total, *rest = [*call.args[2:], *items.values]
+    for item in rest:
+        total = call.arg(0).call(it, Call(call.at, [total, item]))
+    return total
+
+
+for _operator in ("add", "mul", "sub", "matmul"):
+    function(f"operator.{_operator}")(
+        lambda it, call, name=_operator: operate(it, name, call.arg(0), call.arg(1), call.at)
+    )  # type: ignore[misc]
 
 
 @function("math.prod")

@@ -56,7 +56,7 @@ from torchwise.rules.module.surroundings import ancestors, is_probed, kind_of, m
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted, sentence
 
-RULE = Rule("TW905", "result-discarded", __doc__)
+RULE = Rule("TW905", "result-discarded", __doc__, group="TW1")
 _TRANSFORMS = frozenset({
     "view", "view_as", "reshape", "reshape_as", "permute", "flatten", "unflatten", "contiguous", "expand", "expand_as",
     "repeat", "tile", "flip", "roll", "cat", "type_as", "softmax", "log_softmax", "normalize", "pad", "interpolate",

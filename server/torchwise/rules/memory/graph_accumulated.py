@@ -39,6 +39,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchwise.engine.containers import leaves
+from torchwise.engine.heap import now
+from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE
 from torchwise.library import process
@@ -60,6 +62,7 @@ class _Kept(NamedTuple):
     source: Place | None
     holder: Node | None
     """The node through which a later backward would use what is kept."""
+    time: int
 
 
 @dataclass
@@ -71,37 +74,36 @@ class _Notes:
     """The additions that have gone into each running total."""
     spent: dict[Tensor, Place] = field(default_factory=dict)
     """Where backward ran from each loss."""
+    passed: dict[Node, tuple[Place, int]] = field(default_factory=dict)
+    """Where and when backward went through each node."""
     evaluations: list[Place] = field(default_factory=list)
 
 
-def _keep(judge: Judge, at: Place, kept: _Kept) -> None:
-    loop = judge.it.loops[-1]
+def _long_loop(judge: Judge) -> Loop | None:
+    return next((loop for loop in reversed(judge.it.loops) if loop.is_long), None)
+
+
+def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
     is_new = kept.term.born > loop.turn_mark.time or "spent" in kept.term.fields
-    if is_new and loop.is_long and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
+    if is_new and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
         judge.notes(_Notes).kept.setdefault(at, []).append(kept)
 
 
 @RULE.on(Computed)
 def _summed(event: Computed, judge: Judge) -> None:
-    op = event.op
-    if not judge.it.loops or process.grad_mode(judge.it) is not True:
+    op, loop, notes = event.op, _long_loop(judge), judge.notes(_Notes)
+    if loop is None or process.grad_mode(judge.it) is not True:
         return
-    origins = judge.notes(_Notes).origins
     if op.name in ("mul", "div") and len(op.operands) == 1:  # `loss * batch_size` is still that loss
-        origins[event.result] = origins.get(op.operands[0].tensor, op.operands[0].tensor)
-    totals = judge.notes(_Notes).totals
-    if op.name == "add":
-        carried = [operand for operand in op.operands if op.at in _sums_into(totals, operand.tensor)]
-        totals.setdefault(event.result.facts.memory.storages[0][0], set()).add(op.at)
-        for operand in (
-            op.operands if len(carried) == 1 and carried[0].tensor.born < judge.it.loops[-1].turn_mark.time else ()
-        ):
-            if operand is not carried[0]:
-                _keep(
-                    judge,
-                    op.at,
-                    _Kept(origins.get(operand.tensor, operand.tensor), operand.source, event.result.grad.node),
-                )
+        notes.origins[event.result] = notes.origins.get(op.operands[0].tensor, op.operands[0].tensor)
+    if op.name != "add":
+        return
+    carried = [operand for operand in op.operands if op.at in _sums_into(notes.totals, operand.tensor)]
+    notes.totals.setdefault(event.result.facts.memory.storages[0][0], set()).add(op.at)
+    if len(carried) == 1 and carried[0].tensor.born < loop.turn_mark.time:
+        for operand in (operand for operand in op.operands if operand is not carried[0]):
+            term = notes.origins.get(operand.tensor, operand.tensor)
+            _keep(judge, op.at, _Kept(term, operand.source, event.result.grad.node, now()), loop)
 
 
 def _sums_into(totals: dict[Storage, set[Place]], tensor: Tensor) -> set[Place]:
@@ -110,16 +112,26 @@ def _sums_into(totals: dict[Storage, set[Place]], tensor: Tensor) -> set[Place]:
 
 @RULE.on(Appended)
 def _appended(event: Appended, judge: Judge) -> None:
-    if judge.it.loops and event.collection.born < judge.it.loops[-1].mark.time:
+    loop = _long_loop(judge)
+    if loop is not None and event.collection.born < loop.mark.time:
         for leaf in leaves(event.value):
             if isinstance(leaf, Tensor):
-                _keep(judge, event.call.at, _Kept(leaf, event.call.source(leaf), leaf.grad.node))
+                _keep(judge, event.call.at, _Kept(leaf, event.call.source(leaf), leaf.grad.node, now()), loop)
 
 
 @RULE.on(Backward)
 def _note_spent(event: Backward, judge: Judge) -> None:
     if event.call is not None and event.is_whole and len(event.call.values()) == 1:
-        judge.notes(_Notes).spent[event.root] = event.at
+        notes = judge.notes(_Notes)
+        notes.spent[event.root] = event.at
+        notes.passed.update(dict.fromkeys((node for node, _ in event.nodes if node.parents), (event.at, now())))
+
+
+def _spent_at(kept: _Kept, notes: _Notes) -> Place | None:
+    """The backward that used up the term: from the term itself, or earlier from a loss that it went into."""
+    node = kept.term.grad.node
+    at, time = notes.passed.get(node, (None, 0)) if node else (None, 0)
+    return notes.spent.get(kept.term) or (at if time < kept.time else None)
 
 
 @RULE.on(ModuleRan)
@@ -134,7 +146,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     spent.update({origins[root]: at for root, at in spent.items() if root in origins})
     for at, found in judge.notes(_Notes).kept.items():
         kept: _Kept = found[-1]
-        backward = spent.get(kept.term)
+        backward = _spent_at(kept, judge.notes(_Notes))
         is_idle = all(
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )

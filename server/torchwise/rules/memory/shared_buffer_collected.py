@@ -65,7 +65,7 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
             continue
         appended = judge.notes(_Notes).appended
         key = (event.collection, event.call.at, memory.only, memory.region)
-        before, appended[key] = appended.get(key), now()
+        before, appended[key] = appended.get(key), _seen_at(value)
         writes = [
             write for write in memory.only.writes if before is not None and write.time > before and write.is_certain
         ]
@@ -79,3 +79,8 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
             ]
             fix = edits.fix("Collect a copy", edits.suffix(source, copy), safe=False)
             yield Report(WARNING, message, event.call.at, notes, [fix], raises=False)
+
+
+def _seen_at(value: Tensor | Array) -> int:
+    """A generator has run to its end before its items are collected, so a tensor counts from when it was made."""
+    return value.born if isinstance(value, Tensor) and value.facts.memory.bridge == value.at else now()

@@ -43,6 +43,7 @@ from torchwise.rules.module.surroundings import as_module, is_users, kind_of, te
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW504", "repeated-layer", __doc__)
+_COPIED = "copied"
 _STACKS = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList"})
 _APPENDS = frozenset({"builtins.list.append", *(f"{stack}.append" for stack in _STACKS)})
 
@@ -53,7 +54,16 @@ def _check_new_layer(event: Constructed, judge: Judge) -> Iterator[Report]:
     listing = event.call.at.parent if as_module(event.instance) else None
     product = listing.parent if listing and isinstance(listing.node, ast.List) else None
     if product is not None and _factors(product.node):
-        yield from _report(event.instance, product)
+        for report in _report(event.instance, product):
+            report.unless = [(_COPIED, event.call.at)]
+            yield report
+
+
+@RULE.on(Called)
+def _note_template(event: Called, judge: Judge) -> None:
+    original = event.call.get(0)
+    if event.callee.api == "copy.deepcopy" and isinstance(original, Instance):
+        judge.evidence.add((_COPIED, original.at))
 
 
 @RULE.on(Constructed)
