@@ -43,7 +43,7 @@ def main() -> int:
         if verdict.missed:
             misses[re.sub(r"\[.*?\]|-?\b\d+", "#", verdict.missed.splitlines()[0])[:130]] += 1
         for problem in verdict.problems[:1]:
-            sort = " ".join(problem.split()[: 3 if "TW" in problem else 1])
+            sort = " ".join(problem.split()[:3]) if "TW" in problem else problem.partition(":")[0]
             problems[sort] += 1
             if problems[sort] <= options.show:
                 shortest = minimised(statements, problem)
@@ -52,7 +52,8 @@ def main() -> int:
         print(f"{count:5} {message}")
     print_summary(counts)
     print(f"Programs with a problem: {problems.total()}", *(f"{sort} {n}" for sort, n in problems.items()), sep="\n  ")
-    return 1 if problems else 0
+    # A second mistake can raise the very message that a fix cured, so those programs are shown for a person to read.
+    return 1 if problems.keys() - {"not cured"} else 0
 
 
 def print_summary(counts: Counter[str]) -> None:

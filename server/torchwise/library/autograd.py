@@ -18,6 +18,7 @@ from torchwise.library.facts import graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.graph import Cut, Grad, Node
 from torchwise.library.facts.memory import Memory, Write
+from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
@@ -196,6 +197,9 @@ def _grad(it: Interpreter, call: Call) -> Value:
         return Unknown()
     has_graph = condition_of(it, call.arg(4, "create_graph", default=FALSE)).truth is not False
     grad = graph.UNKNOWN if has_graph else Grad(False, cut=Cut(call.at, "`autograd.grad` without `create_graph=True`"))
-    return Tuple(
-        Tensor(tensor.facts.but(layout=layouts.UNKNOWN, memory=Memory.new(), grad=grad), call.at) for tensor in inputs
-    )
+    return Tuple(_gradient_of(tensor, grad, call.at) for tensor in inputs)
+
+
+def _gradient_of(tensor: Tensor, grad: Grad, at: Place) -> Tensor:
+    shape = tensor.shape if tensor.grad.requires else Shape.unknown()
+    return Tensor(tensor.facts.but(shape=shape, layout=layouts.UNKNOWN, memory=Memory.new(), grad=grad), at)

@@ -27,6 +27,9 @@ _LISTS = frozenset({"tensors", "operands", "sequences", "hx"})
 _SIZE_LISTS = ("size", "shape", "dims", "sizes", "repeats")
 _MAY_BE_NUMBERS = frozenset({"min", "max", "value", "other", "exponent", "src", "p", "weight", "repeats", "q", "std"})
 _PRODUCTS = frozenset({"matmul", "linear", "embedding", "conv1d", "conv2d", "conv3d"})
+_MAY_START_WITH_NUMBER = frozenset(
+    {"pow", "float_power", "add", "sub", "mul", "div", "true_divide", "floor_divide", "remainder", "xlogy", "isin"}
+)
 _RAW = frozenset({"torch.embedding", "torch.embedding_bag", "torch.binary_cross_entropy_with_logits"})
 """Kernels that are named like a function of `torch.nn.functional`, but take other arguments."""
 
@@ -59,7 +62,7 @@ def _is_given(it: Interpreter, row: Row, name: str, value: Value | None) -> bool
         return False
     if name == "inplace":
         return condition_of(it, value).truth
-    if name == "dim" and isinstance(value, Tensor | Symbolic):  # `torch.max(a, b)` is another overload
+    if name == "dim" and not isinstance(value, Plain | Ordered):  # `torch.max(a, b)` is another overload
         if not any("other" in other.requires for other in table.rows(row.name)):
             return True
         return False if as_tensor(it, value, is_required=False) else None
@@ -141,11 +144,12 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
     op = Op(it, short_name(api), api, call, args, row)
     if api == "torch.einsum":
         return run(_with_equation(op))
+    starts_with_tensor = api.startswith("torch.Tensor.") or op.name not in _MAY_START_WITH_NUMBER
     takes_no_numbers = row.device == "strict" or "loss" in api
     maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
     for position, name in enumerate(row.tensors):
         if name in args and name != "out":
-            is_required = position == 0 or (takes_no_numbers and name not in maybe_numbers)
+            is_required = starts_with_tensor if position == 0 else takes_no_numbers and name not in maybe_numbers
             gather(op, name, args[name], is_required and not is_operator)
     return run(_narrowed(op, row))
 

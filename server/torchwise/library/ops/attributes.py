@@ -106,7 +106,8 @@ def _reversed(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return apply(it, "torch.Tensor.permute", call.with_args(tensor, *map(Const, reversed(range(rank)))))
 
 
-@method("conj", "positive", "torch.conj", "torch.positive")
+@method("conj", "positive", "resolve_conj", "resolve_neg")
+@method("torch.conj", "torch.positive", "torch.resolve_conj", "torch.resolve_neg", "torch.real")
 def _itself_if_real(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return tensor if tensor.facts.dtype else Tensor(tensor.facts.but(grad=graph.UNKNOWN), call.at)
 

@@ -202,8 +202,11 @@ def _surely_writes(op: Op, output: Output) -> bool:
 
 def _grad_after_write(op: Op, row: Row, target: Tensor) -> Grad:
     output = row.outputs[0]
-    if not output.differentiable and any(each.tensor.grad.requires is not False for each in op.operands):
+    grads = [operand.tensor.grad.requires for operand in op.operands]
+    if not output.differentiable and any(requires is not False for requires in grads):
         return graph.UNKNOWN
+    if any(grads) and dtypes.is_integral(target.facts.dtype) and op.name != "copy":
+        return graph.UNKNOWN  # some in-place ops give even integers a history
     grad = result_grad(op, row, output, target.facts.dtype)
     if grad.node is not None:
         keep(op, row, grad.node, [target.facts.memory])
@@ -240,5 +243,7 @@ def _reshape_in_place(op: Op, target: Tensor, found: Shape | View | None, is_res
     view = found if isinstance(found, View) else View(found or Shape.unknown(), layouts.UNKNOWN, object())
     if is_resized and view.shape == target.shape:
         return
+    if target.grad.requires and process.grad_mode(op.it) is not True:
+        target.change(op.it, grad=graph.UNKNOWN)  # its node still expects the old shape
     memory = target.facts.memory if view.step is None else target.facts.memory.narrowed(view.step)
     target.redefine(op.it, shape=view.shape, layout=layouts.UNKNOWN if is_resized else view.layout, memory=memory)
