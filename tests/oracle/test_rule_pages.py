@@ -22,7 +22,7 @@ def needs_another_package(files):
 @each_rule
 def test_the_bad_example_gets_the_finding(rule, tmp_path):
     bad = example(rule, "Bad")
-    found = [finding for finding in findings(tmp_path, bad) if finding.code == rule.code]
+    found = [finding for finding in findings(tmp_path, bad, {rule.code}) if finding.code == rule.code]
     assert found
     if found[0].severity is Severity.ERROR and not needs_another_package(bad):
         assert failure(tmp_path, bad) is not None
@@ -33,7 +33,7 @@ def test_the_bad_example_gets_the_finding(rule, tmp_path):
 @each_rule
 def test_the_good_example_is_clean_and_runs(rule, tmp_path):
     good = example(rule, "Good")
-    assert not [f for f in findings(tmp_path, good) if f.severity.is_loud or f.code == rule.code]
+    assert not [f for f in findings(tmp_path, good, {rule.code}) if f.severity.is_loud or f.code == rule.code]
     assert needs_another_package(good) or failure(tmp_path, good) is None
 
 

@@ -7,7 +7,7 @@ from torchwise.ide.analysis import Analyzer
 from torchwise.project.project import Project
 
 MAKE = "import torch\n\ndef make():\n    return torch.ones(2)\n"
-USE = "\nimport torch\ntorch.ones(2).cuda() + {}()\n"
+USE = "\nimport torch\ntorch.ones(2, device=0) + {}()\n"
 PACKAGE = {"pkg/__init__.py": "from .inner.tools import make\nfrom . import inner\n", "pkg/inner/tools.py": MAKE}
 
 

@@ -9,7 +9,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
 def relevant(case, root, files):
-    return [f for f in findings(root, files) if f.severity.is_loud or f.code in case.codes]
+    return [f for f in findings(root, files, case.codes) if f.severity.is_loud or f.code in case.codes]
 
 
 @each_case

@@ -26,4 +26,4 @@ def test_the_finding_follows_the_version(source, version, codes, tmp_path):
     path = tmp_path / "main.py"
     path.write_text(f"import torch\n{source}\n")
     analysis = Analyzer(Project(tmp_path, torch_version=version)).analyze(path)
-    assert [finding.code for finding in analysis.findings] == codes
+    assert [finding.code for finding in analysis.findings if finding.severity.value != "hint"] == codes

@@ -27,8 +27,10 @@ from unittest import mock
 from torchwise.ide.analysis import Analyzer
 from torchwise.ide.fixing import apply_edits
 from torchwise.project.project import Project
+from torchwise.rules.registry import RULES
 
 IMPORTS = "import numpy as np\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+OPT_IN = {rule.code for rule in RULES if rule.is_opt_in}
 _EXPECTATION = re.compile(r'(?:# |; )(error|warning|information|hint): (TW\d+)(?: "([^"]*)")?')
 
 
@@ -77,8 +79,11 @@ class _Crashes(logging.Handler):
         self.records.append(self.format(record))
 
 
-def findings(root, files):
-    """The findings in a fresh project. The engine contains its crashes, so one is made to fail here."""
+def findings(root, files, codes=frozenset()):
+    """The findings in a fresh project, with those of the opt-in rules in `codes`.
+
+    The engine contains its crashes, so one is made to fail here.
+    """
     write(root, files)
     analyzer, crashes = Analyzer(Project(root)), _Crashes()
     logging.getLogger("torchwise").addHandler(crashes)
@@ -88,7 +93,7 @@ def findings(root, files):
         logging.getLogger("torchwise").removeHandler(crashes)
     assert not crashes.records, crashes.records[0]
     assert not [problem for analysis in analyses for problem in analysis.problems], files
-    return [finding for analysis in analyses for finding in analysis.findings]
+    return [finding for analysis in analyses for finding in analysis.findings if finding.code not in OPT_IN - codes]
 
 
 def fixed(root, files, fix):
@@ -103,7 +108,7 @@ def fixed(root, files, fix):
 def settled(root, files, codes=frozenset()):
     """The files once no preferred fix is left to apply."""
     for _ in range(10):
-        fixable = [f for f in findings(root, files) if f.fixes and (f.severity.is_loud or f.code in codes)]
+        fixable = [f for f in findings(root, files, codes) if f.fixes and (f.severity.is_loud or f.code in codes)]
         if not fixable:
             return files
         files = fixed(root, files, fixable[0].fixes[0])

@@ -71,7 +71,7 @@ class Judge:
 
     def notes(self, kind: type[Event]) -> Event:
         """The run's one instance of a class in which a rule keeps its notes."""
-        return self.recall(kind, kind)
+        return self.recall(id(kind), kind)
 
 
 Check = Callable[[Event, Judge], Iterable[Report] | None]

@@ -158,7 +158,7 @@ def _new(name: str) -> Model:
             shape = shape_from(it, call.arg(1, "size")) if name == "new_full" else _sizes(it, call, 1)
         tensor = create(it, call, device_for(it, call, name, model.facts.device), model.facts.dtype, shape)
         if name in ("new_tensor", "new"):  # a copy of a tensor keeps its strides
-            tensor.change(it, layout=layouts.UNKNOWN)
+            tensor.change(it, layout=layouts.UNKNOWN, grad=graph.UNKNOWN if name == "new" else tensor.grad)
         return tensor
 
     return make

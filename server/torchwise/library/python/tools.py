@@ -13,7 +13,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Plain, Unknown, Value, identity
+from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Model, Plain, Unknown, Value, identity
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint
@@ -80,10 +80,12 @@ def _reduce(it: Interpreter, call: Call) -> Value:
     return total
 
 
+def _operator_function(name: str) -> Model:
+    return lambda it, call: operate(it, name, call.arg(0), call.arg(1), call.at)
+
+
 for _operator in ("add", "mul", "sub", "matmul"):
-    function(f"operator.{_operator}")(
-        lambda it, call, name=_operator: operate(it, name, call.arg(0), call.arg(1), call.at)
-    )  # type: ignore[misc]
+    function(f"operator.{_operator}")(_operator_function(_operator))
 
 
 @function("math.prod")

@@ -48,6 +48,9 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
         str(size) == "batch" for size in shape.dims
     ):
         source = call.source(event.root)
-        message = f"{sentence(quoted(source, 'this loss'))} has shape {shape}, but `backward()` without a gradient needs one element."
+        message = (
+            f"{sentence(quoted(source, 'this loss'))} has shape {shape}, "
+            "but `backward()` without a gradient needs one element."
+        )
         fix = edits.fix("Take the mean first", edits.suffix(source, ".mean()"), safe=False)
         yield Report(ERROR, message, event.at, [(event.root.at, "It gets that shape here")], [fix])

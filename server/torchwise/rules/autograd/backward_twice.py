@@ -65,7 +65,10 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     node, freed, is_certain = max(found, key=lambda item: (item[2], item[0].born))
     first, is_carried = freed.call.at, freed.call.at == event.at
     by = "the previous turn's `backward()`" if is_carried else f"the `backward()` on {judge.line(first)}"
-    message = f"This goes back through {callee(node.at, f'`{node.name}`')} ({judge.line(node.at)}), whose graph {by} has freed."
+    message = (
+        f"This goes back through {callee(node.at, f'`{node.name}`')} ({judge.line(node.at)}), "
+        f"whose graph {by} has freed."
+    )
     notes = [(None if is_carried else first, "This frees the graph"), (node.at, "Both passes go through this")]
     retain = edits.fix(
         "Keep the graph in the first pass",

@@ -57,7 +57,7 @@ def _note(event: ModuleRan, judge: Judge) -> None:
     if event.module.fields.get("training") is FALSE and not judge.it.is_assuming and "modules" not in judge.it.contexts:
         nodes = [leaf.grad.node for leaf in leaves(event.result) if isinstance(leaf, Tensor) and leaf.grad.is_computed]
         if nodes:
-            judge.notes(_Notes).outputs.setdefault(event.call.at, []).extend(nodes)
+            judge.notes(_Notes).outputs.setdefault(event.call.at, []).extend(filter(None, nodes))
 
 
 @RULE.on(Finished)

@@ -56,7 +56,10 @@ def _check(event: FlagSet, judge: Judge) -> Iterator[Report]:
     is_alone = event.at.is_discarded or (isinstance(statement.node, ast.Assign) and statement.node.targets == [node])
     text = f"{name}.requires_grad_()" if event.value else f"{name} = {name}.detach()"
     changes = edits.replace(statement, text) if name and is_alone and event.value is not None else None
-    message = f"{f'`{name}`' if name else 'This tensor'} is computed on {judge.line(event.tensor.at)}, and only a leaf's `requires_grad` can be set."
+    message = (
+        f"{f'`{name}`' if name else 'This tensor'} is computed on {judge.line(event.tensor.at)}, "
+        "and only a leaf's `requires_grad` can be set."
+    )
     yield Report(
         ERROR,
         message,

@@ -87,7 +87,10 @@ def _check(event: FunctionApplied, judge: Judge) -> Iterator[Report]:
                 [Edit(edits.end(value), ", None" * (wanted - count))] if 0 < count < wanted else None,
                 safe=False,
             )
-            message = f"`backward` returns {count} gradient{'s' * (count != 1)}, but `apply` on {judge.line(event.call.at)} has {wanted} input{'s' * (wanted != 1)}."
+            message = (
+                f"`backward` returns {count} gradient{'s' * (count != 1)}, "
+                f"but `apply` on {judge.line(event.call.at)} has {wanted} input{'s' * (wanted != 1)}."
+            )
             yield Report(
                 WARNING,
                 message,

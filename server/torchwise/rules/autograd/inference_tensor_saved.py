@@ -56,7 +56,10 @@ def _check(event: Computed, judge: Judge) -> Iterator[Report]:
     for kept in node.kept if made and node and node.at == op.at and is_grad_on(judge, event.result.grad) else ():
         if kept.is_certain and kept.memory.only in made:
             at = made[kept.memory.only]
-            message = f"{layer_name(op)} keeps its input for backward, but that was made under `inference_mode` ({judge.line(at)})."
+            message = (
+                f"{layer_name(op)} keeps its input for backward, "
+                f"but that was made under `inference_mode` ({judge.line(at)})."
+            )
             fix = edits.fix(
                 "Use `no_grad`", None if getattr(at.node, "args", ()) else edits.rename(at, "no_grad"), safe=True
             )

@@ -64,10 +64,16 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     grad, name = target.grad, sentence(quoted(write.target, "this tensor"))
     base = grad.base.grad if isinstance(grad.base, Tensor) else grad
     if grad.split_at is not None:
-        message = f"{name} is one of several views from {judge.line(grad.split_at)}, which autograd does not allow to be changed in place."
+        message = (
+            f"{name} is one of several views from {judge.line(grad.split_at)}, "
+            "which autograd does not allow to be changed in place."
+        )
         yield Report(ERROR, message, write.at, [(grad.split_at, "The views are made here")], [out_of_place(write)])
     elif base.is_leaf:
-        message = f"{name} is {'a view of ' * (base is not grad)}a leaf that requires grad, so it cannot be changed in place while grad mode is on."
+        message = (
+            f"{name} is {'a view of ' * (base is not grad)}a leaf that requires grad, "
+            "so it cannot be changed in place while grad mode is on."
+        )
         statement, torch = write.at.statement, edits.spelling(write.at, "torch")
         is_alone = write.at.is_discarded or isinstance(write.at.node, ast.stmt)
         guard = edits.enclose(statement, f"with {torch}.no_grad():") if torch and is_alone else None

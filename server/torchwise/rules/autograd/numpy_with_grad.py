@@ -44,7 +44,10 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     tensor = event.tensor
     if not is_grad_on(judge, tensor.grad):
         return
-    message = f"{sentence(quoted(event.source, 'a tensor passed here'))} requires grad, which {event.consumer} does not allow."
+    message = (
+        f"{sentence(quoted(event.source, 'a tensor passed here'))} requires grad, "
+        f"which {event.consumer} does not allow."
+    )
     notes = [(tensor.at, "It is computed here with grad mode on"), (tensor.grad.at, "This requires grad")]
     fix = edits.fix("Detach it first", edits.suffix(event.source, ".detach()"), safe=True)
     yield Report(ERROR, message, event.at, notes, [fix], event.source)

@@ -58,6 +58,9 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
         edits.set_keyword(generator.at, "device", str(text)) if is_bare else None,
         safe=False,
     )
-    message = f"The generator from {judge.line(generator.at)} is on {generator.device}, but the tensor that it fills {where(device)}."
+    message = (
+        f"The generator from {judge.line(generator.at)} is on {generator.device}, "
+        f"but the tensor that it fills {where(device)}."
+    )
     notes = [(generator.at, "The generator is made here"), origin_note("the tensor", device.origin, device)]
     yield Report(ERROR if is_certain else WARNING, message, at, notes, [fix], generator.at)

@@ -131,5 +131,8 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))
     for at in dict.fromkeys(fixed):
         fix = _follow(at, usable(chosen, at))
-        message = "This always asks for a GPU, although the program falls back to the CPU when there is none. It fails on such a machine."
+        message = (
+            "This always asks for a GPU, although the program falls back to the CPU when there is none. "
+            "It fails on such a machine."
+        )
         yield Report(WARNING, message, at, [(fallback, "This follows the machine")], [fix])

@@ -66,7 +66,10 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     loaded: Place | None = learned(optimizer, _LOADED)
     moved = next((device.origin.at for device in devices if device.is_gpu and device.origin), None)
     if api.endswith(".step") and loaded is not None and moved is not None:
-        message = f"This puts the optimizer's state on the CPU, where it stays when the model moves on {judge.line(moved)}. The next step fails."
+        message = (
+            "This puts the optimizer's state on the CPU, "
+            f"where it stays when the model moves on {judge.line(moved)}. The next step fails."
+        )
         notes = [(moved, "This moves the model, but not the state"), (event.call.at, "It fails here")]
         yield Report(WARNING, message, loaded, notes, [_move_first(moved, loaded)])
 

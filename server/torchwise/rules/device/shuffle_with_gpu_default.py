@@ -50,7 +50,10 @@ def _check(event: Shuffled, judge: Judge) -> Iterator[Report]:
         return
     torch = edits.spelling(at, "torch")
     changes = edits.set_keyword(at, "generator", f"{torch}.Generator({torch}.get_default_device())") if torch else None
-    message = f"This loader shuffles with a CPU generator, which fails once the default device is a GPU ({judge.line(default.origin.at)})."
+    message = (
+        "This loader shuffles with a CPU generator, "
+        f"which fails once the default device is a GPU ({judge.line(default.origin.at)})."
+    )
     notes = [(default.origin.at, "This makes the GPU the default"), (event.at, "It fails when this starts")]
     yield Report(
         ERROR, message, at, notes, [edits.fix("Give it a generator on the default device", changes, safe=False)]

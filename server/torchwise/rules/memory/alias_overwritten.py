@@ -64,7 +64,10 @@ def _skip_connection(event: Applied, judge: Judge) -> Iterator[Report]:
             and operand.source
             and isinstance(operand.source.node, ast.Name)
         ):
-            message = f"{sentence(operand_name(op, operand))} has already been overwritten by the in-place activation on {judge.line(write.at)}, so this does not add its original values."
+            message = (
+                f"{sentence(operand_name(op, operand))} has already been overwritten by the in-place activation on "
+                f"{judge.line(write.at)}, so this does not add its original values."
+            )
             yield Report(
                 WARNING, message, op.at, [(write.at, "This overwrites its input")], [out_of_place(write)], raises=False
             )
@@ -98,7 +101,10 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
     if _next_read(scope, name, write.at.span.end_line) and (later or (is_argument and is_masked and not returns_it)):
         source = written.to(copied.value)
         whose = "" if later else ", which is the caller's tensor"
-        message = f"`{name}` is another name for `{original}` ({judge.line(source)}), so this also changes `{original}`{whose}."
+        message = (
+            f"`{name}` is another name for `{original}` ({judge.line(source)}), "
+            f"so this also changes `{original}`{whose}."
+        )
         notes = [
             (source, "This does not copy"),
             (written.to(later) if later else None, f"`{original}` is used again here"),
@@ -165,7 +171,10 @@ def _made_once(event: Written, judge: Judge) -> Iterator[Report]:
     if (is_chained or is_repeated) and callee(target.at, "").strip("`").rpartition(".")[2].startswith(
         ("zeros", "ones", "empty")
     ):
-        message = f"This writes to the one tensor from {judge.line(target.at)}, which {'several names' if is_chained else 'all items of the list'} share."
+        message = (
+            f"This writes to the one tensor from {judge.line(target.at)}, "
+            f"which {'several names' if is_chained else 'all items of the list'} share."
+        )
         yield Report(
             WARNING,
             message,

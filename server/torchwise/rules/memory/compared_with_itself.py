@@ -63,7 +63,10 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     is_view = op.operands[0].tensor is not op.operands[1].tensor and not snapshot.tensor.is_parameter
     made = snapshot.tensor.at if is_view else None
     names = " and ".join(operand_name(op, operand) for operand in op.operands)
-    message = f"{sentence(names)} are the same memory, so the update on {judge.line(write.at)} changed both. They never differ."
+    message = (
+        f"{sentence(names)} are the same memory, so the update on {judge.line(write.at)} changed both. "
+        "They never differ."
+    )
     notes = [(made, "This does not copy"), (write.at, "This changes both")]
     fix = edits.fix("Clone the snapshot", edits.suffix(made, ".clone()"), safe=False)
     yield Report(WARNING, message, op.at, notes, [fix], raises=False, is_intrinsic=True)

@@ -68,7 +68,10 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
         None,
     )
     if step is not None and state.at.statement != event.call.at.statement:
-        message = f"This `state_dict()` holds the live weights, which the step on {judge.line(step)} changes. So {judge.line(event.call.at)} gets the latest weights, not a snapshot."
+        message = (
+            f"This `state_dict()` holds the live weights, which the step on {judge.line(step)} changes. "
+            f"So {judge.line(event.call.at)} gets the latest weights, not a snapshot."
+        )
         notes = [(event.call.at, "It is used as a snapshot here"), (step, "This changes the weights in it")]
         yield Report(
             WARNING,

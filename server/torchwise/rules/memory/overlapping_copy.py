@@ -62,7 +62,10 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     are_siblings = bool(read and written) and read[:-1] == written[:-1]
     if is_transposed or (are_siblings and _is_shifted(written[-1], read[-1], part.shape)):
         operand = next(operand for operand in op.operands if operand.tensor is value)
-        message = f"{sentence(operand_name(op, operand))} overlaps the memory that it is written to, so this raises or gives wrong values."
+        message = (
+            f"{sentence(operand_name(op, operand))} overlaps the memory that it is written to, "
+            "so this raises or gives wrong values."
+        )
         fix = edits.fix("Clone the source", edits.suffix(operand.source, ".clone()"), safe=True)
         yield Report(
             WARNING, message, event.write.at, [(value.at, "This is a view, not a copy")], [fix], is_intrinsic=True

@@ -72,7 +72,10 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
         write = next((write for write in writes if not contradict(write.path, judge.it.path)), None)
         if write is not None:
             source, copy = event.call.source(value), ".clone()" if isinstance(value, Tensor) else ".copy()"
-            message = f"{sentence(quoted(source, 'this item'))} is the same memory on every turn, and {judge.line(write.at)} overwrites it. All items end up equal."
+            message = (
+                f"{sentence(quoted(source, 'this item'))} is the same memory on every turn, "
+                f"and {judge.line(write.at)} overwrites it. All items end up equal."
+            )
             notes = [
                 (write.at, "This overwrites the items already collected"),
                 (memory.bridge, "This shares memory instead of copying"),

@@ -1,8 +1,9 @@
 """An in-place write changes data that belongs to someone else: the caller's array, or a dataset's stored sample.
 
-`from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A function that then scales
-its tensor in place changes its caller's data on every call; a `__getitem__` that does so changes the dataset on
-every epoch. Functions that return nothing, or whose name ends in `_`, are taken to write on purpose.
+`from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A
+function that then scales its tensor in place changes its caller's data on every call; a `__getitem__` that does so
+changes the dataset on every epoch. Functions that return nothing, or whose name ends in `_`, are taken to write on
+purpose.
 
 ## Bad
 
@@ -72,7 +73,10 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
                 f"This changes {name} in place, which is the dataset's own stored sample. Every epoch changes it again."
             )
         elif shared is not None and _changes_argument(function.node, shared):
-            message = f"{sentence(name)} shares memory with the caller's data ({judge.line(shared)}), so this changes that too."
+            message = (
+                f"{sentence(name)} shares memory with the caller's data ({judge.line(shared)}), "
+                "so this changes that too."
+            )
         else:
             continue
         notes = [(shared, "This shares memory instead of copying")]

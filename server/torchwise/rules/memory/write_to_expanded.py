@@ -54,7 +54,10 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     repeats = isinstance(part, Tensor) and part.facts.layout.repeats(part.shape)
     raises = bool(repeats) and op.name in _RAISE and target.shape.is_concrete
     name, line = quoted(write.target, "this tensor"), judge.line(expanded)
-    message = f"The rows of {name} are the same memory ({line}), so this write {'raises' if raises else 'lands in all of them'}."
+    message = (
+        f"The rows of {name} are the same memory ({line}), "
+        f"so this write {'raises' if raises else 'lands in all of them'}."
+    )
     fix = edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()"), safe=False)
     yield Report(
         ERROR if raises else WARNING,

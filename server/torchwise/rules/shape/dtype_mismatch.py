@@ -53,7 +53,10 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
             is_cast = process.is_autocast(judge.it) and dtypes.is_float(found) and "float64" not in (wanted, found)
             if wanted == found or is_cast or dtypes.SOME_FLOAT in (wanted, found):
                 continue
-        needs = f"{operand_name(op, bound[0])} is {'a float' if wanted == dtypes.SOME_FLOAT else wanted}, and the two must match"
+        needs = (
+            f"{operand_name(op, bound[0])} is {'a float' if wanted == dtypes.SOME_FLOAT else wanted}, "
+            "and the two must match"
+        )
         op.has_failed = True
         yield wrong_dtype(op, operand, needs, "float32" if wanted == dtypes.SOME_FLOAT else wanted)
         return

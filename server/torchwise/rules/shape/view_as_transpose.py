@@ -64,6 +64,9 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         changes = [
             Edit(span._replace(column=span.column - len(node.func.attr)), f"permute({', '.join(map(str, order))})")
         ]
-    message = f"This relabels {operand_name(op, op.operands[0])} from {old} to {new} without moving any data, which scrambles it. Swapping dimensions takes `permute`."
+    message = (
+        f"This relabels {operand_name(op, op.operands[0])} from {old} to {new} without moving any data, "
+        "which scrambles it. Swapping dimensions takes `permute`."
+    )
     fix = edits.fix("Use `permute`", changes, safe=False)
     yield Report(WARNING, message, op.at, [(event.source.at, f"This has shape {old}")], [fix], raises=False)

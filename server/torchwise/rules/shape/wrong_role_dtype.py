@@ -1,7 +1,7 @@
 """A target, an index or a mask has a dtype that its role does not allow.
 
-Class labels must be int64, indices must be integers, masks must be bool, and `mean` needs floats. `torch.Tensor([0, 2])`
-gives float32, and NumPy's integers may be int32.
+Class labels must be int64, indices must be integers, masks must be bool, and `mean` needs floats. `torch.Tensor([0,
+2])` gives float32, and NumPy's integers may be int32.
 
 ## Bad
 
