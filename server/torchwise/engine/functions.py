@@ -34,6 +34,7 @@ class Frame:
     receiver: Value | None = None
     nesting: int = 0
     """How many branches and loops are open in this frame."""
+    branches: int = 0
     result: Value | None = None
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)
     """Where `break` and `continue` lead."""

@@ -56,7 +56,6 @@ class Interpreter:
         self.frame = Frame(file, Scope(None), Junction(self))
         self.frames = [self.frame]
         self.loops: list[Loop] = []
-        self.branches = 0
         self.splits = 0
         """How many of the open branches are over a choice, whose sides may not both be possible here."""
         self.steps = 0
@@ -78,7 +77,12 @@ class Interpreter:
     @property
     def is_conditional(self) -> bool:
         """Whether reaching this point depends on a test whose outcome is unknown."""
-        return bool(self.branches) or any(frame.returns.arrivals for frame in self.frames)
+        return any(frame.branches or frame.returns.arrivals for frame in self.frames)
+
+    @property
+    def is_dispatching(self) -> bool:
+        """Whether a called function is in a branch that may be meant for other callers."""
+        return any(frame.branches for frame in self.frames[2:] if frame.function)
 
     @property
     def is_guessing(self) -> bool:
@@ -122,7 +126,7 @@ class Interpreter:
             return then() if test.truth else otherwise()
         mark, path, frame = self.heap.checkpoint(), self.path, self.frame
         junction = Junction(self)
-        self.branches += 1
+        frame.branches += 1
         frame.nesting += 1
         try:
             self.path = {**path, **test.if_true}
@@ -135,7 +139,7 @@ class Interpreter:
             return junction.finish(otherwise(), since)
         finally:
             frame.nesting -= 1
-            self.branches -= 1
+            frame.branches -= 1
 
     def branch(self, guard: Guard, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
         merged = self.fork(Condition.on(guard), lambda: NONE if then() else None, lambda: NONE if otherwise() else None)
@@ -213,14 +217,14 @@ class Interpreter:
         return self._detached(file, scope, lambda: self.evaluate(node)) or Unknown()
 
     def _detached(self, file: ModuleFile, scope: Scope, run: Callable[[], Value | None]) -> Value | None:
-        outer = self.path, self.loops, self.branches
+        outer = self.path, self.loops
         via = None if file is self.file else self.frame.via or self.frame.called_at
-        self.path, self.loops, self.branches = {}, [], 0
+        self.path, self.loops = {}, []
         try:
             with self.permanently():
                 return self.quietly(lambda: self._contained(Frame(file, scope, Junction(self), via=via), {}, run))
         finally:
-            self.path, self.loops, self.branches = outer
+            self.path, self.loops = outer
 
     @contextmanager
     def limited(self, steps: int) -> Iterator[None]:

@@ -25,12 +25,26 @@ from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Severity
 from torchwise.rules.registry import RULES
-from torchwise.rules.rule import ENTERED, ERROR, ON_GPU, OTHER_WORLD, WARNING, Check, Evidence, Judge, Report, Rule
+from torchwise.rules.rule import (
+    ENTERED,
+    ERROR,
+    INFORMATION,
+    ON_GPU,
+    OTHER_WORLD,
+    WARNING,
+    Check,
+    Evidence,
+    Judge,
+    Report,
+    Rule,
+)
 from torchwise.rules.wording import callee
 from torchwise.source.span import Span
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
+_SHAPE_FAMILY = "TW4"
+"""Functions branch on what kind of input they get, so an input need not fit every branch."""
 _DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
 
@@ -89,8 +103,10 @@ class _Run:
                 caught = it.contexts.get("caught") if report.raises else None
                 if caught == "expected" or (it.is_guessing and not rule.code.startswith(_DEVICE_FAMILY)):
                     continue
-                if report.severity is ERROR and (caught or it.is_assuming or it.splits):
+                if report.severity is ERROR and (caught or it.is_assuming or it.splits or it.is_dispatching):
                     report.severity = WARNING
+                if it.is_dispatching and not it.splits and rule.code.startswith(_SHAPE_FAMILY):
+                    report.severity = INFORMATION
                 called = [
                     frame.called_at
                     for frame in it.frames

@@ -256,7 +256,7 @@ def _load(it: Interpreter, module: Value, call: Call) -> Value:
         return NONE
 
     state = given.current(it)
-    if not (isinstance(state, Choice) and it.branches):  # the open branch may have picked a side
+    if not (isinstance(state, Choice) and it.is_conditional):  # the open branch may have picked a side
         announce(state)
     return Unknown() if isinstance(module, Symbolic) else LoadResult(call)
 

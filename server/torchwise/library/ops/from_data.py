@@ -50,11 +50,11 @@ def _inherited_device(it: Interpreter, data: Value) -> Device | None:
 
 
 @function("torch.tensor")
-def _tensor(it: Interpreter, call: Call) -> Value:
-    data = call.arg(0, "data")
+def _tensor(it: Interpreter, call: Call, name: str = "torch.tensor") -> Value:
+    data = call.arg(0, "data", "obj")
     if isinstance(data, Array):
         it.emit(FromNumpy(data, call, "`torch.tensor`"))
-    device = device_for(it, call, "torch.tensor", _inherited_device(it, data))
+    device = device_for(it, call, name, _inherited_device(it, data))
     grad = _lost_graph(call, data, "torch.tensor")
     tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
     if not isinstance(data, Plain | Ordered | Range):
@@ -87,7 +87,7 @@ def _as_tensor(it: Interpreter, call: Call) -> Value:
     elif isinstance(data, Tensor):
         device = device_for(it, call, name, data.facts.device if process.default_device(it) is CPU else UNKNOWN)
     elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and hint(it, data).is_plain):
-        return _tensor(it, call)
+        return _tensor(it, call, name)
     else:
         return create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)
     dtype = option(call, "dtype")

@@ -21,6 +21,8 @@ from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
 
 _IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
+_IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
+_IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
 _PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
@@ -59,6 +61,11 @@ def _works_on_host(it: Interpreter, owner: Value | None, function: str, usage: U
     if any(base.startswith(_DATA_PACKAGES) for base in bases) or is_test(it.file.path, it.reads.project.root):
         return True
     if (is_module(owner) and function == "__init__") or function == "__getitem__" or "ndarray" in usage.annotation:
+        return True
+    transforms, layers = (
+        it.reads.ask(reads.file_matches, it.file.path, text) for text in (_IMPORTS_TRANSFORMS, _IMPORTS_LAYERS)
+    )
+    if transforms and not layers:
         return True
     name = owner.cls.name if isinstance(owner, Instance) and function == "__call__" else function
     return (owner is None or function == "__call__") and name in it.reads.ask(_pipeline_names)
