@@ -145,12 +145,15 @@ class _Session:
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
+        is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
         for user in [path] * own_file_counts + users[:MAX_CALLER_FILES]:
             for caller, seen in self.outcomes(user):
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
                 if not is_caller or any(other.key == report.key for other in seen.reports):
                     continue
-                if report.doubt in seen.evidence or (caller.function is None and any_script_counts):
+                # A demo that runs a library on the CPU says little about its other users either.
+                is_demo = is_device and is_library and user != path and caller.cls is None
+                if (report.doubt in seen.evidence and not is_demo) or (caller.function is None and any_script_counts):
                     return True
         return False
 

@@ -102,6 +102,8 @@ def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -
     if isinstance(subject, Symbolic):
         source = hint(it, subject).device
     made = source.origin if source else None
+    if device.is_cpu and device.how in (How.FACTORY, How.HOST, How.ATTRIBUTE) and subject is None:
+        return device  # `device=other.device` only passes on the accident that put `other` on the CPU
     is_literal = device.is_gpu and _is_literal(call) and not it.is_conditional
     device = process.resolve(it, device).from_(
         Origin(

@@ -75,6 +75,9 @@ def _note_fitting(event: ModuleRan, judge: Judge) -> None:
 @RULE.on(SizeMismatch)
 def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     op = event.op
+    shapes = [str(operand.tensor.shape) for operand in op.operands]
+    if any("?" in shape and shapes.count(shape) > 1 for shape in shapes):
+        return  # the sizes that differ are guesses without names, which nobody could check
     names = {operand.name: operand_name(op, operand) for operand in reversed(op.operands)}
     last = op.input.shape.dims[-1:] if op.input else ()
     factors = judge.notes(_Notes).factors.get(last[0]) if last else None
