@@ -162,7 +162,7 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
     call = Call(entry, [], partial=spec.kwarg is not None)
     for position, (parameter, default) in list(enumerate(parameters(spec)))[skipped:]:
         it.is_assuming = True
-        if default is not None and not _is_scalar(default):
+        if default is not None and not _is_scalar(default) and not _selects_branch(function, parameter.arg, default):
             value = function.default(it, parameter.arg, default)
         else:
             value = it.registry.assumptions.parameter(it, at, parameter, owner)
@@ -182,3 +182,9 @@ def _is_scalar(default: ast.expr) -> bool:
         return all(map(_is_scalar, default.elts))
     literal = default.operand if isinstance(default, ast.UnaryOp) else default
     return isinstance(literal, ast.Constant) and not isinstance(literal.value, str)
+
+
+def _selects_branch(function: Function, name: str, default: ast.expr) -> bool:
+    """A string that the function compares with others names one of several modes, and each is worth a look."""
+    comparisons = (node for node in ast.walk(function.node) if isinstance(node, ast.Compare))
+    return isinstance(default, ast.Constant) and any(dotted_name(node.left) == name for node in comparisons)

@@ -140,7 +140,7 @@ class _Session:
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
         users, is_device = self._users(path, entry), report.doubt[0] == AGREED
-        stays_on_host = is_device and not self._project.index.files_matching(_ACCELERATOR)
+        stays_on_host = is_device and not self._may_use_accelerator(path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
@@ -156,6 +156,13 @@ class _Session:
                 if (report.doubt in seen.evidence and not is_demo) or (caller.function is None and any_script_counts):
                     return True
         return False
+
+    def _may_use_accelerator(self, path: Path) -> bool:
+        """A package that is made to be installed has users whom we cannot see."""
+        root = self._project.root
+        is_installable = any((root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+        is_packaged = is_installable and path.with_name("__init__.py").is_file()
+        return is_packaged or bool(self._project.index.files_matching(_ACCELERATOR))
 
     def _users(self, path: Path, entry: Entry) -> list[Path]:
         """The other files that import this one and name the function; for `forward` and the like, its class."""

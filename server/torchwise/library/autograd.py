@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import Ordered, Tuple, leaves
-from torchwise.engine.heap import Path, contradict, now
+from torchwise.engine.heap import Path, contradict, entries, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE, NONE, TRUE, Call, Unknown, Value, is_none
@@ -131,9 +131,16 @@ def _backward(it: Interpreter, call: Call) -> Value:
     for node, _ in nodes:
         if isinstance(node.leaf, Tensor):
             it.heap.write(node.leaf, "has grad", TRUE)
+            _run_hooks(it, node.leaf, call)
     if keeps is False and is_whole:
         _free(it, call, nodes)
     return NONE
+
+
+def _run_hooks(it: Interpreter, leaf: Tensor, call: Call) -> None:
+    for hook in entries(leaf, "hooks"):
+        gradient = leaf.facts.but(layout=layouts.UNKNOWN, memory=Memory.new(), grad=graph.UNKNOWN)
+        hook.call(it, Call(call.at, [Tensor(gradient, call.at)]))
 
 
 def _keeps_graph(it: Interpreter, call: Call, position: int) -> bool | None:

@@ -95,3 +95,11 @@ def elementwise(shape: Shape, inputs: Sequence[tuple[Shape, Layout]]) -> Layout:
         return UNKNOWN
     order = sorted(range(len(sizes)), key=lambda axis: -strides[axis])
     return strided(shape, dense(sizes, order), layout.at)
+
+
+def channels_last(shape: Shape, at: Place | None) -> Layout:
+    """Unknown where a size of 1 leaves the order open."""
+    sizes = sampled(shape)
+    if sizes is None or len(sizes) != 4 or 1 in sizes[1:]:
+        return UNKNOWN
+    return strided(shape, dense(sizes, (0, 2, 3, 1)), at)

@@ -207,13 +207,11 @@ def _reduced(it: Interpreter, array: Array, call: Call) -> Value:
 
 @on_array("flip", "fliplr", "flipud", "rot90")
 def _flip(it: Interpreter, array: Array, call: Call) -> Value:
+    if array.shape.rank == 0:
+        return array.copy()
     is_rotation = "rot90" in call.at.text.partition("(")[0]
     turns = call.get(1, "k") if is_rotation else None
-    is_plain = (
-        (isinstance(constant(turns), int) and constant(turns) % 4 == 0)
-        or 1 in array.shape.dims
-        or array.shape.rank == 0
-    )
+    is_plain = (isinstance(constant(turns), int) and constant(turns) % 4 == 0) or 1 in array.shape.dims
     shape = Shape.unknown(True) if is_rotation else array.shape
     return replace(array.view(shape), reversed_at=None if is_plain or array.reversed_at else call.at)
 

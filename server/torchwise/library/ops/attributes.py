@@ -36,6 +36,7 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.apply import apply
+from torchwise.library.ops.moves import formatted
 from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_of, shape_from, shape_value
@@ -180,7 +181,7 @@ def _contiguous(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     may_be_same = facts.layout.is_contiguous is None or not is_plain or not facts.shape.is_concrete
     if may_be_same and tensor.grad.requires is not False and (tensor.grad.is_leaf or not grad.requires):
         grad = graph.UNKNOWN
-    layout = layouts.CONTIGUOUS if is_plain else layouts.UNKNOWN
+    layout = layouts.CONTIGUOUS if is_plain else formatted(tensor, call)
     result = Tensor(facts.but(layout=layout, memory=Memory.new(), grad=grad), call.at)
     if may_be_same:
         result.may_alias(it, tensor)
@@ -252,6 +253,8 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 @method("retain_grad", "register_hook")
 def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     tensor.change(it, grad=tensor.grad._replace(is_retained=True))
+    if len(call.args) > 1:
+        it.heap.append(tensor, "hooks", call.args[1])
     return Unknown()
 
 

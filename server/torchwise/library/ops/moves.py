@@ -18,6 +18,7 @@ from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.facts.graph import Grad
+from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
@@ -166,6 +167,12 @@ def converted(
     return result
 
 
+def formatted(tensor: Tensor, call: Call) -> Layout:
+    """The layout that a call's `memory_format=` asks for."""
+    is_channels_last = call.arg(None, "memory_format").api == "torch.channels_last"
+    return layouts.channels_last(tensor.shape, call.at) if is_channels_last else layouts.UNKNOWN
+
+
 def _mover(method: str) -> Model:
     def move(it: Interpreter, call: Call) -> Value:
         tensor, rest = as_tensor(it, call.arg(0)), call.without_receiver()
@@ -183,7 +190,7 @@ def _mover(method: str) -> Model:
         copies = condition_of(it, call.kwargs.get("copy", FALSE)).truth is not False
         result = converted(it, tensor, call, device, target.dtype, copies)
         if "memory_format" in call.kwargs:
-            return Tensor(result.facts.but(layout=layouts.UNKNOWN, memory=Memory.new()), call.at)
+            return Tensor(result.facts.but(layout=formatted(result, call), memory=Memory.new()), call.at)
         return result
 
     return move

@@ -25,6 +25,7 @@ from torchwise.library.shapes.base import RULES, Parts, Result, View, broadcast_
 from torchwise.library.table import Output, Row
 from torchwise.library.tensor import Facts, SameTensor, Tensor
 
+_KEEP_CHANNELS_LAST = frozenset({"conv2d", "batch_norm2d", "max_pool2d", "avg_pool2d"})
 _ONE_KERNEL = frozenset(
     {"add", "sub", "mul", "div", "pow", "floor_divide", "remainder", "fmod", "maximum", "minimum", "atan2"}
     | {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -139,6 +140,12 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
 def _layout(op: Op, output: Output, shape: Shape) -> Layout:
     if op.given("memory_format") is not None or output.alias == "view":
         return layouts.UNKNOWN
+    if op.name in _KEEP_CHANNELS_LAST and op.input is not None and op.input.facts.layout.strides is not None:
+        given = op.input.facts.layout
+        mode = op.given("padding_mode")  # circular padding makes a contiguous copy
+        pads_plainly = mode is None or getattr(mode, "value", None) == "zeros"
+        if pads_plainly and given.strides == layouts.channels_last(op.input.shape, None).strides:
+            return layouts.channels_last(shape, given.at)
     if output.layout == "contiguous":
         return layouts.CONTIGUOUS
     if any(not isinstance(value, Plain) for _, value in op.others):

@@ -66,8 +66,8 @@ _PLOTS = frozenset(
 _FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
 _CONVERTING = frozenset({
     "abs", "allclose", "append", "argmax", "argmin", "argsort", "array_equal", "average", "bincount", "clip",
-    "corrcoef", "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median", "minimum", "norm",
-    "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
+    "corrcoef", "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median",
+    "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
 })  # fmt: skip
 _CONVERTING_LISTS = frozenset({"sum", "mean", "std", "var", "max", "min"})
 """Given a tensor itself, these call its method of the same name."""

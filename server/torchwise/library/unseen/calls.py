@@ -16,7 +16,7 @@ from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor, unknown_facts
-from torchwise.library.unseen.parameters import uses_torch
+from torchwise.library.unseen.parameters import project_uses_torch, uses_torch
 from torchwise.library.unseen.usage import usage_of_value
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
@@ -27,6 +27,7 @@ _TORCH_ONLY = frozenset({
     "is_contiguous", "relu", "tanh",
 })  # fmt: skip
 """Methods that no array, data frame or container has. Nor do they have `new_*` and in-place methods."""
+_UNMISTAKABLE = frozenset({"topk", "unsqueeze", "permute", "contiguous", "expand_as", "masked_fill", "numel"})
 _TORCH_ONLY_WITH_ARGUMENTS = frozenset({"size", "view", "expand", "new", "gather"})
 _ARRAY_METHODS = frozenset({"reshape", "transpose", "squeeze", "flatten", "mean", "argmax", "repeat", "cumsum", "std"})
 _MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
@@ -37,7 +38,7 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
         return _call_of_model(it, callee, call)
     known = hint(it, receiver)
-    if not known.is_plain and _proves_tensor(name, call, known) and uses_torch(it):
+    if not known.is_plain and _proves_tensor(name, call, known) and _may_be_torch(it, name):
         return _call_on_tensor(it, prove(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
         return _move(it, receiver, name, call)
@@ -56,6 +57,11 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if not table.exists(f"torch.Tensor.{name}"):
         return Unknown()
     return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values()))
+
+
+def _may_be_torch(it: Interpreter, method: str) -> bool:
+    """A file that only works on tensors need not import torch, but then a short name could be anyone's."""
+    return uses_torch(it) or (method in _UNMISTAKABLE and project_uses_torch(it))
 
 
 def _proves_tensor(name: str, call: Call, known: Hint) -> bool:

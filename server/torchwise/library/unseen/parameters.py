@@ -33,6 +33,10 @@ def uses_torch(it: Interpreter, file: ModuleFile | None = None) -> bool:
     return it.reads.ask(reads.file_matches, (file or it.frame.file).path, _IMPORTS_TORCH)
 
 
+def project_uses_torch(it: Interpreter) -> bool:
+    return it.reads.ask(reads.project_matches, _IMPORTS_TORCH)
+
+
 def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
     at, name, usage = function.to(parameter), getattr(function.node, "name", ""), usage_of(function, parameter)
     if usage.annotation in ("int", "float", "str", "bool"):
