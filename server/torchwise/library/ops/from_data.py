@@ -49,8 +49,7 @@ def _inherited_device(it: Interpreter, data: Value) -> Device | None:
     return None if isinstance(data, _NEVER_TENSORS) else UNKNOWN
 
 
-@function("torch.tensor")
-def _tensor(it: Interpreter, call: Call, name: str = "torch.tensor") -> Value:
+def _copied(it: Interpreter, call: Call, name: str) -> Value:
     data = call.arg(0, "data", "obj")
     if isinstance(data, Array):
         it.emit(FromNumpy(data, call, "`torch.tensor`"))
@@ -61,6 +60,9 @@ def _tensor(it: Interpreter, call: Call, name: str = "torch.tensor") -> Value:
         tensor.change(it, layout=layouts.UNKNOWN)
     fill_from(it, call, tensor, data)
     return tensor
+
+
+function("torch.tensor")(lambda it, call: _copied(it, call, "torch.tensor"))
 
 
 def _sharing(it: Interpreter, call: Call, array: Array, name: str, device: Device) -> Tensor:
@@ -87,7 +89,7 @@ def _as_tensor(it: Interpreter, call: Call) -> Value:
     elif isinstance(data, Tensor):
         device = device_for(it, call, name, data.facts.device if process.default_device(it) is CPU else UNKNOWN)
     elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and hint(it, data).is_plain):
-        return _tensor(it, call, name)
+        return _copied(it, call, name)
     else:
         return create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)
     dtype = option(call, "dtype")
