@@ -187,6 +187,8 @@ def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Valu
 class Instance(Value, Holder):
     """Attributes are the fields with string keys. Libraries keep their own state under other keys."""
 
+    is_mutable = True
+
     def __init__(self, cls: AnyClass, at: Place) -> None:
         Holder.__init__(self)
         self.cls = cls
@@ -225,7 +227,9 @@ class Instance(Value, Holder):
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         if name in self.fields or self.cls.lookup(it, name):
             return True
-        is_closed = not (self.cls.is_opaque or self.cls.natives or self.stand_in or OPEN in self.fields)
+        is_closed = not (self.cls.is_opaque or self.stand_in or OPEN in self.fields)
+        if is_closed and self.cls.natives:
+            return False if self.hook(it, "__lacks__", self.at, Const(name)) is TRUE else None
         return False if is_closed and not self.cls.lookup(it, "__getattr__") else None
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:

@@ -75,7 +75,7 @@ class Ordered(Value):
         if bounds is not None and self.items.exact:
             return self.like(it, Items(self.items.values[bounds]), at)
         sample = self.items.any(it).vague(it)
-        has_objects = any(isinstance(leaf, Holder) and leaf.vague(it) is leaf for leaf in leaves(sample))
+        has_objects = any(leaf.is_mutable for leaf in leaves(sample))
         values = self.items.values if bounds == slice(None) else (Unknown() if has_objects else sample,)
         if has_objects and bounds != slice(None):  # whatever is done to the slice is done to some of them
             it.forget(*self.items.values)
@@ -150,6 +150,7 @@ class Tuple(Ordered):
 class List(Ordered, Holder):
     kind = "list"
     types = ("builtins.list",)
+    is_mutable = True
 
     def __init__(self, items: Items, at: Place) -> None:
         Holder.__init__(self)
@@ -265,6 +266,7 @@ UNKNOWN_ENTRIES = Entries({}, (Unknown(),))
 
 class Dict(Value, Holder):
     types = ("builtins.dict",)
+    is_mutable = True
 
     def __init__(self, entries: Entries, at: Place) -> None:
         Holder.__init__(self)

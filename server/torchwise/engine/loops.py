@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import condition
+from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
-from torchwise.engine.values import ABSENT, NONE, Choice, Value
+from torchwise.engine.sizes import fresh
+from torchwise.engine.values import ABSENT, NONE, Choice, Number, Value, constant
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 MAX_UNROLLED_STEPS = 150
-"""A counting loop that has cost more than this after two turns is not followed to its end."""
+"""A counting loop that has cost more than this gets only one more turn."""
 MAX_WHILE_TURNS = 16
 
 
@@ -38,7 +40,7 @@ class Loop:
 
     @property
     def is_costly(self) -> bool:
-        return self.turns >= 2 and self._it.steps - self._started > MAX_UNROLLED_STEPS
+        return self._it.steps - self._started > MAX_UNROLLED_STEPS
 
     def turn(self, body: Callable[[], bool]) -> bool:
         it, frame = self._it, self._it.frame
@@ -83,15 +85,25 @@ def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
         return it.execute(node.body)
 
     for item in items.values:
-        if not loop.turn(partial(body, item)):
+        is_last = loop.turns + 1 == len(items.values)
+        gives_up = not is_last and loop.turns > 0 and (it.is_exhausted or (items.uniform and loop.is_costly))
+        if gives_up:
+            loop.widen(final=False)
+        if not loop.turn(partial(body, _or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
-        is_last = loop.turns == len(items.values)
-        gives_up = not is_last and (it.is_exhausted or (items.uniform and loop.is_costly))
         if gives_up or not items.exact:
             loop.widen(final=gives_up or is_last or not items.uniform)
         if gives_up:
             break
     return loop.finish(alive=True)
+
+
+def _or_later(item: Value) -> Value:
+    """The last turn that is followed stands for all the rest, so its counter is no longer known."""
+    if isinstance(item, Tuple) and item.items.exact:
+        return Tuple(map(_or_later, item.items.values), item.names)
+    count = constant(item)
+    return Number(fresh(least=1 if count > 0 else None)) if type(count) is int else item
 
 
 def while_loop(it: Interpreter, node: ast.While) -> bool:

@@ -27,6 +27,8 @@ class Value(Mergeable):
     """The dotted names of its class and that class's bases, where all are known."""
     test: Guard | None = None
     """The condition that this value is the outcome of."""
+    is_mutable = False
+    """Whether code can change it in ways that matter through any of its names: an object, a list or a dict."""
     leaves = 1
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
@@ -111,6 +113,8 @@ class Value(Mergeable):
         if other is self:
             return self
         merged = self.merge(it, other, guard) or other.merge(it, self, flipped(guard))
+        if isinstance(merged, Unknown):  # what is done through the unknown name may be done to the known object
+            it.forget(*(side for side in (self, other) if side.is_mutable))
         if merged is not None:
             return merged
         if self.leaves + other.leaves > MAX_CHOICES:
@@ -149,6 +153,7 @@ class Choice(Value):
         self.then = then
         self.otherwise = otherwise
         self.leaves = then.leaves + otherwise.leaves
+        self.is_mutable = then.is_mutable or otherwise.is_mutable
 
     def current(self, it: Interpreter) -> Value:
         outcome = it.path.get(self.guard[0])

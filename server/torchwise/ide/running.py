@@ -103,7 +103,7 @@ class _Run:
                 caught = it.contexts.get("caught") if report.raises else None
                 if caught == "expected" or (it.is_guessing and not rule.code.startswith(_DEVICE_FAMILY)):
                     continue
-                if report.severity is ERROR and (caught or it.is_assuming or it.splits or it.is_dispatching):
+                if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
                     report.severity = WARNING
                 if it.is_dispatching and not it.splits and rule.code.startswith(_SHAPE_FAMILY):
                     report.severity = INFORMATION
@@ -248,7 +248,7 @@ class Runner:
             if fix
         ]
         doubt = None
-        if run.it.is_assuming and not report.is_intrinsic:
+        if run.it.entry is not None and not report.is_intrinsic:
             doubt = (report.doubt[0], anchor(report.doubt[1])) if report.doubt else (ENTERED, anchor(report.at))
         unique = dict(reversed([(anchor(place), text) for place, text in notes]))
         ordered = tuple((place, unique[place]) for place in dict.fromkeys(anchor(place) for place, _ in notes))

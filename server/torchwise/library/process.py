@@ -15,6 +15,7 @@ NO_GPU = "no-gpu"
 """The switch for a machine without a GPU."""
 
 _SETS_DEVICE = r"(?m)^[^#\n(]*\.set_default_(?:device\(|tensor_type\((?!\W*torch\.\w+Tensor))"
+_SETS_GRAD = r"(?m)^\w+(?:\.autograd)?\.set_grad_enabled\(False"
 _SETS_DTYPE = r"(?m)^[^#\n(]*\.set_default_(?:dtype|tensor_type)\("
 
 
@@ -29,7 +30,9 @@ def put(it: Interpreter, key: str, value: object) -> None:
 
 def grad_mode(it: Interpreter) -> bool | None:
     mode: bool | None = it.contexts.get("grad", learned(it.state, "grad"))
-    return None if mode and it.contexts.get("opaque") else mode
+    if mode and (it.contexts.get("opaque") or ("grad" not in it.contexts and _changed_unseen(it, _SETS_GRAD))):
+        return None
+    return mode
 
 
 def is_autocast(it: Interpreter) -> bool:

@@ -165,6 +165,12 @@ def _forget(it: Interpreter, module: Instance, call: Call) -> Value:
     return NONE
 
 
+@method("__lacks__")
+def _lacks(it: Interpreter, module: Instance, call: Call) -> Value:
+    """`hasattr(model, "module")` is how code tells a wrapped model from a bare one."""
+    return boolean(constant(call.args[1]) == "module" and not module.cls.lookup(it, "__getattr__"))
+
+
 @method("__keeps__")
 def _keeps(it: Interpreter, module: Instance, call: Call) -> Value:
     return boolean(getattr(module.fields[constant(call.args[1])], "is_parameter", False))
