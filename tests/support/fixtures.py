@@ -130,6 +130,8 @@ def failure(root, files):
             mock.patch.object(sys, "path", [str(root), *sys.path]),
             mock.patch.object(sys, "argv", ["main.py"]),
             mock.patch.object(sys, "dont_write_bytecode", True),
+            # Importing torch's own test samples freezes the backend flags for the whole process.
+            torch.backends.__allow_nonbracketed_mutation(),
             warnings.catch_warnings(),
             torch.enable_grad(),
             simulate(gpus=2),
