@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchwise.engine.heap import Guard, Path, flipped
+from torchwise.engine.heap import Guard, Path, flipped, outcome_on
 from torchwise.engine.values import Choice, Number, Plain, Value, boolean, identity
 
 if TYPE_CHECKING:
@@ -92,5 +92,5 @@ def _of_choice(it: Interpreter, choice: Choice) -> Condition:
 
 
 def _assumed(it: Interpreter, guard: Guard) -> Condition:
-    outcome = it.path.get(guard[0])
+    outcome = outcome_on(it.path, guard[0])
     return Condition.on(guard) if outcome is None else Condition(outcome == guard[1])

@@ -23,6 +23,28 @@ def flipped(guard: Guard) -> Guard:
     return guard[0], not guard[1]
 
 
+def outcome_on(path: Path, key: Hashable) -> bool | None:
+    """The outcome of a condition, where the path assumes it or it follows from what the path assumes."""
+    outcome = path.get(key)
+    if outcome is not None:
+        return outcome
+    if isinstance(key, frozenset):  # a conjunction of guards
+        parts = [(outcome_on(path, part), wanted) for part, wanted in key]
+        if any(found == (not wanted) for found, wanted in parts):
+            return False
+        return True if all(found is not None for found, _ in parts) else None
+    subject = _compared_with_constant(key)
+    if subject and any(holds and _compared_with_constant(other) == subject for other, holds in path.items()):
+        return False  # a value that equals one constant equals no other
+    return None
+
+
+def _compared_with_constant(key: Hashable) -> tuple[Hashable, ...] | None:
+    if isinstance(key, tuple) and len(key) == 3 and key[0] == "eq" and isinstance(key[2], tuple):
+        return key[:2]
+    return None
+
+
 def contradict(a: Path, b: Path) -> bool:
     return any(b.get(key, outcome) != outcome for key, outcome in a.items())
 

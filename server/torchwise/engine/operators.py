@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torchwise.engine.classes import AnyClass, Instance
 from torchwise.engine.conditions import outcome_of
 from torchwise.engine.containers import Ordered, equal
-from torchwise.engine.heap import Guard
+from torchwise.engine.heap import Guard, flipped, outcome_on
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, floor_divide, fresh, least, product
@@ -40,6 +40,7 @@ NAMES: dict[type, str] = {
 }  # fmt: skip
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _LARGEST = 2**64
+_MAX_OPTIONS = 8
 
 
 def size_of(value: Value | None) -> Size | None:
@@ -67,7 +68,7 @@ def operate(it: Interpreter, operator: str, left: Value, right: Value, at: Place
     result = result or Unknown()
     if operator in COMPARISONS and type(result) in (Unknown, Symbolic):
         result.test = _guard(operator, left, right)
-        return _excluded(it, result.test) or result
+        return _assumed(it, result.test) or result
     if isinstance(result, Symbolic):
         result.size = _arithmetic(operator, size_of(left), size_of(right)) or result.size
     return result
@@ -107,7 +108,7 @@ def _plain(it: Interpreter, operator: str, left: Plain, right: Plain) -> Value:
         if known is None and operator in ("eq", "ne") and _equal(left, right) is False:
             known = operator == "ne"
         guard = _guard(operator, left, right)
-        return boolean(known) if known is not None else _excluded(it, guard) or outcome_of(guard)
+        return boolean(known) if known is not None else _assumed(it, guard) or outcome_of(guard)
     if a is not None and b is not None and operator not in ("truediv", "pow"):
         size = _arithmetic(operator, a, b)
         return integer(fresh() if size is None else size)
@@ -139,14 +140,18 @@ def _guard(operator: str, left: Value, right: Value) -> Guard:
     return (positive, identity(left), identity(right)), positive == operator
 
 
-def _excluded(it: Interpreter, guard: Guard) -> Value | None:
-    """A value that equals one constant on this path equals no other."""
-    key, outcome = guard
-    assert isinstance(key, tuple)
-    for other, holds in it.path.items() if key[0] == "eq" and isinstance(key[2], tuple) else ():
-        if holds and isinstance(other, tuple) and other[:2] == key[:2] and isinstance(other[2], tuple):
-            return boolean((other == key) == outcome)
-    return None
+def _assumed(it: Interpreter, guard: Guard) -> Value | None:
+    outcome = outcome_on(it.path, guard[0])
+    return None if outcome is None else boolean(outcome == guard[1])
+
+
+def _membership(item: Value, container: Value) -> Guard:
+    """Being one of a few constants is tied to the tests for each of them."""
+    options = container.items.values if isinstance(container, Ordered) and container.items.exact else ()
+    if not 0 < len(options) <= _MAX_OPTIONS or not all(isinstance(option, Const) for option in options):
+        return ("in", identity(item), container), True
+    guards = [_guard("eq", item, option) for option in options]
+    return guards[0] if len(guards) == 1 else (frozenset(map(flipped, guards)), False)
 
 
 def _equal(left: Value, right: Value) -> bool | None:
@@ -178,7 +183,10 @@ def compare(it: Interpreter, operator: ast.cmpop, left: Value, right: Value, at:
     if isinstance(operator, ast.In | ast.NotIn):
         wanted = isinstance(operator, ast.In)
         found = right.contains(it, left)
-        return outcome_of((("in", identity(left), right), wanted)) if found is None else boolean(found == wanted)
+        if found is not None:
+            return boolean(found == wanted)
+        guard = _membership(left, right)
+        return outcome_of(guard if wanted else flipped(guard))
     return operate(it, NAMES[type(operator)], left, right, at)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from torchwise.engine.heap import Guard, Mergeable, flipped
+from torchwise.engine.heap import Guard, Mergeable, flipped, outcome_on
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, fresh
 
@@ -156,7 +156,7 @@ class Choice(Value):
         self.is_mutable = then.is_mutable or otherwise.is_mutable
 
     def current(self, it: Interpreter) -> Value:
-        outcome = it.path.get(self.guard[0])
+        outcome = outcome_on(it.path, self.guard[0])
         if outcome is None:
             return self
         return (self.then if outcome == self.guard[1] else self.otherwise).current(it)
