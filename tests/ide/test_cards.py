@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from torchwise.ide.hover import cards
+from torchwise.ide.cards import cards
 from torchwise.runtime.simulated.simulator import simulate
 
 CARDS = {card.title: card for card in cards().values()}
@@ -21,7 +21,7 @@ def test_the_example_gives_its_stated_results(title):
     test = doctest.DocTestParser().get_doctest(card.example, {"torch": torch, "nn": nn, "np": np}, title, None, 0)
     assert any(example.want for example in test.examples)
     report = []
-    with simulate() if card.cuda and not torch.cuda.is_available() else contextlib.nullcontext():
+    with simulate() if card.gpus and not torch.cuda.is_available() else contextlib.nullcontext():
         result = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(test, out=report.append)
     assert not result.failed, "".join(report)
 
