@@ -12,6 +12,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,20 +24,14 @@ _LITERAL = re.compile(r"`+([^`<]*?)\s*(?:<[^`]*>)?`+_*")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bw\.r\.t)\.\s+(?=[A-Z])")
 
 
-class _OnlyJedi:
-    """jedi imports the compiled modules that it meets, and torch may be installed right beside jedi."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        package = name.partition(".")[0]
-        if package not in {*sys.stdlib_module_names, "jedi", "parso"} and not package.startswith("_sysconfigdata"):
-            raise ModuleNotFoundError(name)
-
-
 class _Torch:
-    def __init__(self, site: str) -> None:
+    def __init__(self, site: str, libraries: Sequence[str]) -> None:
+        standard = list(sys.path)
+        sys.path.extend(libraries)
         import jedi
 
+        # jedi imports the compiled modules that it meets on our own path, and torch may be installed beside jedi.
+        sys.path[:] = standard
         jedi.settings.auto_import_modules = []
         self._script = jedi.Script
         self._project = jedi.Project(site, sys_path=[site], smart_sys_path=False, load_unsafe_extensions=False)
@@ -119,9 +114,7 @@ def _shortened(text: str, length: int) -> str:
 def main(site: str, *libraries: str) -> None:
     with suppress(AttributeError, OSError):
         os.nice(10)
-    sys.meta_path.insert(0, _OnlyJedi)
-    sys.path.extend(libraries)
-    torch = _Torch(site)
+    torch = _Torch(site, libraries)
     for line in sys.stdin:
         try:
             answer = torch.read(json.loads(line))
