@@ -89,6 +89,10 @@ class Interpreter:
         """Whether this path has picked one of a container's items without knowing that the program would."""
         return any(isinstance(condition, Guess) for condition in self.path)
 
+    def restart(self) -> None:
+        """Forget what the last run noted, before another starts from the same heap."""
+        self.entered, self.apis = set(), {}
+
     def at(self, node: ast.AST) -> Place:
         return Place(self.frame.file, node, self.frame.via)
 
@@ -161,7 +165,7 @@ class Interpreter:
         node = function.node
         depth = sum(frame.function is not None and frame.function.node is node for frame in self.frames)
         if self.is_exhausted or depth >= MAX_RECURSION or len(self.frames) > MAX_CALL_DEPTH:
-            return self.unknown_call(call)
+            return self.skip(function, call)
         self.reads.unit(function.file, node.lineno)
         arguments = function.bind(self, call)
         if arguments is None:
@@ -178,6 +182,10 @@ class Interpreter:
             result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
         scope.is_dead = not scope.is_captured
         return result or self.unknown_call(call)
+
+    def skip(self, function: Function, call: Call) -> Value:
+        """A call that a limit keeps us from following."""
+        return self.unknown_call(call)
 
     def _run_body(self, function: Function, frame: Frame) -> Value | None:
         node = function.node

@@ -5,12 +5,13 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchwise.engine.entries import Entry, entry_points
 from torchwise.engine.interpreter import Interrupted
 from torchwise.ide.anchors import Anchor
+from torchwise.ide.facts.index import FileFacts
 from torchwise.ide.running import Frozen, Outcome, Runner
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
@@ -50,13 +51,16 @@ class FileAnalysis:
     apis: tuple[ApiUse, ...]
     reads: frozenset[Path]
     """The other files that the result depends on."""
+    facts: FileFacts | None = field(default=None, compare=False, repr=False)
+    """For hover and inlay hints, if the analyzer records them."""
 
 
 class Analyzer:
     """Not thread-safe: use an analyzer and its project from one thread."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, facts: bool = False) -> None:
         self.project = project
+        self.records_facts = facts
         self.runs = 0
         """How many entry points have been run rather than found in the cache."""
         self._cache: dict[Path, dict[Hashable, Outcome]] = {}
@@ -68,26 +72,31 @@ class Analyzer:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         gc.set_threshold(*GC_THRESHOLDS)
         self.project.distrust_disk()
-        file, session = self.project.module(path), _Session(self, cancelled)
+        file, session = self.project.module(path), _Session(self, path, cancelled)
         try:
             outcomes = [outcome for _, outcome in session.outcomes(path, focus)]
             findings = [_finding(self.project, report) for report in session.unrepeated(path)]
         except Interrupted:
             raise CancelledError from None
-        apis = {anchor: name for outcome in outcomes for anchor, name in outcome.apis.items()}
+        apis = {use for outcome in outcomes for use in outcome.apis}
+        tables = [outcome.facts for outcome in outcomes if outcome.facts]
+        files = {other: self.project.module(other) for other in {path}.union(*(table.paths for table in tables))}
         return FileAnalysis(
             file.document,
             tuple(sorted(findings, key=lambda finding: (finding.span[1:], finding.code, finding.message))),
             file.problems,
-            tuple(ApiUse(anchor.span(self.project), name) for anchor, name in apis.items()),
+            tuple(ApiUse(*use) for use in sorted((anchor.within(file), name) for anchor, name in apis)),
             frozenset(session.paths() - {path}),
+            FileFacts(file, tables, files) if self.records_facts else None,
         )
 
 
 class _Session:
     """One look at the project, during which no file changes."""
 
-    def __init__(self, analyzer: Analyzer, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, analyzer: Analyzer, subject: Path, cancelled: Callable[[], bool]) -> None:
+        self._subject = subject
+        """The file being analysed. Others are run only for their evidence, and need no facts."""
         self._analyzer, self._project, self._cancelled = analyzer, analyzer.project, cancelled
         self._answers: dict[Question, Hashable] = {}
         self._outcomes: dict[Path, list[tuple[Entry, Outcome]]] = {}
@@ -104,9 +113,12 @@ class _Session:
         file = self._project.readable_module(path)
         if path not in self._outcomes and file is not None:
             entries, cache = entry_points(file), self._analyzer._cache.setdefault(path, {})
-            runner, reads = Runner(self._project, file, self._answers, self._poll), Reads(self._project, self._answers)
+            facts = self._analyzer.records_facts and path == self._subject
+            runner = Runner(self._project, file, self._answers, self._poll, facts=facts)
+            reads = Reads(self._project, self._answers)
             for entry in sorted(entries, key=lambda entry: not entry.covers(focus)):
-                if entry.key not in cache or not reads.still_hold(cache[entry.key].asked):
+                known = cache.get(entry.key)
+                if known is None or (facts and not known.is_recorded) or not reads.still_hold(known.asked):
                     self._poll()
                     cache[entry.key] = runner.run(entry)
                     self._analyzer.runs += 1

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torchwise.ide.analysis import FileAnalysis
+from torchwise.ide.facts.markdown import Link, Writer
 from torchwise.project.settings import parse_toml
 from torchwise.source.span import Span
 
@@ -38,17 +39,15 @@ def cards() -> dict[str, Card]:
     return {name: card for card in (Card(**entry) for entry in entries) for name in card.names}
 
 
-def hover(analysis: FileAnalysis, line: int, column: int) -> tuple[Span, str] | None:
-    """The name at a position and its Markdown. In a helper that takes both, `to` is a tensor's and a Module's."""
-    uses = [
-        use
-        for use in analysis.apis
-        if use.span.path == analysis.document.path
-        and use.span[1:3] <= (line, column) < use.span[3:5]
-        and use.name in cards()
-    ]
-    if not uses:
-        return None
-    span = max(use.span for use in uses)
-    texts = dict.fromkeys(cards()[name].markdown for name in sorted(use.name for use in uses if use.span == span))
-    return span, "\n\n---\n\n".join(texts)
+def hover(analysis: FileAnalysis, line: int, column: int, link: Link = lambda span: None) -> tuple[Span, str] | None:
+    """The name at a position and its Markdown. `link` gives the URI that opens a span."""
+    facts, parts = analysis.facts, []
+    uses = [use for use in analysis.apis if use.span[1:3] <= (line, column) < use.span[3:5] and use.name in cards()]
+    span = max((use.span for use in uses), default=None)
+    if facts and (found := facts.value_at(line, column)) and (text := Writer(facts, link).variable(*found)):
+        span = found[0]
+        parts.append(text)
+    if facts and span and (here := Writer(facts, link).here(span)):
+        parts.append(here)
+    parts += dict.fromkeys(cards()[use.name].markdown for use in uses if use.span == span)
+    return (span, "\n\n---\n\n".join(parts)) if span and parts else None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchwise.engine import entries
 from torchwise.engine.classes import Instance
@@ -17,7 +17,8 @@ from torchwise.engine.entries import Entry
 from torchwise.engine.heap import Mark
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.ide.anchors import Anchor
+from torchwise.ide.anchors import Anchor, name_span
+from torchwise.ide.facts.seen import Table
 from torchwise.library import catalogue, process
 from torchwise.library.events import Finished
 from torchwise.project.module import FunctionNode, ModuleFile
@@ -41,8 +42,14 @@ from torchwise.rules.rule import (
 from torchwise.rules.wording import callee
 from torchwise.source.span import Span
 
+if TYPE_CHECKING:
+    from torchwise.ide.facts.recording import Recorder
+
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
+MAX_EXTRA_STEPS = 2_500
+"""What an entry point may spend on worlds that only its facts need."""
+_LIBRARIES = ("torch.", "torchvision.")
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
 _DEVICE_FAMILY = "TW1"
@@ -73,7 +80,10 @@ class Frozen:
 class Outcome:
     reports: list[Frozen] = field(default_factory=list)
     evidence: set[tuple[str, Anchor]] = field(default_factory=set)
-    apis: dict[Anchor, str] = field(default_factory=dict)
+    apis: set[tuple[Anchor, str]] = field(default_factory=set)
+    facts: Table | None = None
+    is_recorded: bool = False
+    """Whether the run looked for facts."""
     asked: dict[Question, Hashable] = field(default_factory=dict)
     entered: Anchor | None = None
     """How others' evidence names this entry point's function."""
@@ -91,11 +101,13 @@ def _checks() -> dict[type, list[tuple[Rule, Check[Any]]]]:
 class _Run:
     """One entry point in one world."""
 
-    def __init__(self, it: Interpreter, baseline: frozenset[Evidence]) -> None:
+    def __init__(self, it: Interpreter, baseline: frozenset[Evidence], has_rules: bool) -> None:
         self.it = it
+        self.recorder: Recorder | None = getattr(it, "recorder", None)
         self.judge = Judge(it, baseline)
         self.reports: list[tuple[Rule, Report]] = []
-        it.listener = self._hear
+        if has_rules:
+            it.listener = self._hear
 
     def _hear(self, it: Interpreter, event: object) -> None:
         for rule, check in _checks().get(type(event), ()):
@@ -131,8 +143,18 @@ class _Built:
 
 class Runner:
     def __init__(
-        self, project: Project, file: ModuleFile, answers: dict[Question, Hashable], poll: Callable[[], None]
+        self,
+        project: Project,
+        file: ModuleFile,
+        answers: dict[Question, Hashable],
+        poll: Callable[[], None],
+        *,
+        facts: bool = False,
+        rules: bool = True,
     ) -> None:
+        self._records_facts, self._has_rules = facts, rules
+        self._aside = Runner(project, file, answers, poll, facts=True, rules=False) if facts and rules else None
+        """Runs the worlds that only the facts need, with instances of its own so that no finding can change."""
         self._project, self._file, self._answers, self._poll = project, file, answers, poll
         self._built: dict[tuple[ast.ClassDef, str | None], _Built] = {}
 
@@ -147,17 +169,18 @@ class Runner:
             self._built.clear()
             outcome = Outcome()
             reads.ask(_whole_text, self._file.path)
-        outcome.asked = reads.asked
+        outcome.asked, outcome.is_recorded = reads.asked, self._records_facts
         return outcome
 
     def _run_worlds(self, entry: Entry, outcome: Outcome, reads: Reads) -> None:
         worlds: list[str | None] = [None]
         baseline: frozenset[Evidence] = frozenset()
         found: list[list[Frozen]] = []
+        runs: dict[str | None, _Run] = {}
         if entry.function:
             outcome.entered = Anchor.of(_header(Place(self._file, entry.function)), reads)
         for world in worlds:
-            run = self._execute(entry, world, baseline)
+            run = runs[world] = self._execute(entry, world, baseline)
             it, evidence = run.it, run.judge.evidence
             worlds += [name for name in _worth_flipping(run) if name not in worlds][: MAX_WORLDS - len(worlds)]
             spans = {(topic, place.span) for topic, place in evidence}
@@ -172,9 +195,11 @@ class Runner:
             outcome.evidence |= {
                 (topic, Anchor.of(span, reads)) for topic, span in spans if world is None or topic == ENTERED
             }
-            outcome.apis.update(
-                {Anchor.of(_name_span(self._file, node), reads): name for node, name in it.apis.items()}
-            )
+            outcome.apis |= {
+                (Anchor.of(name_span(self._file, node), reads), name)
+                for node, name in (*it.apis.items(), *(run.recorder.apis if run.recorder else ()))
+                if _is_named_api(node, name)
+            }
             reads.asked.update(it.reads.asked)
         everywhere = set.intersection(*({report.key for report in reports} for reports in found))
         for world, reports in zip(worlds, found, strict=True):
@@ -183,12 +208,42 @@ class Runner:
                     where = _describe_world(world, worlds) if report.rule.code.startswith(_DEVICE_FAMILY) else ""
                     report = replace(report, severity=WARNING, message=(*report.message, where))
                 outcome.reports.append(report)
+        if self._aside is not None:
+            outcome.facts = self._aside._facts(entry, runs, reads)
+
+    def _facts(self, entry: Entry, runs: dict[str | None, _Run], reads: Reads) -> Table | None:
+        """A fact must hold on every machine, so this runs the worlds that the findings had no need of."""
+        from torchwise.ide.facts.freezing import Freezer
+
+        first = runs[None]
+        if first.recorder is None or not (first.recorder.values.found or first.recorder.calls.found):
+            return None
+        switches = sorted(first.it.switches, key=lambda name: (name != process.NO_GPU, name))
+        affordable = MAX_EXTRA_STEPS // max(first.it.steps, 1)
+        try:
+            for world in [name for name in switches if name not in runs][: min(affordable, MAX_WORLDS)]:
+                runs[world] = self._execute(entry, world, frozenset())
+                reads.asked.update(runs[world].it.reads.asked)
+            recorders = {
+                world: run.recorder for world in (None, *switches) if (run := runs.get(world)) and run.recorder
+            }
+            untried = [name for name in switches if name not in runs]
+            return Freezer(self._file, reads, entry.function is None, untried).freeze(recorders)
+        except Exception:
+            log.exception("Could not record the facts of %s", self._file.path)
+            self._built.clear()
+            return None
 
     def _start(self, world: str | None, baseline: frozenset[Evidence]) -> _Run:
-        it = Interpreter(catalogue.load(), Reads(self._project, self._answers), self._file, world)
+        kind = Interpreter
+        if self._records_facts:
+            from torchwise.ide.facts.watching import Watcher
+
+            kind = Watcher
+        it = kind(catalogue.load(), Reads(self._project, self._answers), self._file, world)
         it.poll = self._poll
         process.start(it)
-        return _Run(it, baseline)
+        return _Run(it, baseline, self._has_rules)
 
     def _execute(self, entry: Entry, world: str | None, baseline: frozenset[Evidence]) -> _Run:
         if entry.cls is not None and entry.function is not None:
@@ -219,8 +274,8 @@ class Runner:
         it = built.it
         it.heap.undo(built.mark)
         it.path, it.memo, it.switches, it.reads.asked = (part.copy() for part in built.state)
-        it.entered, it.apis = set(), {}
-        run = _Run(it, baseline)
+        it.restart()
+        run = _Run(it, baseline, self._has_rules)
         if built.instance is not None:
             entries.run_method(it, built.instance, method)
         it.emit(Finished(is_complete=True))
@@ -280,6 +335,11 @@ def _worth_flipping(run: _Run) -> list[str]:
     return [] if ON_GPU in topics else sorted(run.it.switches - {process.NO_GPU})
 
 
+def _is_named_api(node: ast.AST, api: str) -> bool:
+    """A variable that holds `nn.ReLU` in this run may hold something else in another."""
+    return api.startswith(_LIBRARIES) and getattr(node, "attr", getattr(node, "id", "")) == api.rpartition(".")[2]
+
+
 def _is_definition(place: Place) -> bool:
     return isinstance(place.node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
 
@@ -290,15 +350,6 @@ def _header(place: Place) -> Span:
     if not isinstance(getattr(place.node, "body", None), list):
         return span
     return span._replace(end_line=span.line, end_column=len(place.file.document.lines[span.line - 1].rstrip()))
-
-
-def _name_span(file: ModuleFile, node: ast.AST) -> Span:
-    span = file.span(node)
-    return (
-        span._replace(line=span.end_line, column=span.end_column - len(node.attr))
-        if isinstance(node, ast.Attribute)
-        else span
-    )
 
 
 def _whole_text(project: Project, path: Path) -> int:

@@ -26,6 +26,8 @@ class Options:
     overrides: Overrides = Overrides()
     site_packages: tuple[Path, ...] = ()
     """Empty to look for them."""
+    facts: bool = False
+    """Record what hover and inlay hints show."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,11 @@ class Checked:
     """The other files that the findings and their fixes point into, as they were analysed."""
 
     def document(self, path: Path) -> Document | None:
-        return self.analysis.document if path == self.analysis.document.path else self.others.get(path)
+        """Also knows the files that a hover links to."""
+        if path == self.analysis.document.path:
+            return self.analysis.document
+        facts = self.analysis.facts
+        return self.others.get(path) or (facts.document(path) if facts else None)
 
 
 _ProjectKey = tuple[Path, tuple[Path, ...], tuple[Path, ...], tuple[int, int] | None]
@@ -62,6 +68,8 @@ class Workspace:
         self._keys.clear()
         wanted = {self._key(path) for path in self._buffers}
         self._analyzers = {key: analyzer for key, analyzer in self._analyzers.items() if key in wanted}
+        for analyzer in self._analyzers.values():
+            analyzer.records_facts = options.facts
 
     def open(self, document: Document) -> None:
         """Use this text in place of the file on disk, in every project that may import it."""
@@ -149,5 +157,5 @@ class Workspace:
             project = Project(key[0], search_paths=key[1], site_packages=key[2], torch_version=key[3])
             for document in self._buffers.values():
                 project.open(document)
-            self._analyzers[key] = Analyzer(project)
+            self._analyzers[key] = Analyzer(project, facts=self._options.facts)
         return self._analyzers[key]

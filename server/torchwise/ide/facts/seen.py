@@ -1,0 +1,114 @@
+"""Facts as they are cached: text and anchors, with nothing of the run that found them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from torchwise.ide.anchors import Anchor
+
+Dims = tuple[str, ...]
+"""The sizes of a shape as they are shown."""
+UNNAMED, LEADING = "?", "…"
+BATCH = "batch"
+"""The size of a loader's batches, of which the last may be smaller."""
+LINK = "\0"
+"""In a fact's text: where the link to its origin goes, if not at the end."""
+
+
+class Fact(NamedTuple):
+    text: str
+    """Markdown."""
+    at: Anchor | None = None
+    short: str = ""
+    """Plain text for an inlay hint."""
+
+
+class Seen(NamedTuple):
+    """One value of a name, or one outcome of a call. What is unknown is `None`."""
+
+    kind: str
+    made: Anchor | None = None
+    shape: Dims | None = None
+    dtype: Fact | None = None
+    device: Fact | None = None
+    layout: Fact | None = None
+    grad: Fact | None = None
+    memory: Fact | None = None
+    mode: Fact | None = None
+    left_behind: tuple[Fact, ...] = ()
+    effect: Fact | None = None
+    """What a call does, as the words after "it"."""
+    changes_shape: bool = False
+    changes_device: bool = False
+    """Both only on the target of an assignment."""
+
+
+NOTHING = Seen("`None`")
+
+
+class Visit(NamedTuple):
+    """All that one run saw at a place by way of one call."""
+
+    via: Anchor | None
+    """`None` in the entry point's own code, where the facts hold for any caller."""
+    is_script: bool
+    world: str | None
+    seen: tuple[Seen, ...]
+    """Empty if any of the values was unknown."""
+    untried: tuple[str, ...] = ()
+    """The other worlds, where running them would have cost too much."""
+
+
+@dataclass
+class Table:
+    """The facts of one entry point, by unit and then by name."""
+
+    values: dict[Hashable, dict[Anchor, list[Visit]]] = field(default_factory=dict)
+    calls: dict[Anchor, list[Visit]] = field(default_factory=dict)
+    paths: set[Path] = field(default_factory=set)
+    """The files that its anchors point into."""
+
+
+def code(text: str) -> str:
+    """The user's text as a code span, whatever it contains."""
+    text = " ".join(text.replace(LINK, "").split())
+    if "`" not in text:
+        return f"`{text}`"
+    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
+    return f"{fence} {text} {fence}"
+
+
+def listed(parts: list[str], word: str = "and") -> str:
+    return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def common_shape(a: Dims | None, b: Dims | None) -> Dims | None:
+    """What two shapes agree on."""
+    if a is None or b is None:
+        return None
+    pairs = list(zip(reversed(a), reversed(b), strict=False))[::-1]
+    if len(a) == len(b) and (LEADING in a) == (LEADING in b):
+        return tuple(_common_size(*pair) for pair in pairs)
+    dims = [_common_size(*pair) for pair in pairs if LEADING not in pair]
+    return trimmed((LEADING, *dims))
+
+
+def _common_size(a: str, b: str) -> str:
+    if a == b:
+        return a
+    return BATCH if BATCH in (a, b) and (a.isdecimal() or b.isdecimal()) else UNNAMED
+
+
+def trimmed(dims: Dims) -> Dims | None:
+    """Unknown sizes after unknown dimensions say nothing."""
+    while dims[:2] == (LEADING, UNNAMED):
+        dims = (LEADING, *dims[2:])
+    return None if dims == (LEADING,) else dims
+
+
+def shape_text(dims: Dims) -> str:
+    return f"({', '.join(dims)}{',' if len(dims) == 1 else ''})"

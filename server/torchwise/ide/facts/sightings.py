@@ -1,0 +1,164 @@
+"""A value as it was at one moment, without what the engine only assumes about an unseen caller."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.ide.facts import phrases
+from torchwise.ide.facts.effects import BY_LAYOUT
+from torchwise.ide.facts.modules import Summary, mode_of
+from torchwise.ide.facts.naming import Names
+from torchwise.ide.facts.phrases import IF_CONTIGUOUS, Phrase
+from torchwise.ide.facts.seen import LINK, code
+from torchwise.ide.facts.values import memory_of, settled, stand_in
+from torchwise.library.facts.device import UNKNOWN, Device
+from torchwise.library.facts.memory import Storage
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import hint
+from torchwise.library.numpy.array import Array
+from torchwise.library.tensor import Tensor
+
+
+@dataclass(slots=True)
+class Sighting:
+    """Its sizes get their names when the run is over, since the code often names them further down."""
+
+    kind: str
+    made: Place | None = None
+    shape: Shape | None = None
+    dtype: Phrase | None = None
+    devices: tuple[Device, ...] = ()
+    layout: Phrase | None = None
+    grad: Phrase | None = None
+    memory: Phrase | None = None
+    mode: Phrase | None = None
+    left_behind: tuple[Phrase, ...] = ()
+    effect: Phrase | None = None
+    names: Names | None = None
+    time: int = 0
+    subject: str = ""
+    is_target: bool = False
+    before: tuple[Shape, Device | None] | None = None
+    """For an assignment's target: what it is compared with."""
+
+    def place(self, names: Names, time: int, subject: str, baseline: list[Tensor | Array] | None) -> None:
+        self.names, self.time, self.subject, self.is_target = names, time, subject, baseline is not None
+        for old in baseline or ():
+            self.before = old.shape, old.facts.device if isinstance(old, Tensor) else None
+
+    def signature(self) -> Hashable:
+        """Equal for sightings that would read the same. The layers of a deep model give many such."""
+        shape, before = self.shape, self.before
+        return (
+            self.kind,
+            self.made and self.made.node,
+            shape is not None and (shape.dims, shape.rest is None),
+            before and before[0] == shape,
+            *[(device.kind, device.index, device.leader) for device in self.devices],
+            *[phrase and phrase.text for phrase in (self.dtype, self.layout, self.grad, self.memory, self.mode)],
+            self.effect,
+            self.left_behind,
+        )
+
+    def refined(self, tensor: Tensor) -> Sighting:
+        """With the rank that the code went on to rely on, as in `B, T, C = x.shape`."""
+        old, new, storage = self.shape, tensor.shape, tensor.facts.memory.only
+        is_untouched = storage is not None and not storage.writes and new.rest is None
+        if old is not None and is_untouched and new.dims[len(new.dims) - len(old.dims) :] == old.dims:
+            if self.before and self.before[0] == old:
+                self.before = new, self.before[1]
+            self.shape = new
+        return self
+
+
+NONE = Sighting("`None`")
+
+
+@dataclass
+class Doubts:
+    """Facts that the engine holds more firmly than a hover may."""
+
+    views: set[Storage] = field(default_factory=set)
+    """Storages that are shared only if the unseen caller passes contiguous tensors."""
+    origins: set[int] = field(default_factory=set)
+    kept: list[Device] = field(default_factory=list)
+    """Devices that won where two paths met, though the other path may bring another; and their origins' ids."""
+
+    def note(self, it: Interpreter, op: str, result: Tensor | Array) -> None:
+        if it.is_assuming and op in BY_LAYOUT and (storage := memory_of(result).only):
+            self.views.add(storage)
+
+    def device(self, it: Interpreter, tensor: Tensor) -> Device:
+        device, storages = tensor.facts.device, tensor.facts.memory.storages
+        if len(storages) > 1 and not device.is_gpu and any(storage.owner for storage, _ in storages):
+            if device.is_cpu and id(device.origin) not in self.origins:
+                self.origins.add(id(device.origin))
+                self.kept.append(device)
+            return UNKNOWN
+        return UNKNOWN if device.origin and id(device.origin) in self.origins else device
+
+    def shared(self, text: str, value: Tensor | Array) -> Phrase | None:
+        memory = memory_of(value)
+        return Phrase(text + IF_CONTIGUOUS * (memory.only in self.views), memory.bridge) if text else None
+
+
+def of_tensor(it: Interpreter, tensor: Tensor, sharing: str, doubts: Doubts) -> Sighting:
+    facts, node = tensor.facts, tensor.at.node
+    origin, storage = facts.device.origin, facts.memory.only
+    is_given = storage is not None and isinstance(storage.owner, Symbolic) and stand_in(it, storage.owner) is tensor
+    is_own = tensor.is_parameter or (origin is not None and origin.at == tensor.at and origin.made is None)
+    is_packed = isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "contiguous"
+    layout = phrases.of_layout(facts.layout, facts.memory.expanded_at, it.is_assuming and not (is_own or is_packed))
+    return Sighting(
+        "parameter" if tensor.is_parameter else "tensor",
+        None if is_given else tensor.at,
+        facts.shape,
+        phrases.of_dtype(facts.dtype, facts.dtype_at),
+        (doubts.device(it, tensor),),
+        None if is_given or facts.shape.rank == 0 else layout,
+        phrases.of_grad(tensor.grad, it.entry is not None and "grad" not in it.contexts),
+        doubts.shared(sharing, tensor),
+    )
+
+
+def of_array(it: Interpreter, array: Array, sharing: str, doubts: Doubts) -> Sighting:
+    layout = Phrase("contiguous") if array.is_contiguous and not it.is_assuming else None
+    if array.reversed_at is not None:
+        layout = Phrase(f"has a negative stride after {LINK}", array.reversed_at)
+    return Sighting(
+        "NumPy array" if array.shape.has_dimensions else "NumPy value",
+        shape=array.shape,
+        dtype=phrases.of_dtype(array.dtype, array.dtype_at),
+        layout=layout,
+        memory=doubts.shared(sharing, array),
+    )
+
+
+def of_argument(it: Interpreter, value: Symbolic, sighting: Sighting) -> Sighting | None:
+    """What the rest of a function has shown of a value that was unknown where it was seen."""
+    tensor = stand_in(it, value)
+    is_proven = isinstance(settled(it, value), Tensor)
+    if tensor is None or not (is_proven or tensor.shape.rank):
+        return None
+    sighting.kind, sighting.shape = "tensor" if is_proven else "tensor or array", Shape.unknown()
+    sighting.devices = (hint(it, value).device,) if is_proven else ()
+    return sighting.refined(tensor)
+
+
+def of_module(module: Instance, summary: Summary) -> Sighting:
+    mode = mode_of(module)
+    words = {True: "training", False: "eval"}
+    mixed = f", with some layers in {words[not mode]} mode" if (not mode) in summary.modes else ""
+    return Sighting(
+        f"{code(module.cls.name.rpartition('.')[2])} module",
+        None if module.stand_in else module.at,
+        devices=summary.devices,
+        mode=None if mode is None else Phrase(words[mode] + mixed),
+        left_behind=tuple(Phrase(code(each.name.replace(".[", "[")), each.at) for each in summary.loose),
+    )
