@@ -131,7 +131,7 @@ def test_a_cancelled_analysis_keeps_what_it_finished(editor):
 def test_only_torch_names_are_recorded_as_apis(tmp_path):
     text = "import torch\n\ndef f(table):\n    table.to('csv').reshape(2)\n    torch.ones(2).view(-1)\n"
     names = {use.name for use in Editor(tmp_path, {"model.py": text}).analyze().apis}
-    assert names == {"torch", "torch.ones", "torch.Tensor.view"}
+    assert names == {"torch.ones", "torch.Tensor.view"}
 
 
 def mutated(text, chance):

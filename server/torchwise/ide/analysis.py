@@ -53,6 +53,8 @@ class FileAnalysis:
     """The other files that the result depends on."""
     facts: FileFacts | None = field(default=None, compare=False, repr=False)
     """For hover and inlay hints, if the analyzer records them."""
+    site_packages: tuple[Path, ...] = ()
+    """Where the user's own torch is, for its signatures."""
 
 
 class Analyzer:

@@ -1,53 +1,47 @@
-"""Hover cards, read from `cards.toml` and shown only on names that are proven to be the library's."""
+"""A hover: what is known of the variable at a position, and the card of the API that is named there."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from torchwise.ide.analysis import FileAnalysis
+from torchwise.ide.analysis import ApiUse, FileAnalysis
+from torchwise.ide.facts.imported import imported_at
 from torchwise.ide.facts.markdown import Link, Writer
-from torchwise.project.settings import parse_toml
 from torchwise.source.span import Span
 
-
-@dataclass(frozen=True)
-class Card:
-    names: list[str]
-    title: str
-    memory: str
-    """Whether the result shares or copies, in a word or three."""
-    summary: str
-    pitfall: str
-    instead: str
-    example: str
-    cuda: bool = False
-
-    @property
-    def markdown(self) -> str:
-        return (
-            f"`{self.title}`\n\n**{self.memory}.** {self.summary}\n\n**Pitfall:** {self.pitfall}\n\n"
-            f"**Alternative:** {self.instead}\n\n```python\n{self.example}```"
-        )
+if TYPE_CHECKING:
+    from torchwise.ide.cards import Signatures
 
 
-@cache
-def cards() -> dict[str, Card]:
-    entries: Any = parse_toml(Path(__file__).with_name("cards.toml").read_text(encoding="utf-8"))["card"]
-    return {name: card for card in (Card(**entry) for entry in entries) for name in card.names}
-
-
-def hover(analysis: FileAnalysis, line: int, column: int, link: Link = lambda span: None) -> tuple[Span, str] | None:
-    """The name at a position and its Markdown. `link` gives the URI that opens a span."""
-    facts, parts = analysis.facts, []
-    uses = [use for use in analysis.apis if use.span[1:3] <= (line, column) < use.span[3:5] and use.name in cards()]
-    span = max((use.span for use in uses), default=None)
-    if facts and (found := facts.value_at(line, column)) and (text := Writer(facts, link).variable(*found)):
-        span = found[0]
-        parts.append(text)
-    if facts and span and (here := Writer(facts, link).here(span)):
-        parts.append(here)
-    parts += dict.fromkeys(cards()[use.name].markdown for use in uses if use.span == span)
+def hover(
+    analysis: FileAnalysis,
+    line: int,
+    column: int,
+    link: Link = lambda span: None,
+    signatures: Signatures | None = None,
+) -> tuple[Span, str] | None:
+    """The name at a position and its Markdown. `link` gives the URI that opens a span. Never blocks."""
+    facts, uses = analysis.facts, _apis_at(analysis, line, column)
+    writer = Writer(facts, link) if facts else None
+    span, parts = uses[0].span if uses else None, []
+    if facts and writer and (found := facts.value_at(line, column)) and (text := writer.variable(*found)):
+        span, parts = found[0], [text]
+    if span is not None and uses:
+        # In a helper that takes both, `to` is a tensor's and a Module's, and the sentence could be about either.
+        here = writer.here(span) if writer and len(uses) == 1 and not parts else None
+        parts += dict.fromkeys(filter(None, (_card(analysis, use.name, here, signatures) for use in uses)))
     return (span, "\n\n---\n\n".join(parts)) if span and parts else None
+
+
+def _apis_at(analysis: FileAnalysis, line: int, column: int) -> list[ApiUse]:
+    uses = [use for use in analysis.apis if use.span.line == line and use.span.column <= column < use.span.end_column]
+    found = imported_at(analysis.facts.file, line, column) if analysis.facts and not uses else None
+    return [ApiUse(*found)] if found else uses
+
+
+def _card(analysis: FileAnalysis, name: str, here: str | None, signatures: Signatures | None) -> str | None:
+    from torchwise.ide.cards import cards, describe
+
+    wants_signature = signatures is not None and name not in cards()
+    signature = signatures.get(name, analysis.site_packages) if signatures and wants_signature else None
+    return describe(name, here=here, signature=signature)

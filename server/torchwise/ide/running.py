@@ -18,6 +18,7 @@ from torchwise.engine.heap import Mark
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.ide.anchors import Anchor, name_span
+from torchwise.ide.facts.imported import LIBRARIES
 from torchwise.ide.facts.seen import Table
 from torchwise.library import catalogue, process
 from torchwise.library.events import Finished
@@ -49,7 +50,6 @@ log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
 MAX_EXTRA_STEPS = 2_500
 """What an entry point may spend on worlds that only its facts need."""
-_LIBRARIES = ("torch.", "torchvision.")
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
 _DEVICE_FAMILY = "TW1"
@@ -337,7 +337,7 @@ def _worth_flipping(run: _Run) -> list[str]:
 
 def _is_named_api(node: ast.AST, api: str) -> bool:
     """A variable that holds `nn.ReLU` in this run may hold something else in another."""
-    return api.startswith(_LIBRARIES) and getattr(node, "attr", getattr(node, "id", "")) == api.rpartition(".")[2]
+    return api.startswith(LIBRARIES) and getattr(node, "attr", getattr(node, "id", "")) == api.rpartition(".")[2]
 
 
 def _is_definition(place: Place) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchwise.ide.analysis import Analyzer, FileAnalysis
@@ -118,6 +118,7 @@ class Workspace:
         """Raises `UnreadableError` and `CancelledError`."""
         analyzer = self._analyzer(path)
         analysis = analyzer.analyze(path, cancelled=cancelled, focus=focus)
+        analysis = replace(analysis, site_packages=self._key(path)[2])
         findings = diagnose(analysis, self.selection(path), syntax_errors=syntax_errors)
         mentioned = {finding.span.path for finding in findings}
         mentioned.update(related.span.path for finding in findings for related in finding.related)

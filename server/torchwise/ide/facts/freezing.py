@@ -48,7 +48,7 @@ class Freezer:
         }
         visits: dict[ast.AST, list[Visit]] = {}
         for key in keys:
-            via = key[1] and self._anchor(Place(self._file, key[1]))
+            via = self._anchor(Place(self._file, key[1])) if key[1] else None
             for world, log in logs.items():
                 if key in log.blank or key in log.found:
                     seen = () if key in log.blank else self._all(log, key, recorders[world])

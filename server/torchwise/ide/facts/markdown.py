@@ -48,14 +48,14 @@ class Writer:
         return "\n\n".join(filter(None, [*parts, _footnote(shown, "\n".join(parts))]))
 
     def here(self, span: Span) -> str | None:
-        """What the call whose name is at `span` does, in a sentence or two."""
+        """What the call whose name is at `span` does, in a sentence or two that follow "Here:"."""
         own, callers = routes(self._facts.calls_at(span))
         if own and (own.topic("effect") or not any(route.topic("effect") for route in callers)):
-            return self._sentence("Here", own)
+            return self._sentence("", own)
         groups: dict[str, list[Route]] = {}
         for route in sorted(callers, key=self._line):
             groups.setdefault(self._sentence("", route) or "", []).append(route)
-        found = [self._sentence(f"Here, {self._via(group)},", group[0]) for text, group in groups.items() if text]
+        found = [self._sentence(self._via(group), group[0]) for text, group in groups.items() if text]
         return " ".join(filter(None, found[:MAX_ROUTES])) or None
 
     def _sentence(self, opening: str, route: Route) -> str | None:
@@ -63,10 +63,10 @@ class Writer:
         if shape and shape[0].isdigit():
             shape = ""
         untried = listed([opposite(world) for world in route.visits[0].untried])
-        opening = f"{opening.rstrip(',')}, {untried}," if untried else opening
+        opening = "".join(f"{part}, " for part in (opening, untried) if part)
         if not effect:
-            return f"{opening} the result has shape {shape}." if shape else None
-        return f"{opening} it {effect}." + (f" The result has shape {shape}." if shape else "")
+            return _capital(f"{opening}the result has shape {shape}.") if shape else None
+        return _capital(f"{opening}it {effect}.") + (f" The result has shape {shape}." if shape else "")
 
     def _line(self, route: Route) -> int:
         return self._facts.span(route.via).line if route.via else 0

@@ -79,7 +79,7 @@ class Names:
         return ""
 
     def _is_steady(self, name: str) -> bool:
-        bindings = self._bindings.get(name, ())
+        bindings = self._bindings.get(name, [])
         return all(binding.node is bindings[0].node for binding in bindings)
 
     def _expression(self, size: Size, subject: str) -> str:

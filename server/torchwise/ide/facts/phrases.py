@@ -46,12 +46,9 @@ def of_device(device: Device, subject: str = "") -> Phrase | None:
         is_weights = device.leader == "the module's weights"
         return Phrase("wherever the module's weights are", short="weights' device") if is_weights else None
     name = " ".join(device.leader[1:-1].split())
-    if device.is_chosen and not name.endswith(".device") and device.how is not How.ARGUMENT:
-        return Phrase(f"the one that {code(name)} names", at, name)
-    owner = name.removesuffix(".device")
-    if owner != name and owner.partition(".")[0] in ("self", "args", "opt", "cfg", "config"):
-        return Phrase(f"the one that {code(name)} names", at, name)
-    return None if owner == subject else Phrase(f"wherever {code(owner)} is", at, f"{owner}.device")
+    if name.lower().endswith("device") or (device.is_chosen and device.how is How.PLACED):
+        return Phrase(f"the one that {code(name)} names", at, f"on {name}")
+    return None if name == subject else Phrase(f"wherever {code(name)} is", at, f"on {name}.device")
 
 
 def device_name(device: Device) -> str | None:

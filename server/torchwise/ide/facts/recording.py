@@ -296,7 +296,7 @@ class Recorder:
             source: Place | None = call.at.to(node.func.value)
         else:
             given = call.get(0, "input", "data")
-            source = given and call.source(given)
+            source = call.source(given) if given else None
         if api and api.startswith(("torch.", "numpy.")):
             self._outcome(node.func, api, call.at, as_data(it, given), source, event.result)
         else:
@@ -313,7 +313,7 @@ class Recorder:
         elif isinstance(result, Tensor | Array):
             name = quoted(source, "its input")
             sighting.shape = result.shape
-            sighting.effect = given and effects.effect(it, api, at, given, name, result)
+            sighting.effect = effects.effect(it, api, at, given, name, result) if given else None
             self._doubts.note(it, api.rpartition(".")[2], result)
         elif isinstance(result, Tuple) and given is not None and (storage := memory_of(given).only):
             parts = [as_data(it, part) for part in result.items.values]
