@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _EMPTY_BASES = frozenset({"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"})
 OPEN = ("open",)
 """Set on an instance that may have attributes we have not seen."""
+Keeps = Callable[[str, Value], bool]
+"""Whether unknown code is taken to leave this attribute of an instance in place."""
 
 
 class AnyClass(Value):
@@ -33,6 +35,7 @@ class AnyClass(Value):
     mro: list[AnyClass]
     is_opaque = False
     """It has a base about which nothing is known."""
+    keeps: Keeps | None = None
 
     def member(self, it: Interpreter, name: str) -> Value | None:
         raise NotImplementedError
@@ -80,12 +83,18 @@ class AnyClass(Value):
 class NativeClass(AnyClass):
     """A library's class. Its methods are the registry's functions named `class.method`."""
 
-    def __init__(self, name: str, base: NativeClass | None = None) -> None:
+    def __init__(self, name: str, base: NativeClass | None = None, keeps: Keeps | None = None) -> None:
         self.name = self.api = name
         self.mro = [self, *(base.mro if base else [])]
+        self.keeps = keeps or (base.keeps if base else None)
+        self._members: dict[str, Value | None] = {}
 
     def member(self, it: Interpreter, name: str) -> Value | None:
-        full = f"{self.name}.{name}"
+        if name not in self._members:
+            self._members[name] = self._model(it, f"{self.name}.{name}")
+        return self._members[name]
+
+    def _model(self, it: Interpreter, full: str) -> Value | None:
         model = it.registry.functions.get(full)
         if model is None:
             return None
@@ -116,6 +125,7 @@ class Class(AnyClass, Holder):
             known += [base for method, base in it.registry.implied_bases.items() if method in self._writers]
         inherited = [cls for base in known for cls in base.mro]
         self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
+        self.keeps = next((cls.keeps for cls in inherited if cls.keeps), None)
         it.reads.ask(reads.class_digest, self.at.file.path, self.at.file.unit_at(node.lineno).key)
 
     def member(self, it: Interpreter, name: str) -> Value | None:
@@ -289,13 +299,13 @@ class Instance(Value, Holder):
 
     def forget(self, it: Interpreter) -> Iterable[Value]:
         self.hook(it, "__forget__", self.at)
-        it.heap.write(self, OPEN, TRUE)
-        reachable = []
-        for name, value in self.attributes():
-            reachable.append(value)
-            if not isinstance(value, _KEPT) and self.hook(it, "__keeps__", self.at, Const(name)) is not TRUE:
+        if OPEN not in self.fields:
+            it.heap.write(self, OPEN, TRUE)
+        attributes, keeps = self.attributes(), self.cls.keeps
+        for name, value in attributes:
+            if not isinstance(value, _KEPT) and not (keeps and keeps(name, value)):
                 it.heap.write(self, name, Unknown())
-        return reachable
+        return [value for _, value in attributes]
 
 
 _KEPT = (Instance, Function, Partial, AnyClass, External, Unknown)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -107,14 +108,16 @@ def rows(name: str) -> tuple[Row, ...]:
     return tuple(_row(name, fields) for fields in _values(name, "row"))
 
 
-def layer_options(name: str) -> dict[str, object] | None:
+@cache
+def layer_options(name: str) -> Mapping[str, object] | None:
     """A layer's constructor parameters in order, with defaults (`...` where there is no plain one)."""
     for options in _values(name, "options"):
         return {option: default[0] if default else ... for option, *default in options}
     return None
 
 
-def layer_weights(name: str) -> dict[str, Literal["parameter", "buffer"]]:
+@cache
+def layer_weights(name: str) -> Mapping[str, Literal["parameter", "buffer"]]:
     """The tensors that a layer holds, its children's included, when built with default options."""
     return next(iter(_values(name, "weights")), {})
 

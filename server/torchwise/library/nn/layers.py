@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import floor_divide
-from torchwise.engine.values import NONE, Call, Const, Number, Unknown, Value, boolean, constant, is_none
+from torchwise.engine.values import NONE, Call, Const, Number, Unknown, Value, is_none
 from torchwise.library import process, table
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import dtypes, graph, layout
@@ -40,6 +41,7 @@ _SPECIAL_NAMES = {
 _SPREAD_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 
 
+@cache
 def _functional_name(api: str) -> str:
     name = api.rpartition(".")[2]
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
@@ -176,17 +178,14 @@ def _causal_mask(it: Interpreter, call: Call) -> Value:
 
 
 def _layer_class(api: str) -> NativeClass | None:
-    if not api.startswith("torch.nn.") or table.layer_options(api) is None:
+    options = table.layer_options(api) if api.startswith("torch.nn.") else None
+    if options is None:
         return None
     method("__init__", owner=api)(lambda it, layer, call: build_layer(it, layer, call, api))
     method("forward", owner=api)(lambda it, layer, call: run_layer(it, layer, call, api))
-    method("__keeps__", owner=api)(lambda it, layer, call: _keeps(layer, constant(call.args[1]), api))
-    return NativeClass(api, MODULE_CLASS)
-
-
-def _keeps(layer: Instance, name: str, api: str) -> Value:
-    value = layer.fields[name]
-    return boolean(value.is_parameter if isinstance(value, Tensor) else name in (table.layer_options(api) or ()))
+    return NativeClass(
+        api, MODULE_CLASS, lambda name, value: value.is_parameter if isinstance(value, Tensor) else name in options
+    )
 
 
 REGISTRY.class_finders.append(_layer_class)

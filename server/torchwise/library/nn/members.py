@@ -19,7 +19,8 @@ from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 
 MODULE = "torch.nn.Module"
-MODULE_CLASS = REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = NativeClass(MODULE)
+MODULE_CLASS = NativeClass(MODULE, keeps=lambda name, value: isinstance(value, Tensor) and value.is_parameter)
+REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = MODULE_CLASS
 CHILDREN = ("children",)
 """The field in which a container module keeps its items."""
 MOVED = ("moved",)

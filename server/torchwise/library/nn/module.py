@@ -171,11 +171,6 @@ def _lacks(it: Interpreter, module: Instance, call: Call) -> Value:
     return boolean(constant(call.args[1]) == "module" and not module.cls.lookup(it, "__getattr__"))
 
 
-@method("__keeps__")
-def _keeps(it: Interpreter, module: Instance, call: Call) -> Value:
-    return boolean(getattr(module.fields[constant(call.args[1])], "is_parameter", False))
-
-
 def _mover(name: str) -> ModuleModel:
     def move(it: Interpreter, module: Instance, call: Call) -> Value:
         target = read_target(it, name, call.without_receiver())

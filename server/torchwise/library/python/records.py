@@ -71,18 +71,22 @@ class _Field(Value):
 function("dataclasses.field")(lambda it, call: _Field(call))
 
 
-def _fields(it: Interpreter, cls: Class, call: Call) -> dict[str, Value]:
-    declared = [
+def _declared(cls: Class) -> list[str]:
+    names = (
         node.target.id
         for owner in reversed(cls.mro)
         if isinstance(owner, Class)
         for node in owner.node.body
         if isinstance(node, ast.AnnAssign)
         and isinstance(node.target, ast.Name)
-        and "ClassVar" not in ast.unparse(node.annotation)
-    ]
+        and "ClassVar" not in owner.at.to(node.annotation).text
+    )
+    return list(dict.fromkeys(names))
+
+
+def _fields(it: Interpreter, cls: Class, call: Call) -> dict[str, Value]:
     values, given = {}, list(call.args[1:])
-    for name in dict.fromkeys(declared):
+    for name in it.remember((cls, _declared), lambda: _declared(cls)):
         default = cls.lookup(it, name) or Unknown()
         options = default.options if isinstance(default, _Field) else {"default": default}
         if given and constant(options.get("init")) is not False:
