@@ -94,3 +94,12 @@ async def test_explain_opens_the_rules_page(tmp_path):
         )
         (shown,) = editor.client.shown_documents
         assert Path(to_fs_path(shown.uri)).read_text(encoding="utf-8") == titled_page(find_rule("TW101"))
+        assert (await editor.diagnostics(uri))[0].code_description.href == shown.uri
+
+
+async def test_a_client_with_commands_shows_the_page_itself(tmp_path):
+    async with start_editor(tmp_path, options={"commands": True}) as editor:
+        [found] = await editor.diagnostics(editor.open(tmp_path / "a.py", MISMATCH))
+        assert found.code_description.href == "command:torchwise.showRule?%5B%22TW101%22%5D"
+        page = await editor.execute("torchwise.explainRule", "device-mismatch")
+        assert (page["markdown"], editor.client.shown_documents) == (titled_page(find_rule("TW101")), [])

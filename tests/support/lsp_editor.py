@@ -14,8 +14,19 @@ def span(line, column, end_line, end_column):
     return types.Range(types.Position(line, column), types.Position(end_line, end_column))
 
 
+async def until(condition):
+    """For what the server sends unasked."""
+    for _ in range(6000):
+        if result := condition():
+            return result
+        await asyncio.sleep(0.01)
+    raise AssertionError("the condition never held")
+
+
 @contextlib.asynccontextmanager
-async def start_editor(*folders, options=None, encoding="utf-16", watches=True, command=("-m", "torchwise", "server")):
+async def start_editor(
+    *folders, options=None, encoding="utf-16", watches=True, pulls=False, command=("-m", "torchwise", "server")
+):
     client = await ClientServerConfig([sys.executable, *command], client_factory=_make_client).start()
     capabilities = client_capabilities("visual-studio-code")
     capabilities.general.position_encodings = [encoding]
@@ -23,6 +34,8 @@ async def start_editor(*folders, options=None, encoding="utf-16", watches=True, 
         types.NotebookDocumentSyncClientCapabilities()
     )
     capabilities.workspace.did_change_watched_files.dynamic_registration = watches
+    capabilities.text_document.diagnostic = types.DiagnosticClientCapabilities()
+    capabilities.workspace.diagnostics = types.DiagnosticWorkspaceClientCapabilities(refresh_support=pulls)
     try:
         result = await client.initialize_session(
             types.InitializeParams(
@@ -41,6 +54,7 @@ async def start_editor(*folders, options=None, encoding="utf-16", watches=True, 
 def _make_client():
     client = make_test_lsp_client()
     client.published, client.registrations, client.section = [], [], None
+    client.hint_refreshes = []
     client.asked_for_settings = asyncio.Event()
 
     # lsprotocol would read a code action that has a command as a bare command.
@@ -59,6 +73,7 @@ def _make_client():
             types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS: lambda params: client.published.append(params),
             types.CLIENT_REGISTER_CAPABILITY: lambda params: client.registrations.extend(params.registrations),
             types.WORKSPACE_CODE_LENS_REFRESH: lambda params: None,
+            types.WORKSPACE_INLAY_HINT_REFRESH: lambda params: client.hint_refreshes.append(params),
         }
     )
     return client
@@ -99,6 +114,21 @@ class Editor:
             did_close=[types.TextDocumentIdentifier(uri) for uri in removed],
         )
         self._change_notebook(structure=structure)
+        return [item.uri for _, item in added]
+
+    def reorder_cells(self, start, *uris):
+        """As VS Code moves cells: their texts stay open."""
+        cells = [types.NotebookCell(types.NotebookCellKind.Code, uri) for uri in uris]
+        array = types.NotebookCellArrayChange(start, len(cells), cells)
+        self._change_notebook(structure=types.NotebookDocumentCellChangeStructure(array, [], []))
+
+    def set_cell_kind(self, uri, kind):
+        self._change_notebook(data=[types.NotebookCell(kind, uri)])
+
+    def set_cell_language(self, index, uri, language):
+        array = types.NotebookCellArrayChange(index, 1, [types.NotebookCell(types.NotebookCellKind.Code, uri)])
+        reopened, closed = self._item(uri, self.texts[uri], language), types.TextDocumentIdentifier(uri)
+        self._change_notebook(structure=types.NotebookDocumentCellChangeStructure(array, [reopened], [closed]))
 
     def edit(self, uri, where, text):
         self.texts[uri] = (
@@ -137,6 +167,22 @@ class Editor:
         """The server answers a hover only once it has published the current findings."""
         await self.hover(uri, types.Position(0, 0))
         return list(next(message for message in reversed(self.client.published) if message.uri == uri).diagnostics)
+
+    def pushed(self):
+        """The codes that each document has been left with."""
+        last = {message.uri: message.diagnostics for message in self.client.published}
+        return {uri: [found.code for found in diagnostics] for uri, diagnostics in last.items() if diagnostics}
+
+    async def pull(self, uri, previous=None):
+        params = types.DocumentDiagnosticParams(types.TextDocumentIdentifier(uri), previous_result_id=previous)
+        return await asyncio.wait_for(self.client.text_document_diagnostic_async(params), 60)
+
+    async def execute(self, command, *arguments, token=None):
+        params = types.ExecuteCommandParams(command, list(arguments), token)
+        return await asyncio.wait_for(self.client.workspace_execute_command_async(params), 120)
+
+    def configure(self, **settings):
+        self.client.workspace_did_change_configuration(types.DidChangeConfigurationParams({"torchwise": settings}))
 
     async def codes(self, uri):
         return [(found.code, found.range.start.line) for found in await self.diagnostics(uri)]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchwise.ide.calling_cell import calling_cell
+from torchwise.ide.fixing import Fixer
 from torchwise.ide.verdicts import is_confirmable
-from torchwise.rules.finding import Edit, Finding
+from torchwise.ide.workspace import Checked, Workspace
+from torchwise.rules.finding import Edit, Finding, Fix
 from torchwise.source.cells import split_cells
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
@@ -69,6 +72,24 @@ def lenses(document: Document) -> list[tuple[str, Confirm]]:
         for cell in cells
         if cell.marked and not cell.markdown
     ]
+
+
+def fix_cell(workspace: Workspace, path: Path, cell: int) -> Document | None:
+    """An open notebook after the safe fixes that lie wholly within one cell. The workspace is left as it was."""
+
+    class CellFixer(Fixer):
+        def _candidates(self, checked: Checked) -> Iterator[Fix]:
+            for fix in super()._candidates(checked):
+                if all(checked.analysis.document.locate(edit.span.line)[0] == cell for edit in fix.edits):
+                    yield fix
+
+    fixer = CellFixer(workspace, unsafe=False, may_edit=path.__eq__)
+    try:
+        fixer.fix(path)
+    finally:
+        for document in fixer.before.values():
+            workspace.open(document)
+    return fixer.after.get(path)
 
 
 def _insertion(document: Document, text: str) -> tuple[Edit, ...] | InsertCell:

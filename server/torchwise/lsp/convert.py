@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from lsprotocol import types
 
+from torchwise.ide.catalog import find_rule
 from torchwise.ide.fixing import EditError, Replacement, cell_replacements, differences, replacements
+from torchwise.lsp.links import REVEAL, SHOW_RULE, command_uri, rule_uri
 from torchwise.lsp.positions import Positions
 from torchwise.lsp.sync import Buffer, Part
 from torchwise.rules.finding import Edit, Finding
@@ -26,23 +29,41 @@ class Converter:
     closed: Callable[[Path], Document | None]
     """The text of a file that is not open, as it was analysed."""
     versioned_edits: bool
+    commands: bool
+    """Whether links may call the client's commands."""
+    links_codes: bool
 
     def location(self, span: Span) -> types.Location:
         buffer = self._buffer(span.path)
-        if buffer is None or not buffer.parts:  # A closed notebook's cells have no address.
+        if buffer is None or not buffer.parts:
             return types.Location(span.path.as_uri(), types.Range(types.Position(0, 0), types.Position(0, 0)))
         part, line = buffer.part_at(span.line)
         start = part.document.offset(line, span.column)
         end = part.document.offset(line + span.end_line - span.line, span.end_column)
         return types.Location(part.uri, self._range(part, start, end))
 
+    def link(self, span: Span) -> str:
+        """The target of a Markdown link. A cell's address has no room for a line, so only a command reaches one."""
+        location, (cell, line) = self.location(span), self._closed_cell(span)
+        start = location.range.start
+        if self.commands:
+            place = {"cell": cell, "line": line} if cell else {"line": start.line + 1, "column": start.character + 1}
+            return command_uri(REVEAL, {"uri": location.uri, **place})
+        target = quote(location.uri, safe="%/:#?=&@")
+        return target if cell or "#" in target else f"{target}#L{start.line + 1}"
+
     def diagnostic(self, finding: Finding) -> types.Diagnostic:
-        related = [types.DiagnosticRelatedInformation(self.location(r.span), r.message) for r in finding.related]
+        related = [
+            types.DiagnosticRelatedInformation(self.location(entry.span), self._placed(entry.span, entry.message))
+            for entry in finding.related
+        ]
+        page = self._page(finding.code)
         return types.Diagnostic(
             range=self.location(finding.span).range,
-            message=finding.message,
+            message=self._placed(finding.span, finding.message),
             severity=types.DiagnosticSeverity(finding.severity.rank + 1),
             code=finding.code,
+            code_description=types.CodeDescription(page) if page else None,
             source=SOURCE,
             related_information=related or None,
         )
@@ -70,6 +91,21 @@ class Converter:
         if isinstance(after, NotebookDocument):
             texts = {cell.number: cell.source for cell in after.cells}
         return self._edit((part, differences(part.document.text, texts[key])) for key, part in buffer.parts.items())
+
+    def _page(self, code: str) -> str | None:
+        rule = find_rule(code) if self.links_codes else None
+        if rule is None:
+            return None
+        return command_uri(SHOW_RULE, rule.code) if self.commands else rule_uri(rule)
+
+    def _closed_cell(self, span: Span) -> tuple[int | None, int]:
+        document = None if span.path in self.buffers else self.closed(span.path)
+        return document.locate(span.line) if document else (None, span.line)
+
+    def _placed(self, span: Span, message: str) -> str:
+        """A closed notebook's cells have no address, so the message says where."""
+        cell, line = self._closed_cell(span)
+        return f"Cell {cell}, line {line}: {message}" if cell else message
 
     def _edit(self, changes: Iterable[tuple[Part, list[Replacement]]]) -> types.WorkspaceEdit:
         edits = [

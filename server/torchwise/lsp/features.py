@@ -7,11 +7,10 @@ from typing import Any
 
 from lsprotocol import types
 
-from torchwise.lsp import notifications, pages, requests, verdict
+from torchwise.lsp import code_actions, commands, notifications, requests, verdict
 from torchwise.lsp.server import Server
 
 _HANDLERS: dict[str, Callable[..., Any]] = {
-    types.INITIALIZE: notifications.initialize,
     types.INITIALIZED: notifications.initialized,
     types.SHUTDOWN: notifications.shutdown,
     types.WORKSPACE_DID_CHANGE_CONFIGURATION: notifications.did_change_configuration,
@@ -26,16 +25,30 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     types.NOTEBOOK_DOCUMENT_DID_SAVE: notifications.did_save,
     types.NOTEBOOK_DOCUMENT_DID_CLOSE: notifications.did_close_notebook,
     types.TEXT_DOCUMENT_HOVER: requests.on_hover,
-    types.TEXT_DOCUMENT_CODE_ACTION: requests.on_code_action,
-    types.TEXT_DOCUMENT_CODE_LENS: requests.on_code_lens,
+    types.TEXT_DOCUMENT_CODE_ACTION: code_actions.on_code_action,
+    types.TEXT_DOCUMENT_CODE_LENS: code_actions.on_code_lens,
     verdict.VERDICT: verdict.on_verdict,
 }
-_OPTIONS = {types.TEXT_DOCUMENT_CODE_ACTION: types.CodeActionOptions([requests.QUICK_FIX, requests.FIX_ALL])}
+_OPTIONS = {types.TEXT_DOCUMENT_CODE_ACTION: types.CodeActionOptions(code_actions.KINDS)}
+_COMMANDS: dict[str, Callable[..., Any]] = {
+    commands.EXPLAIN_RULE: commands.explain_rule,
+    commands.CHECK_WORKSPACE: commands.check_workspace,
+    commands.CLEAR_WORKSPACE: commands.clear_workspace,
+}
 
 
 def create_server() -> Server:
     server = Server()
-    for method, handler in _HANDLERS.items():
+    for method, handler in {types.INITIALIZE: _initialize, **_HANDLERS}.items():
         server.feature(method, _OPTIONS.get(method))(handler)
-    server.command(pages.EXPLAIN)(pages.explain)
+    for name, handler in _COMMANDS.items():
+        server.command(name)(handler)
     return server
+
+
+def _initialize(ls: Server, params: types.InitializeParams) -> None:
+    """Adds the features that depend on the client."""
+    ls.start_session(params)
+    if ls.publisher.pulls:
+        options = types.DiagnosticOptions(inter_file_dependencies=True, workspace_diagnostics=False, identifier=ls.name)
+        ls.feature(types.TEXT_DOCUMENT_DIAGNOSTIC, options)(requests.on_diagnostic)

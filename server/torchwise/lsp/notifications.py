@@ -13,25 +13,23 @@ from pygls.exceptions import JsonRpcException
 from torchwise.ide.workspace import Workspace
 from torchwise.lsp.scheduler import DEBOUNCE_SECONDS
 from torchwise.lsp.server import Server
-from torchwise.lsp.sync import Buffer, file_path
+from torchwise.lsp.sync import Buffer
+from torchwise.lsp.uris import file_path
 from torchwise.project.discovery import SUFFIXES
 from torchwise.project.settings import SETTINGS_FILES
 from torchwise.source.document import Document
 
 SECTION = "torchwise"
+_CONFIGURING = (*SETTINGS_FILES, ".gitignore")
 _WATCHING = "workspace.did_change_watched_files.dynamic_registration"
 
 _log = logging.getLogger("torchwise")
 
 
-def initialize(ls: Server, params: types.InitializeParams) -> None:
-    ls.start_session(params)
-
-
 async def initialized(ls: Server, params: types.InitializedParams) -> None:
     registrations = []
     if ls.supports(_WATCHING):
-        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", "*.ipynb", *SETTINGS_FILES)]
+        watchers = [types.FileSystemWatcher(f"**/{name}") for name in ("*.py", "*.ipynb", *_CONFIGURING)]
         # Moving or deleting a folder is reported for the folder alone.
         watchers.append(types.FileSystemWatcher("**/*", types.WatchKind.Create | types.WatchKind.Delete))
         options = types.DidChangeWatchedFilesRegistrationOptions(watchers)
@@ -46,6 +44,7 @@ async def initialized(ls: Server, params: types.InitializedParams) -> None:
 def shutdown(ls: Server, params: None) -> None:
     ls.was_shut_down = True
     ls.scheduler.stop()
+    ls.survey.clear()
 
 
 async def did_change_configuration(ls: Server, params: types.DidChangeConfigurationParams) -> None:
@@ -65,7 +64,7 @@ def did_change_watched_files(ls: Server, params: types.DidChangeWatchedFilesPara
         path = file_path(event.uri)
         if path is None or ".git" in path.parts or "__pycache__" in path.parts:
             continue
-        if path.name in SETTINGS_FILES:
+        if path.name in _CONFIGURING:
             settings = True
         elif event.type == types.FileChangeType.Changed:
             edited += [path] if path.suffix in SUFFIXES and path not in ls.scheduler.buffers else []
@@ -81,6 +80,7 @@ def did_change_watched_files(ls: Server, params: types.DidChangeWatchedFilesPara
             workspace.changed_on_disk(path)
 
     ls.scheduler.submit(notice)
+    ls.survey.changed_on_disk(edited + moved)
     ls.forget_verdicts(path for path in edited + moved if path not in ls.scheduler.buffers)
     if settings:
         ls.reconfigure(settings_changed=True)
@@ -104,16 +104,17 @@ def did_change(ls: Server, params: types.DidChangeTextDocumentParams) -> None:
 
 
 def did_close(ls: Server, params: types.DidCloseTextDocumentParams) -> None:
-    ls.close(ls.path_of(params.text_document.uri))
+    ls.close(params.text_document.uri, notebook=False)
 
 
 def did_open_notebook(ls: Server, params: types.DidOpenNotebookDocumentParams) -> None:
-    ls.update(_notebook(ls, params.notebook_document.uri))
+    if buffer := _notebook(ls, params.notebook_document.uri):
+        ls.update(buffer)
 
 
 def did_change_notebook(ls: Server, params: types.DidChangeNotebookDocumentParams) -> None:
     buffer = _notebook(ls, params.notebook_document.uri)
-    if buffer == ls.scheduler.buffers.get(buffer.document.path):
+    if buffer is None or buffer == ls.scheduler.buffers.get(buffer.document.path):
         return  # A cell ran, or Markdown was edited.
     line = None
     for text in (params.change.cells and params.change.cells.text_content) or ():
@@ -123,19 +124,20 @@ def did_change_notebook(ls: Server, params: types.DidChangeNotebookDocumentParam
 
 
 def did_close_notebook(ls: Server, params: types.DidCloseNotebookDocumentParams) -> None:
-    ls.close(ls.path_of(params.notebook_document.uri))
+    ls.close(params.notebook_document.uri, notebook=True)
 
 
 def _update_text(ls: Server, uri: str, edited_line: int | None) -> None:
     text = ls.workspace.text_documents.get(unquote(uri))
-    if text is not None:
+    if text is not None and ls.workspace.get_notebook_document(cell_uri=uri) is None:
         ls.update(
             Buffer.of_text(text.uri, text.version, Document(ls.path_of(uri), text.source)), edited_line=edited_line
         )
 
 
-def _notebook(ls: Server, uri: str) -> Buffer:
-    return Buffer.of_notebook(ls.workspace.notebook_documents[unquote(uri)], ls.path_of(uri), ls.workspace)
+def _notebook(ls: Server, uri: str) -> Buffer | None:
+    notebook = ls.workspace.get_notebook_document(notebook_uri=uri)
+    return Buffer.of_notebook(notebook, ls.path_of(uri), ls.workspace) if notebook else None
 
 
 def _edited_line(changes: Iterable[types.TextDocumentContentChangeEvent]) -> int:

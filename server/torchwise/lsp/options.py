@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from torchwise.ide.selection import Overrides, prefixes
 from torchwise.project.discovery import absolute
 from torchwise.project.settings import SettingsError, string_list
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,13 @@ class ClientOptions:
     site_packages: tuple[Path, ...] = ()
     confirm: bool = False
     """Whether the client implements `torchwise.confirm` and `torchwise.insertCell`."""
+    commands: bool = False
+    """Whether the client implements `torchwise.showRule` and `torchwise.reveal`, and shows our commands' results."""
+    inlay_hints: bool = True
+    snippets: bool = True
+    """Off for a client that loads the snippets itself."""
+    diagnostics: str = "auto"
+    """`push`, `pull`, or `auto` to go by the client's capabilities. Read at the start only."""
 
 
 def parse_options(values: Mapping[str, object]) -> tuple[ClientOptions, list[str]]:
@@ -32,6 +43,20 @@ def parse_options(values: Mapping[str, object]) -> tuple[ClientOptions, list[str
             problems.append(str(error))
             return ()
 
-    overrides = Overrides(strings("select", rules=True) or None, strings("ignore", rules=True))
-    site_packages = tuple(absolute(entry) for entry in strings("sitePackages", rules=False))
-    return ClientOptions(overrides, site_packages, values.get("confirm") is True), problems
+    def one_of(key: str, default: T, *others: T) -> T:
+        value = values.get(key)
+        if value is not None and value not in (default, *others):
+            allowed = " or ".join(map(json.dumps, (default, *others)))
+            problems.append(f"editor setting `torchwise.{key}` must be {allowed}, not {json.dumps(value)}")
+        return next((other for other in others if other == value), default)
+
+    options = ClientOptions(
+        overrides=Overrides(strings("select", rules=True) or None, strings("ignore", rules=True)),
+        site_packages=tuple(absolute(entry) for entry in strings("sitePackages", rules=False)),
+        confirm=one_of("confirm", False, True),
+        commands=one_of("commands", False, True),
+        inlay_hints=one_of("inlayHints", True, False),
+        snippets=one_of("snippets", True, False),
+        diagnostics=one_of("diagnostics", "auto", "push", "pull"),
+    )
+    return options, problems

@@ -23,6 +23,8 @@ from torchwise.lsp.sync import Buffer
 T = TypeVar("T")
 
 DEBOUNCE_SECONDS = 0.04
+QUIET_SECONDS = 0.3
+"""How long after the last change background work may start."""
 
 _log = logging.getLogger("torchwise")
 
@@ -48,6 +50,7 @@ class Scheduler:
         """Each with the line last edited. The last entry is the most urgent."""
         self._generation = 0
         """Rises with every change, which makes the analysis in progress worthless."""
+        self._submitted = 0
         self._not_before = 0.0
         self._pump: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -57,8 +60,42 @@ class Scheduler:
     def submit(self, job: Callable[[Workspace], T]) -> Future[T | None]:
         """The future gives None if the job crashed, which is logged."""
         future: Future[T | None] = Future()
+        self._submitted += 1
         self._jobs.put((job, future))
         return future
+
+    async def idle(self) -> None:
+        """Wait until the open files are analysed and the user has paused."""
+        loop = asyncio.get_running_loop()
+        while (pause := self._not_before + QUIET_SECONDS - loop.time()) > 0 or self._stale:
+            await asyncio.sleep(max(pause, DEBOUNCE_SECONDS))
+
+    async def in_background(self, job: Callable[[Callable[[], bool]], T]) -> T:
+        """Run a job that gives way to everything else. It polls its argument, and raises `CancelledError` if told to.
+
+        So does this method, if anything changed while the job ran.
+        """
+        state, abandoned = (self._generation, self._submitted + 1), False
+
+        def cancelled() -> bool:
+            return abandoned or state != (self._generation, self._submitted)
+
+        def attempt(_: Workspace) -> tuple[T] | Exception:
+            try:
+                return (job(cancelled),)
+            except Exception as error:
+                return error
+
+        try:
+            outcome = await asyncio.wrap_future(self.submit(attempt))
+        except asyncio.CancelledError:
+            abandoned = True
+            raise
+        if outcome is None or cancelled():
+            raise CancelledError
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome[0]
 
     def update(self, buffer: Buffer, *, edited_line: int | None = None) -> None:
         path = buffer.document.path
@@ -91,6 +128,7 @@ class Scheduler:
     def stop(self) -> None:
         self._stale.clear()
         self._generation += 1
+        self._wake_waiters()
 
     async def current(self, buffer: Buffer) -> Checked | None:
         """Wait for a buffer's analysis. None if the buffer was edited or closed meanwhile."""

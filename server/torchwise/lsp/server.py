@@ -1,15 +1,17 @@
-"""The server's state: open buffers, settings, verdicts, and what has been published."""
+"""The server's state: open buffers, settings and verdicts."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from lsprotocol import types
+from pygls.io_ import StdoutWriter
 from pygls.lsp.server import LanguageServer
 
 from torchwise import __version__
@@ -18,36 +20,62 @@ from torchwise.ide.workspace import Checked, Options, Workspace
 from torchwise.lsp.convert import Converter
 from torchwise.lsp.options import ClientOptions, parse_options
 from torchwise.lsp.positions import Positions
+from torchwise.lsp.protocol import Protocol
+from torchwise.lsp.publishing import Publisher, Report
 from torchwise.lsp.scheduler import Result, Scheduler
-from torchwise.lsp.sync import Buffer, ClientDocuments, Part, analysis_path, file_path
+from torchwise.lsp.survey import Survey
+from torchwise.lsp.sync import Buffer, ClientDocuments, Part
+from torchwise.lsp.transport import is_alive, listen
+from torchwise.lsp.uris import file_path, stand_in_path
 from torchwise.project.discovery import absolute
 from torchwise.project.settings import SettingsError
 from torchwise.rules.finding import Finding
 from torchwise.source.document import Document
+from torchwise.source.notebook import NotebookDocument
 
-# Markdown cells are synced too, so that a cell's number is the same as in `torchwise check`.
+# Markdown cells are synced too, so that a cell's number is the same as in `torchwise check`. The schemes leave out
+# the old side of a diff.
 _NOTEBOOKS = types.NotebookDocumentSyncOptions(
-    [types.NotebookDocumentFilterWithNotebook("jupyter-notebook")], save=True
+    [
+        types.NotebookDocumentFilterWithNotebook(types.NotebookDocumentFilterNotebookType("jupyter-notebook", scheme))
+        for scheme in ("file", "untitled")
+    ],
+    save=True,
 )
 
 _log = logging.getLogger("torchwise")
 
 
 class Server(LanguageServer):
+    protocol: Protocol
+
     def __init__(self) -> None:
-        super().__init__("torchwise", __version__, notebook_document_sync=_NOTEBOOKS)
+        super().__init__("torchwise", __version__, notebook_document_sync=_NOTEBOOKS, protocol_cls=Protocol)
         self.scheduler = Scheduler(Workspace(Options(), self._on_bad_settings), self.publish)
+        self.survey = Survey(self.scheduler, self._publish_closed, self._on_bad_settings)
+        self.publisher = Publisher(self)
         self.options = ClientOptions()
         self.positions = Positions()
         self.verdicts: dict[tuple[Path, int], Placed] = {}
         """By the place that the run was started from, oldest first."""
         self.was_shut_down = False
         self._initial_options: Mapping[str, object] = {}
-        self._published: dict[Path, dict[str, types.PublishDiagnosticsParams]] = {}
+        self._editor: int | None = None
+        self._start_folder = absolute(".")
         self._complaints: set[str] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
 
+    def start_io(self, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None) -> None:
+        logging.getLogger("pygls").setLevel(logging.CRITICAL)  # What matters reaches `report_server_error`.
+        self.protocol.set_writer(StdoutWriter(stdout or sys.stdout.buffer))
+        with contextlib.suppress(BrokenPipeError, KeyboardInterrupt, SystemExit):
+            asyncio.run(listen((stdin or sys.stdin).fileno(), self.protocol.receive, lambda: self._editor))
+        self.scheduler.stop()
+
     def start_session(self, params: types.InitializeParams) -> None:
+        # From inside a container the editor's process cannot be seen, and only the end of the input tells.
+        if params.process_id is not None and params.process_id > 0 and is_alive(params.process_id):
+            self._editor = params.process_id
         self._loop = asyncio.get_running_loop()
         stock = self.workspace
         self.protocol._workspace = ClientDocuments(
@@ -60,6 +88,11 @@ class Server(LanguageServer):
         if isinstance(params.initialization_options, dict):
             self._initial_options = params.initialization_options
         self.set_options({})
+        self.publisher.can_refresh = bool(self.supports("workspace.diagnostics.refresh_support"))
+        # A client that cannot be asked to pull again would miss what an edit to another file changes.
+        prefers_pull = self.publisher.can_refresh or not self.supports("text_document.publish_diagnostics")
+        by_default = prefers_pull and self.supports("text_document.diagnostic") is not None
+        self.publisher.pulls = {"push": False, "pull": True}.get(self.options.diagnostics, by_default)
 
     def supports(self, capability: str) -> Any:
         """The client's capability at a dotted path, or None."""
@@ -86,6 +119,7 @@ class Server(LanguageServer):
         options = Options(self.folders(), self.options.overrides, self.options.site_packages)
         self.scheduler.submit(lambda workspace: workspace.configure(options))
         self.scheduler.invalidate(self.scheduler.buffers)
+        self.survey.configure(options)
 
     def folders(self) -> tuple[Path, ...]:
         """The innermost first."""
@@ -94,7 +128,7 @@ class Server(LanguageServer):
 
     def path_of(self, uri: str) -> Path:
         known = (path for path, buffer in self.scheduler.buffers.items() if buffer.uri == uri)
-        return next(known, None) or analysis_path(uri, (*self.folders(), absolute("."))[0])
+        return next(known, None) or file_path(uri) or stand_in_path(uri, (*self.folders(), self._start_folder)[0])
 
     def find(self, uri: str) -> tuple[Buffer, Part] | None:
         """The open file or cell with this address."""
@@ -103,18 +137,34 @@ class Server(LanguageServer):
                 return buffer, part
         return None
 
+    async def analysed(self, uri: str, *, follow_edits: bool = False) -> tuple[Buffer, Part, Checked] | None:
+        """None if it is not open, or was edited while we waited. `follow_edits` then waits for the new text."""
+        while found := self.find(uri):
+            if checked := await self.scheduler.current(found[0]):
+                return *found, checked
+            if not follow_edits or self.scheduler.buffers.get(found[0].document.path) is found[0]:
+                break
+        return None
+
     def update(self, buffer: Buffer, *, edited_line: int | None = None) -> None:
         path = buffer.document.path
         previous = self.scheduler.buffers.get(path)
         self.scheduler.update(buffer, edited_line=edited_line)
-        if previous and previous.document.text != buffer.document.text:
+        self.survey.edited(path)
+        if previous is None:
+            self.publisher.clear(path)
+        elif previous.document.text != buffer.document.text:
             self.forget_verdicts([path])
 
-    def close(self, path: Path) -> None:
+    def close(self, uri: str, *, notebook: bool) -> None:
+        path = self.path_of(uri)
+        buffer = self.scheduler.buffers.get(path)
+        if buffer is None or isinstance(buffer.document, NotebookDocument) != notebook:
+            return
         self.scheduler.close(path)
         self.forget_verdicts([path])
-        self._send(path, {})
-        del self._published[path]
+        self.publisher.clear(path)
+        self.survey.edited(path)
 
     def forget_verdicts(self, changed: Iterable[Path]) -> None:
         """Drop the verdicts of runs that went through these files, or through files that read them."""
@@ -132,7 +182,11 @@ class Server(LanguageServer):
             return (checked and checked.document(path)) or next((d for d in ran if d.path == path), None)
 
         versioned = bool(self.supports("workspace.workspace_edit.document_changes"))
-        return Converter(self.positions, self.scheduler.buffers, closed, versioned)
+        links_codes = any(
+            self.supports(f"text_document.{way}.code_description_support")
+            for way in ("publish_diagnostics", "diagnostic")
+        )
+        return Converter(self.positions, self.scheduler.buffers, closed, versioned, self.options.commands, links_codes)
 
     def shown(self, path: Path, checked: Checked | None) -> list[Finding]:
         findings = [finding for finding in checked.findings if finding.span.path == path] if checked else []
@@ -143,23 +197,16 @@ class Server(LanguageServer):
         found: dict[str, list[types.Diagnostic]] = {part.uri: [] for part in buffer.parts.values()}
         for finding in self.shown(buffer.document.path, result.checked):
             found[buffer.part_at(finding.span.line)[0].uri].append(converter.diagnostic(finding))
-        parts = buffer.parts.values()
-        self._send(
-            buffer.document.path, {p.uri: types.PublishDiagnosticsParams(p.uri, found[p.uri], p.version) for p in parts}
-        )
+        reports = (Report(part.uri, found[part.uri], part.version) for part in buffer.parts.values())
+        self.publisher.show_open(buffer.document.path, reports)
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """To the log: the user can do nothing with a pop-up."""
         _log.error("internal error: %s", error, exc_info=error)
 
-    def _send(self, path: Path, messages: dict[str, types.PublishDiagnosticsParams]) -> None:
-        """Publish what differs from last time, and clear the documents that have gone."""
-        previous, self._published[path] = self._published.get(path, {}), messages
-        for uri in previous.keys() - messages.keys():
-            self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
-        for uri, message in messages.items():
-            if previous.get(uri) != message:
-                self.text_document_publish_diagnostics(message)
+    def _publish_closed(self, path: Path, findings: Sequence[Finding], checked: Checked | None) -> None:
+        converter = self.converter(checked)
+        self.publisher.show_closed(path, [converter.diagnostic(found) for found in findings if found.span.path == path])
 
     def _on_bad_settings(self, error: SettingsError) -> None:
         self._from_any_thread(self._complain, str(error))

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 from lsprotocol import types
-from pygls.uris import to_fs_path
 from pygls.workspace import TextDocument, Workspace
 
 from torchwise.lsp.positions import Positions
-from torchwise.project.discovery import absolute
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
+
+_log = logging.getLogger("torchwise")
 
 
 class _Text(TextDocument):
@@ -32,10 +31,33 @@ class _Text(TextDocument):
 
 
 class ClientDocuments(Workspace):
+    """A change to what is not open is ignored, as there is no text to apply it to."""
+
+    def update_text_document(
+        self, text_doc: types.VersionedTextDocumentIdentifier, change: types.TextDocumentContentChangeEvent
+    ) -> None:
+        if unquote(text_doc.uri) in self.text_documents:
+            super().update_text_document(text_doc, change)
+        else:
+            _log.warning("ignored a change to %s, which is not open", text_doc.uri)
+
+    def update_notebook_document(self, params: types.DidChangeNotebookDocumentParams) -> None:
+        if self.get_notebook_document(notebook_uri=params.notebook_document.uri) is None:
+            _log.warning("ignored a change to %s, which is not open", params.notebook_document.uri)
+            return
+        # pygls closes cells last, which would lose one that is closed and opened again to change its language.
+        if params.change.cells and (structure := params.change.cells.structure):
+            for closed in structure.did_close or ():
+                self.remove_text_document(closed.uri)
+            structure.did_close = None
+        super().update_notebook_document(params)
+
     def _create_text_document(
         self, doc_uri: str, source: str | None = None, version: int | None = None, language_id: str | None = None
     ) -> TextDocument:
-        return _Text(doc_uri, source, version, language_id, position_codec=self.position_codec)
+        text = _Text("", source, version, language_id, position_codec=self.position_codec)
+        text.uri = doc_uri  # The constructor would parse it, and raise for some.
+        return text
 
 
 @dataclass(frozen=True)
@@ -81,17 +103,3 @@ class Buffer:
         """The part that holds a line of the document, and the line's number within it."""
         cell, local = self.document.locate(line)
         return self.parts[cell], local
-
-
-def file_path(uri: str) -> Path | None:
-    path = to_fs_path(uri) if uri.startswith("file:") else None
-    return absolute(path) if path else None
-
-
-def analysis_path(uri: str, folder: Path) -> Path:
-    """A document with no file gets a name in `folder` that no import can reach, so that its own imports resolve."""
-    if path := file_path(uri):
-        return path
-    name = re.sub(r"[^\w.-]", "_", re.split(r"[:/]", unquote(uri))[-1])[:60]
-    digest = hashlib.sha256(unquote(uri).encode(errors="replace")).hexdigest()[:6]
-    return folder / f"{name} ({digest}).py"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchwise.ide.verdicts import KINDS, Location, Verdict, place
 from torchwise.lsp.server import Server
-from torchwise.lsp.sync import file_path
+from torchwise.lsp.uris import file_path
 from torchwise.rules.finding import Finding
 from torchwise.source.reading import UnreadableError, read_document
 
