@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the editor tests drive: code-server, Neovim and Python 3.10 into .editors/, with micromamba,
+# Installs what the editor tests drive: code-server, Neovim, Python 3.10 and 3.13 into .editors/, with micromamba,
 # and Chromium, with apt as root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,6 +17,7 @@ from_conda_forge() { # PROGRAM SPECIFICATION
 from_conda_forge code-server code-server=4.114.0
 from_conda_forge nvim 'nvim>=0.11'
 from_conda_forge python3.10 python=3.10
+from_conda_forge python3.13 python=3.13
 
 if ! command -v chromium >/dev/null; then
   if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
