@@ -1,14 +1,13 @@
 """Whole debug sessions, driven as an editor drives them."""
 
-import os
 import re
 import sys
-import time
 from pathlib import Path
 
 import debugpy
 import pytest
 from support.dap_client import Client
+from support.processes import have_ended
 
 import torchwise
 
@@ -31,16 +30,6 @@ predict(x)
 
 def where(frames):
     return [(frame["source"]["path"], frame["line"]) for frame in frames]
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except ProcessLookupError:
-        return False
-    except FileNotFoundError:
-        return sys.platform != "linux"
 
 
 def test_breakpoint_step_stop_and_variables_in_an_unsaved_script(tmp_path):
@@ -142,10 +131,7 @@ def test_stopping_after_the_line_has_passed_ends_every_process(tmp_path):
         assert (verdict["verdict"], verdict["line"]) == ("passed", 4)
         client.event("terminated")
         client.request("disconnect")
-    pid, deadline = int((tmp_path / "pid").read_text()), time.monotonic() + 10
-    while is_running(pid) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not is_running(pid)
+    assert have_ended([int((tmp_path / "pid").read_text())])
 
 
 def test_an_error_stops_too_and_a_forked_worker_does_not(tmp_path):

@@ -10,6 +10,7 @@ from torchwise.dap.engine import Engine
 from torchwise.dap.loop import Loop, exiting_on_sigterm, in_background
 from torchwise.dap.options import LaunchError, parse_options
 from torchwise.dap.plan import Plan, Step
+from torchwise.dap.requests import RELAYED, argument_problem
 from torchwise.dap.sources import Sources
 from torchwise.dap.trial import Trial
 from torchwise.dap.verdict import Verdict
@@ -37,11 +38,6 @@ _CAPABILITIES = {
     ),
     "exceptionBreakpointFilters": [{"filter": "raised", "label": "Raised Exceptions", "default": False}],
 }
-_RELAYED = {
-    *("completions", "configurationDone", "continue", "evaluate", "exceptionInfo", "next", "pause", "scopes"),
-    *("setBreakpoints", "setExceptionBreakpoints", "setExpression", "setFunctionBreakpoints", "setVariable"),
-    *("source", "stackTrace", "stepIn", "stepOut", "threads", "variables"),
-}
 _RESUMING = {"continue", "next", "stepIn", "stepOut"}
 _RELAYED_EVENTS = {"breakpoint", "continued", "output", "process", "stopped", "thread"}
 _ENGINE_SETTINGS = ("justMyCode", "showReturnValue", "variablePresentation")
@@ -54,9 +50,11 @@ def serve(incoming: IO[bytes], outgoing: IO[bytes]) -> None:
     session = Session(loop, Writer(outgoing))
 
     def read() -> None:
-        for message in read_messages(incoming):
-            loop.post(session.on_request, message)
-        loop.post(session.finish)
+        try:
+            for message in read_messages(incoming):
+                loop.post(session.on_request, message)
+        finally:
+            loop.post(session.finish)
 
     in_background(read)
     with exiting_on_sigterm():
@@ -99,7 +97,8 @@ class Session:
         self._client.send({"type": "event", "event": name, "body": body})
 
     def _respond(self, request: Message, **fields: Any) -> None:
-        about = {"type": "response", "request_seq": request.get("seq"), "command": request.get("command")}
+        command = request["command"] if isinstance(request.get("command"), str) else ""
+        about = {"type": "response", "request_seq": request.get("seq"), "command": command}
         self._client.send({"success": True, **fields, **about})
 
     def _refuse(self, request: Message, message: str, show: bool = False) -> None:
@@ -107,8 +106,15 @@ class Session:
         self._respond(request, success=False, message=message, body={"error": error})
 
     def on_request(self, request: Message) -> None:
-        if request.get("type") != "request":
+        """A request that we cannot make sense of is refused, and the session goes on."""
+        if request.get("type") != "request" or type(request.get("seq")) is not int:
             return
+        try:
+            self._dispatch(request)
+        except Exception as error:
+            self._refuse(request, f"This request could not be handled: {type(error).__name__}: {error}")
+
+    def _dispatch(self, request: Message) -> None:
         command, arguments = str(request.get("command")), request.get("arguments") or {}
         if not isinstance(arguments, dict):
             self._refuse(request, "`arguments` must be an object.")
@@ -119,7 +125,7 @@ class Session:
             self._start(request, arguments)
         elif command in ("terminate", "disconnect"):
             self._stop(request)
-        elif command not in _RELAYED:
+        elif command not in RELAYED:
             self._refuse(request, f"torchwise does not support `{command}`.")
         elif self._engine is not None and self._launch is not None:
             self._early.append(request)
@@ -141,7 +147,7 @@ class Session:
             if not arguments.get("noDebug"):
                 self._engine = Engine(self._loop, trial.token, lambda: self._configure(arguments), self._on_event)
             trial.start(self._engine.address if self._engine else None)
-        except LaunchError as error:
+        except (LaunchError, OSError, ValueError) as error:
             self.close()
             self._trial = self._engine = None
             self._refuse(request, str(error), show=True)
@@ -188,6 +194,11 @@ class Session:
 
     def _relay(self, engine: Engine, request: Message, arguments: Message) -> None:
         command, arguments = request["command"], self._sources.to_engine(arguments)
+        if problem := argument_problem(command, arguments):
+            self._refuse(request, problem)
+            return
+        if command == "setBreakpoints":
+            arguments = {**arguments, "breakpoints": arguments.get("breakpoints") or []}
         if command == "setExceptionBreakpoints":  # the runtime itself stops at whatever ends the run
             filters = arguments.get("filters")
             arguments = {"filters": ["raised"] if isinstance(filters, list) and "raised" in filters else []}
