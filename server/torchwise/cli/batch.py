@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
-import signal
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torchwise.cli.records import Record, display_path, to_record
-from torchwise.ide.diagnostics import unreadable
+from torchwise.cli.checker import Checker, Outcome
+from torchwise.cli.progress import Progress
 from torchwise.ide.stack import call_deep
-from torchwise.ide.workspace import Options, Workspace
-from torchwise.source.reading import UnreadableError
+from torchwise.ide.workspace import Options
+
+if TYPE_CHECKING:
+    from torchwise.cli.worker import Worker
 
 _BYTES_PER_WORKER = 60_000
 """A worker imports the package and parses shared modules again, which less work than this does not repay."""
@@ -21,73 +25,85 @@ _MAX_WORKERS = 8
 _CHUNKS_PER_WORKER = 6
 
 _log = logging.getLogger("torchwise")
-_worker_workspace: Workspace | None = None
 
 
-@dataclass(frozen=True)
-class Outcome:
-    path: Path
-    records: tuple[Record, ...]
-    crashed: bool = False
-
-
-def log_to_stderr() -> None:
-    logging.basicConfig(format="torchwise: %(message)s", level=logging.WARNING)
-
-
-def check_files(files: Sequence[Path], options: Options, jobs: int | None = None) -> list[Outcome]:
+def check_files(files: Sequence[Path], options: Options, jobs: int | None, seconds: float) -> list[Outcome]:
     """One outcome a file, in order. The findings do not depend on `jobs`."""
+    outcomes: dict[Path, Outcome] = {}
     workers = min(jobs or _useful_workers(files), len(files))
-    if workers > 1:
-        from concurrent.futures.process import BrokenProcessPool
+    with Progress(len(files)) as progress:
 
+        def keep(outcome: Outcome) -> None:
+            outcomes[outcome.path] = outcome
+            progress.advance()
+
+        def check_the_rest() -> None:
+            checker = Checker(options, seconds)
+            for path in files:
+                if path not in outcomes:
+                    keep(checker.check(path))
+
+        if workers > 1:
+            _Pool(options, seconds, keep).run(files, workers)
+        call_deep(check_the_rest)
+    return [outcomes[path] for path in files]
+
+
+class _Pool:
+    """A thread feeds each worker. Files are left over only where no worker can be started."""
+
+    def __init__(self, options: Options, seconds: float, keep: Callable[[Outcome], None]) -> None:
+        self._options, self._seconds, self._keep = options, seconds, keep
+        self._chunks: deque[Sequence[Path]] = deque()
+        self._workers: list[Worker] = []
+        self._stopped = False
+
+    def run(self, files: Sequence[Path], workers: int) -> None:
+        # Neighbours go to one worker, since they import the same modules.
+        size = max(len(files) // (workers * _CHUNKS_PER_WORKER), 1)
+        self._chunks.extend(files[start : start + size] for start in range(0, len(files), size))
+        threads = [threading.Thread(target=self._feed, daemon=True) for _ in range(workers)]
         try:
-            return _check_in_workers(files, options, workers)
-        except (BrokenProcessPool, OSError, NotImplementedError) as error:
-            _log.warning("worker processes failed (%s); checking in this process", error)
-    return _check_all(Workspace(options), files)
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                while thread.is_alive():
+                    thread.join(0.2)  # An endless wait would not hear Ctrl+C on Windows.
+        finally:
+            self._stopped = True
+            for worker in self._workers:
+                worker.kill()
 
+    def _take(self) -> Iterable[Path]:
+        with contextlib.suppress(IndexError):
+            while not self._stopped:
+                yield from self._chunks.popleft()
 
-def _check_in_workers(files: Sequence[Path], options: Options, workers: int) -> list[Outcome]:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
+    def _feed(self) -> None:
+        from torchwise.cli.worker import Worker, WorkerDiedError
 
-    # Neighbours go to one worker, since they import the same modules.
-    size = max(len(files) // (workers * _CHUNKS_PER_WORKER), 1)
-    chunks = [files[start : start + size] for start in range(0, len(files), size)]
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker, (options,))
-    try:
-        return [outcome for chunk in pool.map(_work, chunks) for outcome in chunk]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker(options: Options) -> None:
-    global _worker_workspace
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl+C ends a worker at once, with no traceback.
-    log_to_stderr()
-    _worker_workspace = Workspace(options)
-
-
-def _work(files: Sequence[Path]) -> list[Outcome]:
-    assert _worker_workspace is not None
-    return _check_all(_worker_workspace, files)
-
-
-def _check_all(workspace: Workspace, files: Iterable[Path]) -> list[Outcome]:
-    return call_deep(lambda: [_check(workspace, path) for path in files])
-
-
-def _check(workspace: Workspace, path: Path) -> Outcome:
-    try:
-        checked = workspace.check(path)
-    except UnreadableError as error:
-        findings = workspace.selection(path).apply([unreadable(path, str(error))])
-        return Outcome(path, tuple(to_record(finding, lambda path: None) for finding in findings))
-    except Exception:
-        _log.exception("internal error: %s was not checked", display_path(path))
-        return Outcome(path, (), crashed=True)
-    return Outcome(path, tuple(to_record(finding, checked.document) for finding in checked.findings))
+        worker = None
+        for path in self._take():
+            # The first death may be due to the memory that earlier files took, or to something outside.
+            for is_retry in (False, True):
+                if self._stopped:
+                    return
+                try:
+                    if worker is None:
+                        worker = Worker(self._options, self._seconds)
+                        self._workers.append(worker)
+                    self._keep(worker.check(path))
+                    break
+                except WorkerDiedError as error:
+                    worker = None
+                    if is_retry:
+                        checker = Checker(self._options, self._seconds)
+                        self._keep(checker.failure(path, f"its worker process {error}", crashed=True))
+                except OSError as error:
+                    _log.warning("a worker process could not be started (%s); going on without it", error)
+                    return
+        if worker is not None:
+            worker.close()
 
 
 def _useful_workers(files: Iterable[Path]) -> int:

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchwise.cli import machine_formats, text_formats
-from torchwise.cli.batch import Outcome, check_files, log_to_stderr
+from torchwise.cli.batch import check_files
+from torchwise.cli.checker import Outcome, log_to_stderr
 from torchwise.cli.records import Record, display_path
 from torchwise.cli.text_formats import count, printable
+from torchwise.ide.deadline import SECONDS_PER_FILE
 from torchwise.ide.fixing import Fixer
 from torchwise.ide.selection import Overrides, prefixes
 from torchwise.ide.stack import call_deep
@@ -20,6 +22,7 @@ from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.discovery import absolute, source_files
 from torchwise.project.settings import SettingsError
 from torchwise.source.document import split_lines
+from torchwise.source.reading import UnreadableError
 
 _MACHINE_FORMATS = {
     "json": machine_formats.as_json,
@@ -40,6 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
     add("--no-cache", action="store_true", help="use no cache on disk (none is kept at present)")
     add("--jobs", type=_positive, metavar="N", help="worker processes (default: by the amount of code)")
+    add(
+        "--time-limit",
+        type=_seconds,
+        default=SECONDS_PER_FILE,
+        metavar="SECONDS",
+        help="give up on a file after this much processor time; 0 for never (default: %(default)s)",
+    )
+    add("--force-exclude", action="store_true", help="apply `exclude` to files that are named, too")
     parser.epilog = "Exit status: 0 no error or warning, 1 some, 2 could not run."
 
 
@@ -56,12 +67,13 @@ def run(args: argparse.Namespace) -> int:
     try:
         paths = [absolute(path) for path in args.paths or ["."]]
         options = _options(args, paths)
-        files = _files(paths, Workspace(options))
+        workspace = Workspace(options)
+        files = [path for path in _files(paths, workspace) if not (args.force_exclude and workspace.is_excluded(path))]
     except SettingsError as error:
         _say(f"torchwise: {error}")
         return 2
 
-    outcomes = check_files(files, options, args.jobs)
+    outcomes = check_files(files, options, args.jobs, args.time_limit)
     failed = False
     if args.fix or args.diff:
         fixer, failed = call_deep(lambda: _fix(outcomes, options, unsafe=args.unsafe_fixes))
@@ -69,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
             _print_diff(fixer, outcomes)
         elif fixer.after:
             failed |= not _write(fixer)
-            outcomes = check_files(files, options, args.jobs)
+            outcomes = check_files(files, options, args.jobs, args.time_limit)
     records = _records(outcomes)
     if not args.diff:
         _report(records, args.output_format, len(files))
@@ -89,6 +101,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a number from 1 up, not {text!r}")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
+    return float(text)
 
 
 def _say(message: str) -> None:
@@ -126,6 +144,9 @@ def _fix(outcomes: Sequence[Outcome], options: Options, *, unsafe: bool) -> tupl
         if any(safe or unsafe for record in outcome.records for _, safe in record.fixes):
             try:
                 fixer.fix(outcome.path)
+            except UnreadableError as error:
+                _say(f"torchwise: {display_path(outcome.path)} was not fixed: {error}")
+                crashed = True
             except Exception:
                 logging.getLogger("torchwise").exception("internal error while fixing %s", display_path(outcome.path))
                 crashed = True

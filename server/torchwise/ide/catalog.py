@@ -56,7 +56,19 @@ y = a + b  # torchwise: ignore[device-mismatch]
 """,
 )
 
-ALL_RULES: tuple[Rule, ...] = (UNREADABLE_FILE, SYNTAX_ERROR, UNKNOWN_RULE, *RULES)
+NOT_CHECKED = Rule(
+    "TW004",
+    "not-checked",
+    """\
+A file or a statement is past one of torchwise's limits, so there may be problems in it that were not reported.
+The message names the limit: size, nesting, number of syntax errors, time or memory. A statement that is too
+deep is skipped, whatever it may assign becomes unknown, and the rest of its file is checked as usual.
+
+Code written by hand stays far below the limits. List generated files under `exclude` in the settings.
+""",
+)
+
+ALL_RULES: tuple[Rule, ...] = (UNREADABLE_FILE, SYNTAX_ERROR, UNKNOWN_RULE, NOT_CHECKED, *RULES)
 
 FAMILIES = ("file", "device", "autograd", "memory", "shape", "module", "training", "data", "checkpoint", "api")
 """By the first digit of the code."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchwise.ide.analysis import FileAnalysis
-from torchwise.ide.catalog import SYNTAX_ERROR, UNKNOWN_RULE, UNREADABLE_FILE, code_prefix, unknown_rule
+from torchwise.ide.catalog import NOT_CHECKED, SYNTAX_ERROR, UNKNOWN_RULE, UNREADABLE_FILE, code_prefix, unknown_rule
 from torchwise.ide.selection import Selection
 from torchwise.rules.finding import Finding, Severity
 from torchwise.rules.rule import Rule
@@ -20,13 +20,15 @@ _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
 def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: bool) -> list[Finding]:
-    comments = suppressions(analysis.document)
+    is_refused = any(problem.is_limit and problem.span[1:] == (1, 0, 1, 0) for problem in analysis.problems)
+    comments = [] if is_refused else suppressions(analysis.document)
     findings = list(_outside_broken_code(analysis))
-    if syntax_errors:
-        findings += (
-            _finding(SYNTAX_ERROR, Severity.ERROR, f"Not valid {_PYTHON}: {problem.message}.", problem.span)
-            for problem in analysis.problems
-        )
+    for problem in analysis.problems:
+        if problem.is_limit:
+            findings.append(_finding(NOT_CHECKED, Severity.WARNING, problem.message, problem.span))
+        elif syntax_errors:
+            message = f"Not valid {_PYTHON}: {problem.message}."
+            findings.append(_finding(SYNTAX_ERROR, Severity.ERROR, message, problem.span))
     findings = [finding for finding in findings if not _is_suppressed(finding, comments)]
     findings += _bad_suppressions(comments)
     return sorted(selection.apply(findings), key=lambda finding: (finding.span, finding.code))
@@ -34,6 +36,10 @@ def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: boo
 
 def unreadable(path: Path, reason: str) -> Finding:
     return _finding(UNREADABLE_FILE, Severity.ERROR, f"Cannot read `{path.name}`: {reason}.", Span(path, 1, 0, 1, 0))
+
+
+def not_checked(path: Path, message: str) -> Finding:
+    return _finding(NOT_CHECKED, Severity.WARNING, message, Span(path, 1, 0, 1, 0))
 
 
 def _finding(rule: Rule, severity: Severity, message: str, span: Span) -> Finding:

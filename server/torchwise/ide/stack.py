@@ -9,16 +9,22 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_STACK_BYTES = 255 * 1024 * 1024  # Windows refuses 256 MiB. Only the pages that are touched cost memory.
+_STACK_MEBIBYTES = (255, 64, 16)
+"""Windows refuses 256. Only the pages that are touched cost memory, but `ulimit -v` counts them all."""
 
 
 def start_deep_thread(target: Callable[[], object]) -> threading.Thread:
-    previous = threading.stack_size(_STACK_BYTES)
-    try:
-        thread = threading.Thread(target=target, name="torchwise-analysis", daemon=True)
-        thread.start()
-    finally:
-        threading.stack_size(previous)
+    for size in _STACK_MEBIBYTES:
+        previous = threading.stack_size(size << 20)
+        try:
+            thread = threading.Thread(target=target, name="torchwise-analysis", daemon=True)
+            thread.start()
+            break
+        except RuntimeError:
+            if size == _STACK_MEBIBYTES[-1]:
+                raise
+        finally:
+            threading.stack_size(previous)
     return thread
 
 

@@ -79,7 +79,7 @@ def names_written(statement: ast.stmt) -> set[str]:
 
 class Bindings:
     def __init__(self, tree: ast.Module, text: str) -> None:
-        self._text = text
+        self._text = text.replace("\r", "\n")
         self._writers: dict[str, list[ast.stmt]] = defaultdict(list)
         self.stars: list[ast.ImportFrom] = []
         self.imported: set[str] = set()

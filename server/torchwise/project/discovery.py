@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchwise.project.settings import SETTINGS_FILES, Settings, SettingsError
+from torchwise.source.limits import MAX_SETTINGS
+from torchwise.source.reading import UnreadableError, read_bytes
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -83,13 +85,13 @@ def source_files(
             continue
         if ".git" in names:
             ignores = ()
-        if ".gitignore" in names:
+        if ".gitignore" in names or ".git" in names:
             ignores += _read_ignore(current)
         settings = settings_in(current)
         children = []
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            wanted = entry.name not in _SKIPPED_FOLDERS if is_folder else entry.name.endswith(SUFFIXES)
+            wanted = entry.name not in _SKIPPED_FOLDERS if is_folder else entry.name.lower().endswith(SUFFIXES)
             if not wanted or entry.name.startswith("."):
                 continue
             path = current / entry.name
@@ -117,10 +119,7 @@ def site_packages(root: Path) -> tuple[Path, ...]:
 
 def _environment_packages(prefix: Path) -> tuple[Path, ...]:
     found = _packages_under(prefix, "*")
-    try:
-        lines = (prefix / "pyvenv.cfg").read_text(encoding="utf-8", errors="replace").splitlines()
-    except OSError:
-        return found
+    lines = _lines(prefix / "pyvenv.cfg")
     config = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
     if found and config.get("include-system-site-packages", "").lower() == "true" and "home" in config:
         home = Path(config["home"])
@@ -148,10 +147,18 @@ def _relative(path: Path, base: Path, folder: bool) -> str:
     return path.relative_to(base).as_posix() + ("/" if folder else "")
 
 
-def _read_ignore(folder: Path) -> _Ignores:
+def _lines(path: Path) -> list[str]:
     try:
-        lines = (folder / ".gitignore").read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    except OSError:
+        return read_bytes(path, MAX_SETTINGS).decode("utf-8-sig", errors="replace").splitlines()
+    except UnreadableError:
+        return []
+
+
+def _read_ignore(folder: Path) -> _Ignores:
+    """A repository's own `.git/info/exclude` counts as the start of its top `.gitignore`."""
+    lines = _lines(folder / ".git" / "info" / "exclude") + _lines(folder / ".gitignore")
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if not lines:
         return ()
     try:
         return ((folder, _compile(tuple(lines))),)

@@ -6,9 +6,13 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from torchwise.source.document import Document
+from torchwise.source.limits import MAX_CODE
+from torchwise.source.reading import UnreadableError, read_bytes
 
 log = logging.getLogger("torchwise")
 
@@ -100,18 +104,31 @@ class Importer:
 def _builds_on_torch(site: Path, package: str) -> bool:
     try:
         return any(
-            _REQUIRES_TORCH.search(metadata.read_text(errors="replace"))
+            _REQUIRES_TORCH.search(read_bytes(metadata, MAX_CODE).decode(errors="replace"))
             for metadata in site.glob(f"{package}-*.dist-info/METADATA")
         )
-    except OSError:
+    except (OSError, UnreadableError):
         return False
 
 
-def _jedi_module(root: Path, importer: Document, name: str) -> Path | None:
+@cache
+def _tamed_jedi() -> Any:
+    """jedi imports a module that has no source, if our own interpreter can. An editable install is such a case."""
     import jedi
 
-    # Each of these settings keeps jedi from starting an interpreter or importing the user's code.
+    load = jedi.inference.imports._load_builtin_module
+
+    def load_only_builtins(state: object, import_names: Sequence[str], sys_path: object) -> object:
+        return load(state, import_names, []) if ".".join(import_names) in sys.builtin_module_names else None
+
+    jedi.inference.imports._load_builtin_module = load_only_builtins
     jedi.settings.auto_import_modules = []
+    return jedi
+
+
+def _jedi_module(root: Path, importer: Document, name: str) -> Path | None:
+    jedi = _tamed_jedi()
+    # With these arguments jedi starts no interpreter, and reads no settings from the project.
     project = jedi.Project(root, sys_path=[], load_unsafe_extensions=False)
     code = f"{importer.text}\nimport {name}"
     try:

@@ -23,7 +23,7 @@ def is_test(path: Path, root: Path) -> bool:
 
 class _Text:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text = re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
         self._matches: dict[str, bool] = {}
 
     def matches(self, pattern: str) -> bool:

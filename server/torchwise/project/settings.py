@@ -10,6 +10,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from torchwise.source.limits import MAX_SETTINGS
+from torchwise.source.reading import UnreadableError, marked_encoding, read_bytes
+
 SETTINGS_FILES = ("torchwise.toml", "pyproject.toml")
 """In one folder, the first wins."""
 
@@ -47,16 +50,21 @@ def find_settings(folder: Path) -> Settings:
 
 def read_settings(path: Path) -> Settings | None:
     """None if there is no such file, or it is a `pyproject.toml` without our table."""
-    if not os.path.isfile(path):
-        return None
     shared = path.name == "pyproject.toml"
+    if not (os.path.isfile(path) if shared else os.path.lexists(path)):
+        return None
     try:
-        data = path.read_bytes()
-        if shared and b"torchwise" not in data:
+        data = read_bytes(path, MAX_SETTINGS)
+        encoding = marked_encoding(data) or "utf-8"
+        # A comment in another encoding does no harm.
+        text = data.decode(encoding, errors="replace")
+        if shared and "torchwise" not in text:
             return None
-        table: object = parse_toml(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from error
+        table: object = parse_toml(re.sub(r"\r+\n?", "\n", text))
+    except UnreadableError as error:
+        raise SettingsError(f"{path}: cannot be read: {error}") from error
+    except RecursionError as error:
+        raise SettingsError(f"{path}: it is nested too deeply") from error
     except ValueError as error:
         raise SettingsError(f"{path}: not valid TOML: {error}") from error
     if shared:
@@ -66,6 +74,8 @@ def read_settings(path: Path) -> Settings | None:
             return None
     if not isinstance(table, dict):
         raise SettingsError(f"{path}: `tool.torchwise` must be a table")
+    if "\ufffd" in repr(table):
+        raise SettingsError(f"{path}: a setting holds bytes that are not valid UTF-8; save the file as UTF-8")
     return _from_table(table, path)
 
 
@@ -96,6 +106,8 @@ def parse_toml(text: str) -> dict[str, object]:
 
 
 def _from_table(table: Mapping[str, object], path: Path) -> Settings:
+    if "tool" in table and path.name != "pyproject.toml":
+        raise SettingsError(f"{path}: settings stand at the top of this file, without `[tool.torchwise]`")
     for key in table:
         if key not in _KEYS:
             hint = suggestion(key, _KEYS) or f" (the settings are {', '.join(_KEYS)})"
@@ -108,7 +120,7 @@ def _from_table(table: Mapping[str, object], path: Path) -> Settings:
     if not isinstance(severity, dict):
         raise SettingsError(f'{path}: `severity` must be a table such as {{ TW101 = "error" }}')
     for rule, level in severity.items():
-        if level not in _SEVERITIES:
+        if str(level).lower() not in _SEVERITIES:
             raise SettingsError(f"{path}: `severity.{rule}` must be one of {', '.join(_SEVERITIES)}, not {level!r}")
     extra_paths = tuple(
         Path(os.path.abspath(path.parent / os.path.expanduser(entry))) for entry in strings("extra-paths")
@@ -122,7 +134,7 @@ def _from_table(table: Mapping[str, object], path: Path) -> Settings:
         select=strings("select") if "select" in table else None,
         ignore=strings("ignore"),
         exclude=strings("exclude"),
-        severity=tuple(severity.items()),
+        severity=tuple((rule, level.lower()) for rule, level in severity.items()),
         extra_paths=extra_paths,
         torch_version=torch_version,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -44,7 +45,14 @@ class Document:
         text = self.lines[line - 1] if line <= len(self.lines) else ""
         if text.isascii():
             return offset
-        return len(text.encode(errors="surrogatepass")[:offset].decode(errors="ignore"))
+        if line not in self._character_ends:
+            self._character_ends[line] = list(accumulate(len(char.encode(errors="surrogatepass")) for char in text))
+        return bisect_right(self._character_ends[line], offset)
+
+    @cached_property
+    def _character_ends(self) -> dict[int, list[int]]:
+        """By line, in UTF-8. Kept, as a long line is asked about once for each of its nodes."""
+        return {}
 
     def locate(self, line: int) -> tuple[int | None, int]:
         """The notebook cell that holds a line, if any, and the line's number as the user sees it."""

@@ -12,6 +12,10 @@ from torchwise.source.document import Document, split_lines
 _MARKER = "# %%\n"
 
 
+def _ending(source: str) -> str:
+    return "\r" if source.endswith("\r") else "\r\n" if "\r\n" in source else "\n"
+
+
 @dataclass(frozen=True)
 class NotebookCell:
     number: int
@@ -36,7 +40,7 @@ class NotebookDocument(Document):
         cells, parts = [], []
         line = offset = 0
         for number, source in sources:
-            part = _MARKER + source + ("\r" if source.endswith("\r") else "\n")
+            part = _MARKER + source + _ending(source)
             count = len(split_lines(part))
             cells.append(NotebookCell(number, source, line + 2, line + count, offset + len(_MARKER)))
             parts.append(part)
@@ -68,9 +72,9 @@ class NotebookDocument(Document):
         if start == end == 0:
             return cell, 0, 0, text
         start, end, size = start - cell.offset, end - cell.offset, len(cell.source)
-        if start < 0 or end > size + 1:
+        if start < 0 or end > size + len(_ending(cell.source)):
             return None
-        if end == size + 1:  # It takes in the line break that joining added.
+        if end > size:  # It takes in the line break that joining added.
             kept = text.removesuffix("\n").removesuffix("\r")
             text = (text[len(kept) :] or "\n") + kept if start == end and text else kept
         return cell, min(start, size), min(end, size), text

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 
 from torchwise.source.broken import BROKEN
 from torchwise.source.document import Document
-from torchwise.source.recovery import recover
+from torchwise.source.limits import MAX_CODE, MAX_SYNTAX_ERRORS, TOO_DEEP, too_large
+from torchwise.source.nesting import cut_deep_statements
+from torchwise.source.recovery import TooBrokenError, recover
 from torchwise.source.span import Span
 from torchwise.source.statements import parse_python, sections
 
@@ -25,6 +27,8 @@ class SyntaxProblem:
     span: Span
     """The whole broken statement, or the header of a block."""
     message: str
+    is_limit: bool = False
+    """Whether the code may be valid, but is past one of our limits. The message is then a whole sentence."""
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,36 @@ class Parsed:
 
 def parse(document: Document) -> Parsed:
     """Never raises. Every statement that parses keeps its true position."""
-    body: list[ast.stmt] = []
-    problems = []
+    if len(document.text) > MAX_CODE:
+        return _refused(document, too_large(MAX_CODE))
+    tree = ast.Module([], [])
+    problems: list[SyntaxProblem] = []
     for section in sections(document):
         text = "\n" * (section.start - 1) + "".join(document.lines[section.start - 1 : section.stop - 1])
         try:
-            body += parse_python(text.replace("\r\n", "\n").replace("\r", "\n")).body
+            tree.body += parse_python(text.replace("\r\n", "\n").replace("\r", "\n")).body
+            continue
         except SyntaxError:
-            statements, faults = recover(document, section)
-            body += statements
-            for line, message in faults:
-                end = len(document.line_text(line.last).rstrip())
-                problems.append(
-                    SyntaxProblem(Span(document.path, line.first, len(line.indent), line.last, end), message)
-                )
-    return Parsed(ast.Module(body, []), tuple(problems))
+            pass
+        try:
+            statements, faults = recover(document, section, MAX_SYNTAX_ERRORS - len(problems))
+        except TooBrokenError:
+            return _refused(document, f"it has more than {MAX_SYNTAX_ERRORS:,} syntax errors")
+        tree.body += statements
+        problems += (_problem(document, line.first, len(line.indent), line.last, message) for line, message in faults)
+    for node in cut_deep_statements(tree, document):
+        problems.append(_problem(document, node.lineno, document.column(node.lineno, node.col_offset), node.lineno))
+    return Parsed(tree, tuple(problems))
+
+
+def _problem(document: Document, line: int, column: int, last: int, message: str = TOO_DEEP) -> SyntaxProblem:
+    end = len(document.line_text(last).rstrip())
+    span = Span(document.path, line, column, last, max(end, column) if line == last else end)
+    if message == TOO_DEEP:
+        return SyntaxProblem(span, f"This statement was not checked: {TOO_DEEP}.", is_limit=True)
+    return SyntaxProblem(span, message)
+
+
+def _refused(document: Document, reason: str) -> Parsed:
+    problem = SyntaxProblem(Span(document.path, 1, 0, 1, 0), f"This file was not checked: {reason}.", is_limit=True)
+    return Parsed(ast.Module([], []), (problem,))

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from torchwise.source.broken import BROKEN, header_stand_in, statement_stand_in
 from torchwise.source.document import Document
@@ -36,24 +37,35 @@ class _Statement:
     """Written in place of the code."""
     continues: bool = False
     """Whether it must stay with the statement before it, as a later clause or after a decorator."""
+    decorates: bool = False
+    """Whether only decorators stand between it and the next definition."""
 
     @property
     def opens_block(self) -> bool:
         return self.keyword not in ("", "@") and (self.line.error is not None or self.line.code.endswith(":"))
 
 
-def recover(document: Document, section: range) -> tuple[list[ast.stmt], list[Problem]]:
-    return _Recovery(document, section).run()
+class TooBrokenError(Exception):
+    """The text is hardly Python, and mending it would take long."""
+
+
+def recover(document: Document, section: range, max_errors: int) -> tuple[list[ast.stmt], list[Problem]]:
+    return _Recovery(document, section, max_errors).run()
 
 
 class _Recovery:
-    def __init__(self, document: Document, section: range) -> None:
+    def __init__(self, document: Document, section: range, max_errors: int) -> None:
         self.document = document
         self.section = section
-        self.lines = [line for line in logical_lines(document, section) if line.code]
+        self.max_errors = max_errors
+        self.problems: dict[int, Problem] = {}
+        self.lines: list[LogicalLine] = []
+        for line in logical_lines(document, section):
+            self.lines += [line] if line.code else []
+            if line.error:
+                self._report(line, line.error)
         imports = (_IMPORT.match(line.code) for line in self.lines)
         self.imported = {name for match in imports if match for name in re.findall(r"\w+", match[1])}
-        self.problems: dict[int, Problem] = {}
         self.output = [""] * len(section)
         self.shifts: dict[int, int] = {}
         """By line: the bytes that re-indenting took away."""
@@ -72,6 +84,8 @@ class _Recovery:
 
     def _report(self, line: LogicalLine, message: str) -> None:
         self.problems.setdefault(line.first, (line, line.error or message))
+        if len(self.problems) > self.max_errors:
+            raise TooBrokenError
 
     def _nest(self) -> list[_Statement]:
         """A line belongs to the innermost open header that is indented less than it."""
@@ -88,7 +102,7 @@ class _Recovery:
                 headers.pop()
             (headers[-1].body if headers else top).append(statement)
             if statement.opens_block and len(headers) >= _MAX_BLOCKS:
-                statement.keyword, line.error = "", "too deeply nested"
+                statement.keyword, line.error = "", "too many levels of indentation"
             if statement.opens_block:
                 headers.append(statement)
         return top
@@ -100,6 +114,8 @@ class _Recovery:
             indent = (
                 own if own.startswith(outer) and width(own) > width(outer) and not own.strip(" \t") else outer + " "
             )
+        for statement, after in reversed(list(pairwise(block))):
+            statement.decorates = after.keyword in ("def", "class") or (after.keyword == "@" and after.decorates)
         for index in range(len(block)):
             self._judge(block, index, header)
         for statement in block:
@@ -125,10 +141,7 @@ class _Recovery:
             keyword, fault = "if", "expected `except` or `finally`"
         elif keyword == "match" and not statement.body:
             keyword, fault = "", "expected an indented block"
-        elif keyword == "@" and next((s.keyword for s in block[index:] if s.keyword != "@"), "") not in (
-            "def",
-            "class",
-        ):
+        elif keyword == "@" and not statement.decorates:
             keyword, fault = "", "a decorator needs a function or class after it"
         statement.continues = keyword in _FOLLOWS or previous == "@"
         code = (line.magic or line.code)[:_MAX_STAND_IN_INPUT]

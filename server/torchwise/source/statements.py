@@ -14,8 +14,11 @@ from functools import lru_cache
 
 from torchwise.source import magics
 from torchwise.source.document import Document
+from torchwise.source.limits import TOO_DEEP
 from torchwise.source.notebook import NotebookDocument
 
+_MAX_BRACKETS = 200
+"""Where Python's tokenizer stops."""
 _HEADER = re.compile(r"(?:async[ \t]+(?=def|for|with))?(if|elif|else|for|while|try|except|finally|with|def|class)\b")
 _SOFT_HEADER = re.compile(r"(match|case)\b.*:\Z", re.DOTALL)
 _INDENT = re.compile("[ \t\f\ufeff]*")
@@ -78,7 +81,7 @@ def parse_python(text: str) -> ast.Module:
             warnings.simplefilter("ignore")
             return ast.parse(text)
     except (RecursionError, MemoryError) as error:
-        raise SyntaxError("too deeply nested") from error
+        raise SyntaxError(TOO_DEEP) from error
     except ValueError as error:
         raise SyntaxError("invalid character") from error
 
@@ -101,13 +104,11 @@ def sections(document: Document) -> list[range]:
     return [range(1, len(document.lines) + 1)]
 
 
-def logical_lines(document: Document, section: range | None = None) -> list[LogicalLine]:
-    found: list[LogicalLine] = []
+def logical_lines(document: Document, section: range | None = None) -> Iterator[LogicalLine]:
     for lines in sections(document) if section is None else [section]:
         if isinstance(document, NotebookDocument):
-            found.append(LogicalLine(lines.start - 1, lines.start - 1, ""))
-        found += _Splitter(document, lines).split()
-    return found
+            yield LogicalLine(lines.start - 1, lines.start - 1, "")
+        yield from _Splitter(document, lines).split()
 
 
 @dataclass
@@ -181,7 +182,9 @@ class _Splitter:
         depth = rows[0].depth
         while depth > 0 or rows[-1].code.endswith("\\"):
             following = rows[-1].last + 1
-            if following not in self.section or (depth > 0 and _ONLY_A_STATEMENT.match(self.lines[following])):
+            if following not in self.section or depth > _MAX_BRACKETS:
+                return rows, False
+            if depth > 0 and _ONLY_A_STATEMENT.match(self.lines[following]):
                 return rows, False
             rows.append(self._row(following))
             depth += rows[-1].depth
@@ -195,7 +198,8 @@ class _Splitter:
             code, previous = row.code.strip(), rows[kept - 1].code.rstrip()
             if not code:
                 continue
-            if not code.startswith((")", "]", "}")):
+            is_continued = previous.endswith("\\") and code.endswith("\\")
+            if not is_continued and not code.startswith((")", "]", "}")):
                 listed = closed and previous.endswith((",", "(", "[", "{")) and not _ASSIGNMENT.match(code)
                 if width(_indent(row.code)) <= width(indent) and not listed:
                     break

@@ -28,7 +28,7 @@ def suppressions(document: Document) -> list[Suppression]:
         return []
     found: list[Suppression] = []
     covered = range(0)
-    for logical in reversed(logical_lines(document)):
+    for logical in reversed(list(logical_lines(document))):
         if logical.code:
             covered = range(logical.first, logical.last + 1)
         elif not logical.comments:

@@ -1,0 +1,83 @@
+"""Checks one file at a time. Whatever goes wrong with a file becomes a finding, so that it never looks clean."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchwise.cli.records import Record, display_path, to_record
+from torchwise.ide.deadline import OutOfTime, call_within
+from torchwise.ide.diagnostics import not_checked, unreadable
+from torchwise.ide.workspace import Options, Workspace
+from torchwise.rules.finding import Finding
+from torchwise.source.reading import TooLargeError, UnreadableError
+
+_log = logging.getLogger("torchwise")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    path: Path
+    records: tuple[Record, ...]
+    crashed: bool = False
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(format="torchwise: %(message)s", level=logging.WARNING)
+
+
+class _Shortages(logging.Filter):
+    """Takes note when the engine gives up a function for lack of memory or stack, in place of its traceback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lacking: str | None = None
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        if not isinstance(error, MemoryError | RecursionError):
+            return True
+        self.lacking = "memory" if isinstance(error, MemoryError) else "stack"
+        return False
+
+
+class Checker:
+    """Use it on a thread from `ide.stack`."""
+
+    def __init__(self, options: Options, seconds: float) -> None:
+        self._options, self._seconds = options, seconds
+        self._workspace = Workspace(options)
+
+    def check(self, path: Path) -> Outcome:
+        shortages = _Shortages()
+        _log.addFilter(shortages)
+        try:
+            checked = call_within(self._seconds, lambda: self._workspace.check(path))
+        except TooLargeError as error:
+            return self.failure(path, str(error))
+        except UnreadableError as error:
+            return Outcome(path, self._shown(unreadable(path, str(error))))
+        except OutOfTime:
+            self._workspace = Workspace(self._options)
+            return self.failure(path, f"it took more than {self._seconds:g} s, which `--time-limit` can raise")
+        except (MemoryError, RecursionError) as error:
+            error.__traceback__, self._workspace = None, Workspace(self._options)
+            return self.failure(path, f"torchwise ran out of {'memory' if isinstance(error, MemoryError) else 'stack'}")
+        except Exception as error:
+            _log.exception("internal error: %s was not checked", display_path(path))
+            return self.failure(path, f"torchwise failed with {type(error).__name__}, which is a bug", crashed=True)
+        finally:
+            _log.removeFilter(shortages)
+        records = tuple(to_record(finding, checked.document) for finding in checked.findings)
+        if shortages.lacking:
+            message = f"Part of this file was not checked: torchwise ran out of {shortages.lacking}."
+            records += self._shown(not_checked(path, message))
+        return Outcome(path, records)
+
+    def failure(self, path: Path, reason: str, *, crashed: bool = False) -> Outcome:
+        return Outcome(path, self._shown(not_checked(path, f"This file was not checked: {reason}.")), crashed)
+
+    def _shown(self, finding: Finding) -> tuple[Record, ...]:
+        findings = self._workspace.selection(finding.span.path).apply([finding])
+        return tuple(to_record(finding, lambda path: None) for finding in findings)
