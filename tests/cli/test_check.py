@@ -1,13 +1,16 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from torchwise.cli.main import main
 from torchwise.ide.analysis import Analyzer
 from torchwise.ide.catalog import ALL_RULES
+from torchwise.ide.fixing import Fixer
 
 MISMATCH = "import torch\na = torch.zeros(3).cuda()\nb = torch.ones(3)\nc = a + b\n"
 FIXABLE = "import torch\n\ndef f(x: torch.Tensor):\n    return 'é', x + torch.ones(3)  # kept\n"
@@ -180,3 +183,42 @@ def test_check_imports_neither_torch_nor_the_protocols_and_runs_no_user_code(tmp
     assert result.returncode == 1 and "torchwise.ide.workspace" in imported
     assert imported.isdisjoint({"torch", "pygls", "lsprotocol", "debugpy"})
     assert not (tmp_path / "ran").exists()
+
+
+def test_gitignore_is_obeyed_in_folders_only(run):
+    write(".gitignore", "\ufeffruns/\r\n*_old.py\r\n!keep_old.py\r\n")
+    write(".git/info/exclude", "scratch.py\n")
+    write("src/.gitignore", "/generated.py\n")
+    for name in ("runs/a.py", "a_old.py", "keep_old.py", "scratch.py", "src/generated.py", "src/b_old.py", "src/c.py"):
+        write(name, MISMATCH)
+    assert [path for path, _, _ in found(run)] == ["keep_old.py", "src/c.py"]
+    assert [path for path, _, _ in found(run, "src", "runs", "a_old.py")] == ["a_old.py", "runs/a.py", "src/c.py"]
+
+
+def test_the_pre_commit_hook_obeys_exclude(run):
+    [hook] = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    program, *arguments = hook["entry"].split()
+    write("old/a.py", MISMATCH)
+    write("new/a.py", MISMATCH)
+    write("torchwise.toml", 'exclude = ["old/"]')
+    assert program == "torchwise" and run(*arguments, "old/a.py")[0] == 0
+    status, out, _ = run(*arguments, "old/a.py", "new/a.py")
+    assert status == 1 and "new/a.py:4:5" in out and "old/" not in out
+
+
+def test_fixing_keeps_the_mode_and_the_link(run):
+    write("real/a.txt", FIXABLE)
+    Path("real/a.txt").chmod(0o751)
+    Path("a.py").symlink_to("real/a.txt")
+    assert run("check", "--fix")[0] == 0
+    assert Path("a.py").is_symlink() and Path("real/a.txt").read_bytes() == FIXED.encode()
+    assert Path("a.py").stat().st_mode & 0o777 == 0o751 and os.listdir("real") == ["a.txt"]
+
+
+def test_an_edit_made_while_fixing_is_not_lost(run, monkeypatch):
+    fix = Fixer.fix
+    monkeypatch.setattr(Fixer, "fix", lambda self, path: (fix(self, path), write("a.py", FIXABLE + "mine = 1\n")))
+    write("a.py", FIXABLE)
+    status, _, err = run("check", "--fix")
+    assert status == 2 and "a.py was not fixed: it changed after it was read" in err
+    assert Path("a.py").read_bytes() == (FIXABLE + "mine = 1\n").encode()
