@@ -52,7 +52,7 @@ class FileAnalysis:
     reads: frozenset[Path]
     """The other files that the result depends on."""
     facts: FileFacts | None = field(default=None, compare=False, repr=False)
-    """For hover and inlay hints, if the analyzer records them."""
+    """For hover and inlay hints, if they were asked for."""
     site_packages: tuple[Path, ...] = ()
     """Where the user's own torch is, for its signatures."""
 
@@ -60,21 +60,28 @@ class FileAnalysis:
 class Analyzer:
     """Not thread-safe: use an analyzer and its project from one thread."""
 
-    def __init__(self, project: Project, *, facts: bool = False) -> None:
+    def __init__(self, project: Project) -> None:
         self.project = project
-        self.records_facts = facts
         self.runs = 0
         """How many entry points have been run rather than found in the cache."""
         self._cache: dict[Path, dict[Hashable, Outcome]] = {}
 
     def analyze(
-        self, path: Path, *, cancelled: Callable[[], bool] = lambda: False, focus: int | None = None
+        self,
+        path: Path,
+        *,
+        cancelled: Callable[[], bool] = lambda: False,
+        focus: int | None = None,
+        facts: bool = False,
     ) -> FileAnalysis:
-        """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first."""
+        """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first.
+
+        With `facts`, the result has what hover and inlay hints show, and entry points cached without them run again.
+        """
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         gc.set_threshold(*GC_THRESHOLDS)
         self.project.distrust_disk()
-        file, session = self.project.module(path), _Session(self, path, cancelled)
+        file, session = self.project.module(path), _Session(self, path if facts else None, cancelled)
         try:
             outcomes = [outcome for _, outcome in session.outcomes(path, focus)]
             findings = [_finding(self.project, report) for report in session.unrepeated(path)]
@@ -89,16 +96,16 @@ class Analyzer:
             file.problems,
             tuple(ApiUse(*use) for use in sorted((anchor.within(file), name) for anchor, name in apis)),
             frozenset(session.paths() - {path}),
-            FileFacts(file, tables, files) if self.records_facts else None,
+            FileFacts(file, tables, files) if facts else None,
         )
 
 
 class _Session:
     """One look at the project, during which no file changes."""
 
-    def __init__(self, analyzer: Analyzer, subject: Path, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, analyzer: Analyzer, subject: Path | None, cancelled: Callable[[], bool]) -> None:
         self._subject = subject
-        """The file being analysed. Others are run only for their evidence, and need no facts."""
+        """The file whose facts are wanted. Others are run only for their evidence."""
         self._analyzer, self._project, self._cancelled = analyzer, analyzer.project, cancelled
         self._answers: dict[Question, Hashable] = {}
         self._outcomes: dict[Path, list[tuple[Entry, Outcome]]] = {}
@@ -115,7 +122,7 @@ class _Session:
         file = self._project.readable_module(path)
         if path not in self._outcomes and file is not None:
             entries, cache = entry_points(file), self._analyzer._cache.setdefault(path, {})
-            facts = self._analyzer.records_facts and path == self._subject
+            facts = path == self._subject
             runner = Runner(self._project, file, self._answers, self._poll, facts=facts)
             reads = Reads(self._project, self._answers)
             for entry in sorted(entries, key=lambda entry: not entry.covers(focus)):

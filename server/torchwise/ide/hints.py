@@ -9,8 +9,19 @@ from functools import reduce
 from torchwise.ide.analysis import FileAnalysis
 from torchwise.ide.facts.index import FileFacts
 from torchwise.ide.facts.markdown import Writer
-from torchwise.ide.facts.merging import Route, routes
-from torchwise.ide.facts.seen import LEADING, NOTHING, UNNAMED, Dims, Visit, common_shape, shape_text
+from torchwise.ide.facts.merging import Route, detail, routes
+from torchwise.ide.facts.seen import (
+    BATCHED,
+    DEFAULT_OPTIONS,
+    LEADING,
+    NO_OTHER_GPU,
+    NOTHING,
+    UNNAMED,
+    Dims,
+    Visit,
+    common_shape,
+    shape_text,
+)
 from torchwise.source.span import Span
 
 MAX_SHAPE = 44
@@ -46,36 +57,34 @@ def _label(visits: Sequence[Visit]) -> str:
     own, callers = routes(visits)
     general, known = _describe([own] if own else [])
     example, more = _describe(callers)
-    if more > known and (general or not _is_unchanged(own)):
-        return f": e.g. {example}"
-    return f": {general}" if general else ""
-
-
-def _is_unchanged(route: Route | None) -> bool:
-    seen = route.seen if route else []
-    return bool(seen) and not any(each.changes_shape or each.changes_device for each in seen)
+    return f": e.g. {example}" if example and more > known else f": {general}" if general else ""
 
 
 def _describe(found: Sequence[Route]) -> tuple[str, int]:
-    """The text, and a measure of how much it says."""
+    """What changes on all of these routes, and a measure of how much is known there."""
     visits = [visit for route in found for visit in route.visits]
     seen = [each for visit in visits for each in visit.seen if each is not NOTHING]
     if not seen or not all(visit.seen for visit in visits) or any(each.kind.endswith("module") for each in seen):
         return "", 0
-    parts, score = [], 0
-    shape = reduce(common_shape, (each.shape for each in seen))
-    if shape is not None and any(each.changes_shape for each in seen):
-        sizes = sum(size not in (UNNAMED, LEADING) for size in shape)
-        if sizes or not shape:
-            parts.append(_short(shape))
-            score += 2 * sizes + 2 * (not shape)
-    on_gpu = [each.device for visit in visits if visit.world is None for each in visit.seen if each is not NOTHING]
-    if on_gpu and all(on_gpu) and any(each.changes_device for each in seen):
-        devices = list(dict.fromkeys(each.device.short for each in seen if each.device))
-        is_open = any(visit.untried for visit in visits) and devices[0].startswith("cuda")
-        parts.append("|".join(devices) + " if available" * is_open)
-        score += 1
-    return " ".join(parts), score
+    parts, shape = [], reduce(common_shape, (each.shape for each in seen))
+    is_telling = shape is not None and (not shape or not set(shape) <= {UNNAMED, LEADING})
+    if shape is not None and is_telling and any(each.changes_shape for each in seen):
+        parts.append(_short(shape))
+    devices = _devices(visits) if any(each.changes_device for each in seen) else ""
+    is_concrete = all(each.device and not each.device.is_vague for each in seen)
+    score = (detail(shape) if parts and shape is not None else 0) + bool(devices) * (1 + is_concrete)
+    return " ".join(filter(None, [*parts, devices])), score
+
+
+def _devices(visits: Sequence[Visit]) -> str:
+    """A plain `.cuda()` has no outcome on a machine without a GPU, so an unknown device there is left out."""
+    seen = [(visit.world, each) for visit in visits for each in visit.seen if each is not NOTHING]
+    names = dict.fromkeys(each.device.short if each.device else "" for world, each in seen if each.device or not world)
+    if not all(names):
+        return ""
+    provisos = {proviso for _, each in seen for proviso in each.provisos}
+    is_open = bool(provisos - {BATCHED, DEFAULT_OPTIONS, NO_OTHER_GPU}) or (NO_OTHER_GPU in provisos and "cpu" in names)
+    return "|".join([*names, *[LEADING] * is_open])
 
 
 def _short(shape: Dims) -> str:

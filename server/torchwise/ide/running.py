@@ -216,7 +216,7 @@ class Runner:
         from torchwise.ide.facts.freezing import Freezer
 
         first = runs[None]
-        if first.recorder is None or not (first.recorder.values.found or first.recorder.calls.found):
+        if first.recorder is None or not (first.recorder.values.found or first.recorder.calls.log.found):
             return None
         switches = sorted(first.it.switches, key=lambda name: (name != process.NO_GPU, name))
         affordable = MAX_EXTRA_STEPS // max(first.it.steps, 1)

@@ -68,8 +68,6 @@ class Workspace:
         self._keys.clear()
         wanted = {self._key(path) for path in self._buffers}
         self._analyzers = {key: analyzer for key, analyzer in self._analyzers.items() if key in wanted}
-        for analyzer in self._analyzers.values():
-            analyzer.records_facts = options.facts
 
     def open(self, document: Document) -> None:
         """Use this text in place of the file on disk, in every project that may import it."""
@@ -114,10 +112,13 @@ class Workspace:
         syntax_errors: bool = True,
         cancelled: Callable[[], bool] = lambda: False,
         focus: int | None = None,
+        facts: bool | None = None,
     ) -> Checked:
-        """Raises `UnreadableError` and `CancelledError`."""
+        """Raises `UnreadableError` and `CancelledError`. `facts` overrides the option of that name."""
         analyzer = self._analyzer(path)
-        analysis = analyzer.analyze(path, cancelled=cancelled, focus=focus)
+        analysis = analyzer.analyze(
+            path, cancelled=cancelled, focus=focus, facts=self._options.facts if facts is None else facts
+        )
         analysis = replace(analysis, site_packages=self._key(path)[2])
         findings = diagnose(analysis, self.selection(path), syntax_errors=syntax_errors)
         mentioned = {finding.span.path for finding in findings}
@@ -158,5 +159,5 @@ class Workspace:
             project = Project(key[0], search_paths=key[1], site_packages=key[2], torch_version=key[3])
             for document in self._buffers.values():
                 project.open(document)
-            self._analyzers[key] = Analyzer(project, facts=self._options.facts)
+            self._analyzers[key] = Analyzer(project)
         return self._analyzers[key]

@@ -31,7 +31,7 @@ def effect(it: Interpreter, api: str, at: Place, given: Tensor | Array, name: st
         if op.endswith("_") or (storage and storage.writes and storage.writes[-1].at == at):
             return Phrase(f"changes {name} in place, and returns it")
         return Phrase(f"returns {name} itself{_already(op, given)}{assumed}")
-    if storage is not None and storage is memory_of(result).only:
+    if memory_of(given).storages == memory_of(result).storages:
         return Phrase(f"shares memory with {name}" if op in _BRIDGES else f"returns a view of {name}{assumed}")
     if api in _COPIES:
         return Phrase(f"copies {name}")

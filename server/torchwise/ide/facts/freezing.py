@@ -9,9 +9,23 @@ from functools import reduce
 from torchwise.engine.place import Place
 from torchwise.ide.anchors import Anchor, name_span
 from torchwise.ide.facts import phrases
+from torchwise.ide.facts.log import Key, Log
+from torchwise.ide.facts.naming import Names
 from torchwise.ide.facts.phrases import Phrase
-from torchwise.ide.facts.recording import Key, Log, Recorder
-from torchwise.ide.facts.seen import BATCH, NOTHING, Dims, Fact, Seen, Table, Visit, common_shape, listed
+from torchwise.ide.facts.recording import Recorder
+from torchwise.ide.facts.seen import (
+    BATCH,
+    BATCHED,
+    NOTHING,
+    Dims,
+    Fact,
+    Seen,
+    Table,
+    Visit,
+    common_shape,
+    listed,
+    usual,
+)
 from torchwise.ide.facts.sightings import NONE, Sighting
 from torchwise.library.facts.device import Device, How
 from torchwise.library.facts.shape import Shape
@@ -21,7 +35,7 @@ from torchwise.project.reads import Reads
 
 class Freezer:
     def __init__(self, file: ModuleFile, reads: Reads, is_script: bool, untried: Sequence[str]) -> None:
-        self._file, self._reads, self._is_script, self._untried = file, reads, is_script, tuple(untried)
+        self._file, self._reads, self._is_script, self._untried = file, reads, is_script, tuple(map(usual, untried))
         self._table = Table()
         self._anchors: dict[ast.AST, Anchor] = {}
         self._facts: dict[Phrase, Fact] = {}
@@ -33,13 +47,15 @@ class Freezer:
         logs = {world: recorder.values for world, recorder in recorders.items()}
         for anchor, visits in self._visits(recorders, logs).items():
             self._table.values.setdefault(anchor.unit, {})[anchor] = visits
-        self._table.calls = self._visits(recorders, {world: recorder.calls for world, recorder in recorders.items()})
+        self._table.calls = self._visits(
+            recorders, {world: recorder.calls.log for world, recorder in recorders.items()}
+        )
         return self._table
 
     def _visits(
         self, recorders: Mapping[str | None, Recorder], logs: Mapping[str | None, Log]
     ) -> dict[Anchor, list[Visit]]:
-        incomplete = {via for recorder in recorders.values() for via in recorder.incomplete}
+        incomplete = {via for recorder in recorders.values() for via in recorder.stack.incomplete}
         keys = {
             key: None
             for log in logs.values()
@@ -52,30 +68,31 @@ class Freezer:
             for world, log in logs.items():
                 if key in log.blank or key in log.found:
                     seen = () if key in log.blank else self._all(log, key, recorders[world])
-                    visits.setdefault(key[0], []).append(Visit(via, self._is_script, world, seen, self._untried))
+                    visits.setdefault(key[0], []).append(Visit(via, self._is_script, world, seen))
         return {Anchor.of(name_span(self._file, node), self._reads): found for node, found in visits.items()}
 
     def _all(self, log: Log, key: Key, recorder: Recorder) -> tuple[Seen, ...]:
-        found = [self._one(sighting) for sighting in log.found[key].values()]
+        found = [self._one(sighting, recorder) for sighting in log.found[key].values()]
         if key in log.repeated and len(found) > 1:
             shapes = [each.shape for each in found if each is not NOTHING]
-            shape = reduce(common_shape, _with_batches(shapes, recorder.batches))
+            shape = reduce(common_shape, _with_batches(shapes, recorder.doubts.loader_batches))
             found = [each if each is NOTHING else each._replace(shape=shape) for each in found]
         return tuple({self._seen.setdefault(each, each): None for each in found})
 
-    def _one(self, sighting: Sighting) -> Seen:
+    def _one(self, sighting: Sighting, recorder: Recorder) -> Seen:
         if sighting.names is None:
             return NOTHING
         shape, before, fact = sighting.shape, sighting.before, self._fact
         subject = sighting.subject.partition(".")[0]
         device = sighting.devices[0] if sighting.devices else None
         is_moved = device is not None and _is_moved(before, device)
+        is_guessed = shape is not None and bool(shape.dims) and shape.dims[0] in recorder.doubts.guessed_batches
         return Seen(
             sighting.kind,
             sighting.made and self._anchor(sighting.made),
             None if shape is None else sighting.names.dims(shape, sighting.time, subject),
             fact(sighting.dtype),
-            fact(_devices(sighting)),
+            fact(_devices(sighting, sighting.names)),
             fact(sighting.layout),
             fact(sighting.grad),
             fact(sighting.memory),
@@ -84,13 +101,16 @@ class Freezer:
             fact(sighting.effect),
             sighting.is_target and (before is None or before[0] != shape),
             sighting.is_target and is_moved,
+            (*self._untried, *recorder.doubts.provisos, *[BATCHED] * is_guessed),
         )
 
     def _fact(self, phrase: Phrase | None) -> Fact | None:
         if phrase is None:
             return None
         if phrase not in self._facts:
-            self._facts[phrase] = Fact(phrase.text, phrase.at and self._anchor(phrase.at), phrase.short)
+            self._facts[phrase] = Fact(
+                phrase.text, phrase.at and self._anchor(phrase.at), phrase.short, phrase.is_vague
+            )
         return self._facts[phrase]
 
     def _anchor(self, place: Place) -> Anchor:
@@ -113,9 +133,9 @@ def _is_moved(before: tuple[Shape, Device | None] | None, device: Device) -> boo
     )
 
 
-def _devices(sighting: Sighting) -> Phrase | None:
+def _devices(sighting: Sighting, names: Names) -> Phrase | None:
     """A module's weights may be in several places."""
-    found = [phrases.of_device(device, sighting.subject) for device in sighting.devices]
+    found = [phrases.of_device(device, sighting.subject, names.is_rebound) for device in sighting.devices]
     known = [phrase for phrase in found if phrase]
     if len(known) < len(found) or not known:
         return None

@@ -4,20 +4,49 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 from urllib.parse import quote
 
 from torchwise.ide.anchors import Anchor
 from torchwise.ide.facts.index import FileFacts
-from torchwise.ide.facts.merging import Alternatives, Route, Row, condition, opposite, routes
-from torchwise.ide.facts.seen import LEADING, LINK, NOTHING, UNNAMED, Fact, Seen, Visit, code, listed
+from torchwise.ide.facts.merging import Route, Row, routes
+from torchwise.ide.facts.seen import (
+    DEFAULT_OPTIONS,
+    LEADING,
+    LINK,
+    NO_OTHER_GPU,
+    NOTHING,
+    UNNAMED,
+    Fact,
+    Visit,
+    code,
+    listed,
+    usual,
+)
 from torchwise.library.process import NO_GPU
 from torchwise.source.span import Span
 
 Link = Callable[[Span], str | None]
-MAX_ROUTES = 2
-MAX_LEFT_BEHIND = 6
-_TOPICS = {"dtype": "Dtype", "device": "Device", "layout": "Layout", "grad": "Grad", "memory": "Memory", "mode": "Mode"}
-_BEHIND = "`.to()` leaves behind"
+MAX_VARIANTS = 3
+MAX_LINES = 3
+_LABELS = {
+    "shape": "Shape",
+    "dtype": "Dtype",
+    "device": "Device",
+    "layout": "Layout",
+    "grad": "Grad",
+    "memory": "Memory",
+    "mode": "Mode",
+    "left_behind": "`.to()` leaves behind",
+}
+_SIGNS = {UNNAMED: "an unknown size", LEADING: "any leading dimensions"}
+
+
+class _Variant(NamedTuple):
+    """What some of the callers bring."""
+
+    row: Row
+    routes: list[Route]
 
 
 class Writer:
@@ -25,124 +54,132 @@ class Writer:
         self._facts, self._link = facts, link
 
     def variable(self, span: Span, visits: Sequence[Visit]) -> str | None:
+        """First what holds for any caller, then what the callers in this file add."""
         own, callers = routes(visits)
-        name = self._facts.file.text(span)
-        general = self._rows(own, span) if own else {}
-        plain = self._rows(own, None) if own else {}
-        title = self._title(own, span) if own else ""
-        sections: dict[tuple[str, ...], tuple[str, list[Route]]] = {}
-        for route in sorted(callers, key=self._line):
-            kind, rows = self._title(route, span), self._rows(route, span)
-            news = {topic: text for topic, text in self._rows(route, None).items() if plain.get(topic) != text}
-            if news and kind:
-                text = ("" if title else f"{kind}\n") + _bullets({topic: rows[topic] for topic in news})
-                sections.setdefault(tuple(news.values()), (text, []))[1].append(route)
-        if not general and not sections:
+        callers.sort(key=self._line)
+        general = {topic: row for topic in _LABELS if own and (row := own.row(topic))}
+        news = {topic: found for topic in _LABELS if (found := self._news(topic, general.get(topic, []), callers))}
+        if not general and not news:
             return None
-        parts = [f"{code(name)}: {title}" if title else code(name), _bullets(general)]
-        for text, found in list(sections.values())[:MAX_ROUTES]:
-            parts.append(f"{_capital(self._via(found))}:{' ' if not title else chr(10)}{text}")
-        if len(sections) > MAX_ROUTES:
-            parts.append(f"Other calls in this file bring {len(sections) - MAX_ROUTES} more variants.")
-        shown = [*([own] if own else []), *(found[0] for _, found in sections.values())]
-        return "\n\n".join(filter(None, [*parts, _footnote(shown, "\n".join(parts))]))
+        shown = [route for route in callers if any(route in each.routes for found in news.values() for each in found)]
+        name, title = code(self._facts.file.text(span)), self._title([own] if own else [], span)
+        parts = [
+            f"{name}: {title}" if title else name,
+            _bullets({topic: self._row(topic, row, span) for topic, row in general.items()}),
+        ]
+        if news:
+            kind = "" if title else self._title(shown, span)
+            parts.append(f"{_capital(self._via(shown))}:{f' {kind}' if kind else ''}")
+            parts.append(_bullets({topic: self._variants(topic, found, shown, span) for topic, found in news.items()}))
+        text = "\n\n".join(filter(None, parts))
+        shapes = "".join(re.findall(r"\*\*Shape:\*\* (.*)", text))
+        notes = [
+            f"{code(sign)} is {meaning}." for sign, meaning in _SIGNS.items() if re.search(rf"[( ]\{sign}", shapes)
+        ]
+        notes += _assumptions([*([own] if own else []), *shown], shapes, text)
+        return f"{text}\n\n*{' '.join(notes)}*" if notes else text
 
     def here(self, span: Span) -> str | None:
         """What the call whose name is at `span` does, in a sentence or two that follow "Here:"."""
         own, callers = routes(self._facts.calls_at(span))
-        if own and (own.topic("effect") or not any(route.topic("effect") for route in callers)):
-            return self._sentence("", own)
-        groups: dict[str, list[Route]] = {}
-        for route in sorted(callers, key=self._line):
-            groups.setdefault(self._sentence("", route) or "", []).append(route)
-        found = [self._sentence(self._via(group), group[0]) for text, group in groups.items() if text]
-        return " ".join(filter(None, found[:MAX_ROUTES])) or None
+        callers.sort(key=self._line)
+        sentences, shown, shapes, last = [], [own] if own else [], "", ""
+        for topic, opening in (("effect", "it"), ("shape", "the result has shape")):
+            row = own.row(topic) if own else []
+            found = [] if row and topic == "effect" else self._news(topic, row, callers)
+            row = [] if last and found else row  # after one caller's effect, a bare shape would read as its own
+            variants = [(f"{self._via(each.routes)}, ", each.row) for each in found[:MAX_VARIANTS]]
+            for via, known in [*[("", row)] * bool(row), *variants]:
+                if topic == "effect" or all(fact.short for _, facts in known for fact in facts):
+                    text = self._row(topic, known, None)
+                    shapes += text if topic == "shape" else ""
+                    sentences.append(_capital(f"{'' if via == last else via}{opening} {text}."))
+                    last = via
+            shown += [route for each in found for route in each.routes]
+        text = " ".join(sentences)
+        return " ".join([text, *_assumptions(shown, shapes, text)]) if text else None
 
-    def _sentence(self, opening: str, route: Route) -> str | None:
-        effect, shape = self._row(route.topic("effect"), None, " it "), self._row(route.shapes(), None)
-        if shape and shape[0].isdigit():
-            shape = ""
-        untried = listed([opposite(world) for world in route.visits[0].untried])
-        opening = "".join(f"{part}, " for part in (opening, untried) if part)
-        if not effect:
-            return _capital(f"{opening}the result has shape {shape}.") if shape else None
-        return _capital(f"{opening}it {effect}.") + (f" The result has shape {shape}." if shape else "")
+    def _news(self, topic: str, general: Row, callers: Sequence[Route]) -> list[_Variant]:
+        groups: dict[str, _Variant] = {}
+        for route in callers:
+            row = route.row(topic)
+            if row and route.adds(topic, row, general):
+                groups.setdefault(_gist(row), _Variant(row, [])).routes.append(route)
+        return list(groups.values())
+
+    def _variants(self, topic: str, found: Sequence[_Variant], shown: Sequence[Route], span: Span) -> str:
+        if len(found) == 1 and len(found[0].routes) == len(shown):
+            return self._row(topic, found[0].row, span)
+        parts = [f"via {self._lines(each.routes)}, {self._row(topic, each.row, span)}" for each in found]
+        return "; ".join([*parts[:MAX_VARIANTS], *["and others"] * (len(parts) > MAX_VARIANTS)])
 
     def _line(self, route: Route) -> int:
         return self._facts.span(route.via).line if route.via else 0
 
-    def _via(self, found: Sequence[Route]) -> str:
-        lines = list({self._line(route): self._where(route.via) for route in found if route.via}.values())
-        lines[3:] = [f"{len(lines) - 3} more"] if len(lines) > 3 else []
-        return f"when {'this file runs and ' * found[0].visits[0].is_script}{listed(lines, 'or')} leads here"
+    def _lines(self, found: Sequence[Route]) -> str:
+        anchors = list({self._line(route): route.via for route in found if route.via}.values())
+        more = [f"{len(anchors) - MAX_LINES} more"] * (len(anchors) > MAX_LINES)
+        return listed([*map(self._where, anchors[:MAX_LINES]), *more])
 
-    def _title(self, route: Route, span: Span) -> str:
-        if not all(visit.seen for visit in route.visits[:1]):
+    def _via(self, found: Sequence[Route]) -> str:
+        return f"when {'this file runs,' if found[0].visits[0].is_script else 'called'} via {self._lines(found)}"
+
+    def _title(self, found: Sequence[Route], span: Span) -> str:
+        if not all(route.visits[0].seen for route in found):
             return ""
-        seen = route.seen
+        seen = [each for route in found for each in route.seen]
         kinds = sorted({each.kind for each in seen}, key=lambda kind: (kind == NOTHING.kind, kind))
         made = {each.made for each in seen if each is not NOTHING}
         origin = made.pop() if len(made) == 1 else None
-        return listed(kinds, "or") + (f" from {self._where(origin)}" if self._is_elsewhere(origin, span) else "")
+        is_linked = origin is not None and self._is_elsewhere(origin, span)
+        return listed(kinds, "or") + (f" from {self._where(origin)}" if origin and is_linked else "")
 
-    def _rows(self, route: Route, span: Span | None) -> dict[str, str]:
-        """Without a span they have no trailing links, for comparing."""
-        rows = {"Shape": self._row(route.shapes(), span)}
-        rows |= {label: self._row(route.topic(topic), span) for topic, label in _TOPICS.items()}
-        rows[_BEHIND] = self._row(route.row(_left_behind), span, word="and")
-        return {label: text for label, text in rows.items() if text}
-
-    def _row(self, row: Row, span: Span | None, subject: str = " ", word: str = "or") -> str:
-        texts = [(world, listed([self._fact(fact, span) for fact in facts], word)) for world, facts in row]
-        if not texts:
-            return ""
-        (_, first), others = texts[0], texts[1:]
-        unknown = [opposite(world) for world, text in others if not text]
-        known = [(world, text) for world, text in others if text]
-        if not first:
-            return "; ".join(f"{text} {condition(world)}" for world, text in known)
-        if known and known[0][0] == NO_GPU and not unknown:
-            otherwise = known[0][1]
-            flags = [code(world or "") for world, text in known[1:] if text == otherwise]
-            unless = f" and {listed(flags, 'or')} is not given" if flags else ""
-            rest = [f"; {condition(world)},{subject}{text}" for world, text in known[1:] if text != otherwise]
-            return f"{first} {opposite(NO_GPU)}{unless}, else{subject}{otherwise}{''.join(rest)}"
-        rest = [f"; {condition(world)},{subject}{text}" for world, text in known]
-        return " ".join([first, *([listed(unknown)] if unknown else [])]) + "".join(rest)
+    def _row(self, topic: str, row: Row, span: Span | None) -> str:
+        word, subject = "and" if topic == "left_behind" else "or", " it " if topic == "effect" else " "
+        origins = {fact.at for _, facts in row for fact in facts}
+        if span and len(row) > 1 and len(origins) == 1 and (origin := origins.pop()) and LINK not in _gist(row):
+            return self._row(topic, row, None) + f" ({self._where(origin)})" * self._is_elsewhere(origin, span)
+        (_, first), *others = (
+            (world, listed([self._fact(fact, span) for fact in facts], word)) for world, facts in row
+        )
+        if not others:
+            return first
+        conditions = listed([usual(world) for world, _ in others])
+        rest = {text for _, text in others}
+        if len(rest) == 1:
+            return f"{first} if {conditions}" + "".join(f", else{subject}{text}" for text in rest if text)
+        unusual = [(f"with {code(world or '')}" if world != NO_GPU else "without CUDA", text) for world, text in others]
+        return f"{first} if {conditions}" + "".join(f"; {when},{subject}{text}" for when, text in unusual if text)
 
     def _fact(self, fact: Fact, span: Span | None) -> str:
-        if LINK in fact.text and fact.at:
+        if fact.at and LINK in fact.text:
             return fact.text.replace(LINK, self._where(fact.at))
-        return f"{fact.text} ({self._where(fact.at)})" if span and self._is_elsewhere(fact.at, span) else fact.text
+        is_linked = span is not None and fact.at is not None and self._is_elsewhere(fact.at, span)
+        return f"{fact.text} ({self._where(fact.at)})" if fact.at and is_linked else fact.text
 
-    def _is_elsewhere(self, anchor: Anchor | None, span: Span) -> bool:
-        return anchor is not None and self._facts.span(anchor)[:2] != span[:2]
+    def _is_elsewhere(self, anchor: Anchor, span: Span) -> bool:
+        return self._facts.span(anchor)[:2] != span[:2]
 
-    def _where(self, anchor: Anchor | None) -> str:
-        if anchor is None:
-            return ""
+    def _where(self, anchor: Anchor) -> str:
         label, uri = _escaped(self._facts.describe(anchor)), self._link(self._facts.span(anchor))
         return f"[{label}]({quote(uri, safe='%/:#?&=@,;+~!$*')})" if uri else label
 
 
-def _left_behind(seen: Sequence[Seen]) -> Alternatives:
-    """Those that every visit agrees on."""
-    names = [{fact.text for fact in each.left_behind} for each in seen]
-    found = [fact for each in seen[:1] for fact in each.left_behind if all(fact.text in other for other in names)]
-    return (*found[:MAX_LEFT_BEHIND], *[Fact("more")] * (len(found) > MAX_LEFT_BEHIND))
+def _gist(row: Row) -> str:
+    """Equal for rows that differ only in their links."""
+    return "\n".join(f"{world} {fact.text}" for world, facts in row for fact in facts)
 
 
 def _bullets(rows: dict[str, str]) -> str:
-    return "\n".join(f"- **{label}:** {text}" for label, text in rows.items())
+    return "\n".join(f"- **{_LABELS[topic]}:** {text}" for topic, text in rows.items())
 
 
-def _footnote(shown: Sequence[Route], text: str) -> str:
-    shapes = "".join(re.findall(r"\*\*Shape:\*\* (.*)", text))
-    legend = {UNNAMED: "an unknown size", LEADING: "any leading dimensions"}
-    notes = [f"{code(sign)} is {meaning}." for sign, meaning in legend.items() if re.search(rf"[( ]\{sign}", shapes)]
-    untried = dict.fromkeys(world for route in shown for visit in route.visits for world in visit.untried)
-    notes += [f"This holds {listed([opposite(world) for world in untried])}."] if untried else []
-    return f"*{' '.join(notes)}*" if notes else ""
+def _assumptions(shown: Sequence[Route], shapes: str, text: str) -> list[str]:
+    """Those that the text could rest on."""
+    matters = {NO_OTHER_GPU: "CPU" in text, DEFAULT_OPTIONS: bool(re.search(r"[( ]\d+[,)]", shapes)) or "cuda" in text}
+    provisos = dict.fromkeys(proviso for route in shown for each in route.seen for proviso in each.provisos)
+    found = [proviso for proviso in provisos if matters.get(proviso, True)]
+    return [f"This assumes that {listed(found)}."] if found else []
 
 
 def _capital(text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from torchwise.engine.sizes import Poly, Size, Symbol
@@ -74,20 +75,20 @@ class Names:
         for name in self._variables.get(size, ()):
             bindings = self._bindings[name]
             latest = next((each for each in reversed(bindings) if each.time <= time), bindings[0])
-            if name.strip("_") and (latest.size == size or self._is_steady(name)):
+            if name.strip("_") and (latest.size == size or not self.is_rebound(name)):
                 return name
         return ""
 
-    def _is_steady(self, name: str) -> bool:
+    def is_rebound(self, name: str) -> bool:
         bindings = self._bindings.get(name, [])
-        return all(binding.node is bindings[0].node for binding in bindings)
+        return any(binding.node is not bindings[0].node for binding in bindings)
 
     def _expression(self, size: Size, subject: str) -> str:
         node = self._expressions.get(size)
         if node is None or node.lineno != node.end_lineno or (node.end_col_offset or 0) - node.col_offset > MAX_NAME:
             return ""
         for inner in ast.walk(node):
-            if isinstance(inner, ast.Name) and (inner.id == subject != "self" or not self._is_steady(inner.id)):
+            if isinstance(inner, ast.Name) and (inner.id == subject != "self" or self.is_rebound(inner.id)):
                 return ""
             if isinstance(inner, ast.Call) and getattr(inner.func, "attr", getattr(inner.func, "id", "")) not in _PURE:
                 return ""
@@ -99,6 +100,7 @@ _PURE = frozenset({"len", "size", "numel", "int", "min", "max"})
 """Calls that give the same number each time that they are written."""
 
 
+@lru_cache(maxsize=256)
 def _words(name: str) -> list[str]:
     """The variables in a name from another function, which must not mean something else in this one."""
     return [node.id for node in ast.walk(ast.parse(name)) if isinstance(node, ast.Name) and node.id != "self"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torchwise.engine.place import Place
@@ -21,15 +22,18 @@ class Phrase(NamedTuple):
     text: str
     at: Place | None = None
     short: str = ""
+    is_vague: bool = False
 
 
 def of_dtype(dtype: str | None, at: Place | None) -> Phrase | None:
     if dtype == dtypes.SOME_FLOAT:
-        return Phrase("floating point")
+        return Phrase("floating point", is_vague=True)
     return Phrase(code(dtype), at) if dtype else None
 
 
-def of_device(device: Device, subject: str = "") -> Phrase | None:
+def of_device(
+    device: Device, subject: str = "", is_rebound: Callable[[str], bool] = lambda name: False
+) -> Phrase | None:
     """`subject` is the variable in question: that `x` is wherever `x` is goes without saying."""
     origin = device.origin
     at = origin.at if origin else None
@@ -44,11 +48,15 @@ def of_device(device: Device, subject: str = "") -> Phrase | None:
         return None
     if not device.leader.startswith("`"):
         is_weights = device.leader == "the module's weights"
-        return Phrase("wherever the module's weights are", short="weights' device") if is_weights else None
+        return Phrase("wherever the module's weights are", is_vague=True) if is_weights else None
     name = " ".join(device.leader[1:-1].split())
     if name.lower().endswith("device") or (device.is_chosen and device.how is How.PLACED):
-        return Phrase(f"the one that {code(name)} names", at, f"on {name}")
-    return None if name == subject else Phrase(f"wherever {code(name)} is", at, f"on {name}.device")
+        return Phrase(f"the one that {code(name)} names", at, f"on {name}", is_vague=True)
+    if name == subject:
+        return None
+    if is_rebound(name):
+        return Phrase(f"wherever the argument {code(name)} is", at, is_vague=True)
+    return Phrase(f"wherever {code(name)} is", at, f"on {name}.device", is_vague=True)
 
 
 def device_name(device: Device) -> str | None:
@@ -60,7 +68,7 @@ def device_name(device: Device) -> str | None:
 def of_layout(layout: Layout, expanded_at: Place | None, is_assumed: bool) -> Phrase | None:
     if expanded_at is not None and layout.strides and 0 in layout.strides:
         return Phrase(f"not contiguous: elements repeat in memory after {LINK}", expanded_at)
-    if layout.is_contiguous is None:
+    if layout.is_contiguous is None or (layout.is_contiguous and is_assumed):
         return None
     text = "contiguous" if layout.is_contiguous else f"not contiguous after {LINK}" if layout.at else "not contiguous"
     return Phrase(text + IF_CONTIGUOUS * is_assumed, None if layout.is_contiguous else layout.at)
@@ -77,4 +85,4 @@ def of_grad(grad: Grad, has_unseen_caller: bool) -> Phrase | None:
     if grad.is_leaf:
         return Phrase("requires grad, as a leaf", grad.at)
     unless = ", unless the caller turns grad mode off" * has_unseen_caller
-    return Phrase(f"requires grad, through {LINK}{unless}" if grad.at else f"requires grad{unless}", grad.at)
+    return Phrase(f"requires grad, because of {LINK}{unless}" if grad.at else f"requires grad{unless}", grad.at)

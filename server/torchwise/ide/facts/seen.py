@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchwise.ide.anchors import Anchor
+from torchwise.library.process import NO_GPU
 
 Dims = tuple[str, ...]
 """The sizes of a shape as they are shown."""
@@ -17,6 +18,9 @@ BATCH = "batch"
 """The size of a loader's batches, of which the last may be smaller."""
 LINK = "\0"
 """In a fact's text: where the link to its origin goes, if not at the end."""
+NO_OTHER_GPU = "there is no MPS or XPU device"
+DEFAULT_OPTIONS = "the command-line options have their defaults"
+BATCHED = "the input has a batch dimension"
 
 
 class Fact(NamedTuple):
@@ -25,6 +29,9 @@ class Fact(NamedTuple):
     at: Anchor | None = None
     short: str = ""
     """Plain text for an inlay hint."""
+    is_vague: bool = False
+    """It says too little to be listed for one caller."""
+    dims: Dims = ()
 
 
 class Seen(NamedTuple):
@@ -45,6 +52,8 @@ class Seen(NamedTuple):
     changes_shape: bool = False
     changes_device: bool = False
     """Both only on the target of an assignment."""
+    provisos: tuple[str, ...] = ()
+    """What the run took for granted, as the words after "this assumes that"."""
 
 
 NOTHING = Seen("`None`")
@@ -59,8 +68,6 @@ class Visit(NamedTuple):
     world: str | None
     seen: tuple[Seen, ...]
     """Empty if any of the values was unknown."""
-    untried: tuple[str, ...] = ()
-    """The other worlds, where running them would have cost too much."""
 
 
 @dataclass
@@ -80,6 +87,11 @@ def code(text: str) -> str:
         return f"`{text}`"
     fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
     return f"{fence} {text} {fence}"
+
+
+def usual(world: str | None) -> str:
+    """What holds in the first world, and not in this one."""
+    return "CUDA is available" if world == NO_GPU else f"{code(world or '')} is not given"
 
 
 def listed(parts: list[str], word: str = "and") -> str:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.ide.facts import phrases
-from torchwise.ide.facts.effects import BY_LAYOUT
+from torchwise.ide.facts.doubts import Doubts
 from torchwise.ide.facts.modules import Summary, mode_of
 from torchwise.ide.facts.naming import Names
 from torchwise.ide.facts.phrases import IF_CONTIGUOUS, Phrase
 from torchwise.ide.facts.seen import LINK, code
 from torchwise.ide.facts.values import memory_of, settled, stand_in
-from torchwise.library.facts.device import UNKNOWN, Device
-from torchwise.library.facts.memory import Storage
+from torchwise.library.facts.device import Device
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import hint
 from torchwise.library.numpy.array import Array
@@ -80,50 +79,27 @@ class Sighting:
 NONE = Sighting("`None`")
 
 
-@dataclass
-class Doubts:
-    """Facts that the engine holds more firmly than a hover may."""
-
-    views: set[Storage] = field(default_factory=set)
-    """Storages that are shared only if the unseen caller passes contiguous tensors."""
-    origins: set[int] = field(default_factory=set)
-    kept: list[Device] = field(default_factory=list)
-    """Devices that won where two paths met, though the other path may bring another; and their origins' ids."""
-
-    def note(self, it: Interpreter, op: str, result: Tensor | Array) -> None:
-        if it.is_assuming and op in BY_LAYOUT and (storage := memory_of(result).only):
-            self.views.add(storage)
-
-    def device(self, it: Interpreter, tensor: Tensor) -> Device:
-        device, storages = tensor.facts.device, tensor.facts.memory.storages
-        if len(storages) > 1 and not device.is_gpu and any(storage.owner for storage, _ in storages):
-            if device.is_cpu and id(device.origin) not in self.origins:
-                self.origins.add(id(device.origin))
-                self.kept.append(device)
-            return UNKNOWN
-        return UNKNOWN if device.origin and id(device.origin) in self.origins else device
-
-    def shared(self, text: str, value: Tensor | Array) -> Phrase | None:
-        memory = memory_of(value)
-        return Phrase(text + IF_CONTIGUOUS * (memory.only in self.views), memory.bridge) if text else None
+def _shared(text: str, value: Tensor | Array, doubts: Doubts) -> Phrase | None:
+    memory = memory_of(value)
+    return Phrase(text + IF_CONTIGUOUS * (memory.only in doubts.views), memory.bridge) if text else None
 
 
 def of_tensor(it: Interpreter, tensor: Tensor, sharing: str, doubts: Doubts) -> Sighting:
-    facts, node = tensor.facts, tensor.at.node
-    origin, storage = facts.device.origin, facts.memory.only
-    is_given = storage is not None and isinstance(storage.owner, Symbolic) and stand_in(it, storage.owner) is tensor
-    is_own = tensor.is_parameter or (origin is not None and origin.at == tensor.at and origin.made is None)
-    is_packed = isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "contiguous"
-    layout = phrases.of_layout(facts.layout, facts.memory.expanded_at, it.is_assuming and not (is_own or is_packed))
+    facts = tensor.facts
+    storage, layout = facts.memory.only, None
+    is_given = isinstance(tensor.at.node, ast.arg)
+    if not is_given and facts.shape.rank != 0:
+        is_assumed = it.is_assuming and not tensor.is_parameter and storage not in doubts.packed
+        layout = phrases.of_layout(facts.layout, facts.memory.expanded_at, is_assumed)
     return Sighting(
         "parameter" if tensor.is_parameter else "tensor",
-        None if is_given else tensor.at,
+        None if is_given or storage is None else tensor.at,
         facts.shape,
         phrases.of_dtype(facts.dtype, facts.dtype_at),
-        (doubts.device(it, tensor),),
-        None if is_given or facts.shape.rank == 0 else layout,
+        (doubts.device(tensor),),
+        layout,
         phrases.of_grad(tensor.grad, it.entry is not None and "grad" not in it.contexts),
-        doubts.shared(sharing, tensor),
+        _shared(sharing, tensor, doubts),
     )
 
 
@@ -136,18 +112,18 @@ def of_array(it: Interpreter, array: Array, sharing: str, doubts: Doubts) -> Sig
         shape=array.shape,
         dtype=phrases.of_dtype(array.dtype, array.dtype_at),
         layout=layout,
-        memory=doubts.shared(sharing, array),
+        memory=_shared(sharing, array, doubts),
     )
 
 
-def of_argument(it: Interpreter, value: Symbolic, sighting: Sighting) -> Sighting | None:
+def of_argument(it: Interpreter, value: Symbolic, sighting: Sighting, doubts: Doubts) -> Sighting | None:
     """What the rest of a function has shown of a value that was unknown where it was seen."""
     tensor = stand_in(it, value)
     is_proven = isinstance(settled(it, value), Tensor)
     if tensor is None or not (is_proven or tensor.shape.rank):
         return None
     sighting.kind, sighting.shape = "tensor" if is_proven else "tensor or array", Shape.unknown()
-    sighting.devices = (hint(it, value).device,) if is_proven else ()
+    sighting.devices = (doubts.trusted(hint(it, value).device),) if is_proven else ()
     return sighting.refined(tensor)
 
 

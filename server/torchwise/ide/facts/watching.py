@@ -32,11 +32,11 @@ class Watcher(Interpreter):
 
     def restart(self) -> None:
         super().restart()
-        self.recorder = Recorder(self, self._heap, self.recorder.constructors)
+        self.recorder = Recorder(self, self._heap, self.recorder.stack.constructors)
 
     @property
     def _is_watching(self) -> bool:
-        return self.frame.file is self.file and not self._quiet
+        return self.recorder.stack.top.is_recorded and not self._quiet
 
     def _tell(self, hook: Callable[..., None], *arguments: Any) -> None:
         """A fault in the recorder must not reach the engine, where it would change the findings."""
@@ -51,19 +51,19 @@ class Watcher(Interpreter):
         handler = EXPRESSIONS.get(type(node))
         if handler is None:
             return Unknown()
-        if self.frame.file is not self.file or self._quiet or type(node) is ast.Constant:
-            return handler(self, node)
         recorder = self.recorder
+        if not recorder.stack.top.is_recorded or self._quiet or type(node) is ast.Constant:
+            return handler(self, node)
         if node in self._targets:
             self._tell(recorder.assigned, self._targets[node])
         if isinstance(node, _COMPREHENSIONS):
             first = node.key if isinstance(node, ast.DictComp) else node.elt
             self._targets[first] = [generator.target for generator in node.generators]
-            recorder.comprehensions += 1
+            recorder.stack.comprehensions += 1
             try:
                 return handler(self, node)
             finally:
-                recorder.comprehensions -= 1
+                recorder.stack.comprehensions -= 1
         value = handler(self, node)
         self._tell(recorder.evaluated, node, value)
         return value
@@ -90,15 +90,17 @@ class Watcher(Interpreter):
         return True
 
     def emit(self, event: object) -> None:
+        recorder = self.recorder
+        if hook := recorder.global_hooks.get(type(event)):
+            self._tell(hook, event)
         if not self._quiet:
             self.listener(self, event)
-            hook = self.recorder.hooks.get(type(event))
-            if hook is not None and self.frame.file is self.file:
+            if recorder.stack.top.is_recorded and (hook := recorder.hooks.get(type(event))):
                 self._tell(hook, event)
 
     def skip(self, function: Function, call: Call) -> Value:
         if function.file is self.file and not self._quiet:
-            self._tell(self.recorder.skipped, call)
+            self._tell(self.recorder.stack.skipped, call)
         return super().skip(function, call)
 
     def _contained(self, frame: Frame, contexts: dict[str, Any], run: Callable[[], Value | None]) -> Value | None:
