@@ -1,77 +1,127 @@
-"""Every hover card's example runs against real torch, and so do the claims that its example does not show."""
+"""Every card's example runs on real torch, and hovering over that example finds the card."""
 
-import contextlib
 import doctest
+import functools
+import importlib
+import re
 
-import numpy as np
 import pytest
+import torch.distributed as dist
+from support.torch_state import gpus, isolated
+
+from torchwise.ide.analysis import Analyzer
+from torchwise.ide.cards import Signature, cards, describe
+from torchwise.ide.cards.written import TOPICS
+from torchwise.ide.hover import hover
+from torchwise.project.project import Project
+from torchwise.project.settings import parse_toml
+from torchwise.source.document import Document
+
+CARDS = {card.names[0]: card for card in cards().values()}
+IMPORTS = """\
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
+"""
+# This card's example shows the alternative, as its own package needs a compiler.
+NOT_IN_ITS_EXAMPLE = {"inplace_abn.InPlaceABNSync": "from inplace_abn import InPlaceABNSync\nInPlaceABNSync(4)\n"}
 
-from torchwise.ide.cards import cards
-from torchwise.runtime.simulated.simulator import simulate
 
-CARDS = {card.title: card for card in cards().values()}
+@pytest.fixture(scope="module")
+def names_in(tmp_path_factory):
+    """The names whose cards a hover shows somewhere in the source."""
+    root = tmp_path_factory.mktemp("cards")
+
+    def analyze(source):
+        project = Project(root)
+        project.open(Document(root / "main.py", IMPORTS + source))
+        analysis = Analyzer(project, facts=True).analyze(root / "main.py")
+        uses = [use for use in analysis.apis if use.span.line > IMPORTS.count("\n") and use.name in cards()]
+        shown = {use: hover(analysis, use.span.line, use.span.column)[1] for use in uses}
+        return {use.name for use, text in shown.items() if cards()[use.name].pitfall in text}
+
+    return analyze
 
 
-@pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
-@pytest.mark.parametrize("title", CARDS)
-def test_the_example_gives_its_stated_results(title):
-    card = CARDS[title]
-    test = doctest.DocTestParser().get_doctest(card.example, {"torch": torch, "nn": nn, "np": np}, title, None, 0)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", CARDS)
+def test_the_example_gives_its_stated_results(name):
+    card, scope, report = CARDS[name], {"__name__": "__main__"}, []
+    exec(IMPORTS, scope)
+    test = doctest.DocTestParser().get_doctest(card.example, scope, name, None, 0)
     assert any(example.want for example in test.examples)
-    report = []
-    with simulate() if card.gpus and not torch.cuda.is_available() else contextlib.nullcontext():
-        result = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(test, out=report.append)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    with isolated(), gpus(card.gpus):
+        if "init_process_group" in card.example:
+            dist.init_process_group("gloo")
+        result = runner.run(test, out=report.append)
     assert not result.failed, "".join(report)
 
 
-@pytest.mark.parametrize("name", cards())
-def test_the_name_exists_in_torch(name):
-    value = torch
-    for part in name.split(".")[1:]:
-        value = getattr(value, part)
-    assert callable(value)
+@pytest.mark.parametrize("name", CARDS)
+def test_hovering_over_the_example_shows_the_card(name, names_in):
+    if name.startswith("inplace_abn."):
+        pytest.xfail("the analysis records no names of this library")
+    source = "".join(example.source for example in doctest.DocTestParser().get_examples(CARDS[name].example))
+    assert names_in(NOT_IN_ITS_EXAMPLE.get(name, source)) & set(CARDS[name].names)
 
 
-def shares(tensor, array):
-    return tensor.data_ptr() == array.ctypes.data
+@pytest.mark.parametrize("name", [name for name in cards() if name.startswith("torch.")])
+def test_each_name_exists_and_is_spelt_as_the_analysis_records_it(name, names_in):
+    importlib.import_module("torch.utils.checkpoint")
+    functools.reduce(getattr, name.split(".")[1:], importlib.import_module("torch"))
+    instances = {
+        "torch.Tensor": "torch.ones(2)",
+        "torch.nn.Module": "nn.Linear(2, 2)",
+        "torch.optim.Optimizer": "torch.optim.SGD([])",
+        "torch.optim.lr_scheduler.LRScheduler": "torch.optim.lr_scheduler.StepLR(torch.optim.SGD([]), 1)",
+        "torch.amp.GradScaler": "torch.amp.GradScaler()",
+    }
+    owner, _, last = name.rpartition(".")
+    assert name in names_in(f"{instances.get(owner, owner)}.{last}\n")
 
 
-def test_claims_about_views():
-    assert torch.zeros(2, 3, 4).permute(2, 0, 1).view(4, 6).shape == (4, 6)
-    with pytest.raises(RuntimeError, match="more than one element"):
-        torch.zeros(1, 2).expand(3, -1).add_(1)
-    assert torch.zeros(1, 2).expand(3, 2).clone().add_(1).sum() == 6
-    assert torch.tensor([1, 2]).repeat(2).tolist() == np.tile([1, 2], 2).tolist()
+def test_there_are_enough_cards_and_no_name_has_two():
+    entries = [card for path in TOPICS.glob("*.toml") for card in parse_toml(path.read_text("utf-8"))["card"]]
+    assert len(entries) == len(CARDS) == len({card.title for card in CARDS.values()}) >= 80
+    assert sum(len(entry["names"]) for entry in entries) == len(cards())
 
 
-def test_claims_about_numpy():
-    single, double = np.zeros(2, np.float32), np.zeros(2)
-    assert shares(torch.Tensor(single), single) and not shares(torch.Tensor(double), double)
-    assert torch.Tensor(np.arange(2)).dtype == torch.float32
-    assert not shares(torch.tensor(single), single)
-    with pytest.raises(ValueError, match="negative"):
-        torch.from_numpy(double[::-1])
-    with pytest.raises(RuntimeError, match="same dtype"):
-        nn.Linear(2, 2)(torch.from_numpy(double))
+@pytest.mark.parametrize("name", CARDS)
+def test_the_card_fits_a_hover(name):
+    card = CARDS[name]
+    prose = f"{card.summary} {card.pitfall} {card.instead}"
+    assert len(prose) <= 450 and prose.count("`") % 2 == 0
+    assert "<" not in re.sub("`.*?`", "", prose)
+    assert len(card.example.splitlines()) <= 7
+    assert max(len(line) for line in f"{card.title}\n{card.example}{card.diagram or ''}".splitlines()) <= 66
 
 
-def test_claims_about_conversions():
-    leaf = torch.zeros(2, requires_grad=True)
-    assert leaf.to(torch.float32, copy=True) is not leaf
-    assert torch.as_tensor(leaf, dtype=torch.float64).grad_fn is not None
-    with pytest.raises(ValueError, match="non-leaf"):
-        torch.optim.SGD([leaf.to(torch.float64)])
+@pytest.mark.parametrize("name", CARDS)
+def test_the_card_marks_its_own_row_among_its_siblings(name):
+    card = CARDS[name]
+    lines = [line for line in describe(name).splitlines() if line.startswith("|")]
+    assert 2 <= len(card.table.rows) == len(lines) - 2 <= 5
+    assert {line.count("|") for line in lines} == {len(card.table.columns) + 2}
+    assert [line.split("`")[1] for line in lines if "▸" in line] == [card.row]
 
 
-def test_claims_about_modules():
-    net, mask = nn.Module(), torch.ones(2)
-    old_checkpoint = net.state_dict()
-    net.layers = [nn.Linear(2, 2)]
-    net.register_buffer("mask", mask)
-    assert net.mask is mask and not list(net.parameters())
-    net.to(torch.float64)
-    assert (net.mask.dtype, mask.dtype, net.layers[0].weight.dtype) == (torch.float64, torch.float32, torch.float32)
-    with pytest.raises(RuntimeError, match="Missing key"):
-        net.load_state_dict(old_checkpoint)
+@pytest.mark.parametrize(
+    "name", ["torch.Tensor.view", "torch.Tensor.expand", "torch.Tensor.repeat", "torch.from_numpy"]
+)
+def test_memory_is_drawn(name):
+    assert f"```text\n{cards()[name].diagram}```" in describe(name)
+
+
+def test_what_the_call_does_here_comes_right_under_the_title():
+    here = "Copies: `x` is not contiguous after line 12."
+    title, second, third = describe("torch.Tensor.reshape", here=here).split("\n\n")[:3]
+    assert (title, second) == ("```python\nreshape(*shape)\n```", f"**Here:** {here}")
+    assert third.startswith("**Shares or copies.**")
+    assert "Here" not in describe("torch.Tensor.reshape")
+
+
+def test_a_card_does_not_change_when_the_signature_arrives():
+    assert describe("torch.cat", signature=Signature(("torch.cat(x)",), "Joins.")) == describe("torch.cat")

@@ -1,23 +1,14 @@
 """Each snippet is expanded, put in a program that uses it, analysed, and run on the CPU and on CUDA."""
 
-import contextlib
-import functools
-import os
-import random
 import re
-import sys
 import textwrap
-from unittest import mock
 
-import numpy as np
 import pytest
 import snippet_file
-import torch
-import torch.distributed as dist
 from support.inference import infer
+from support.torch_state import gpus, isolated
 
 from torchwise.ide.snippets import Snippet, snippets
-from torchwise.runtime.simulated.simulator import simulate
 
 SNIPPETS = {snippet.prefix: snippet for snippet in snippets()}
 
@@ -157,26 +148,10 @@ def program(prefix):
     return "\n\n".join(["import torch", *(SNIPPETS[name].text for name in (*needed, prefix)), use]) + "\n"
 
 
-@pytest.fixture
-def isolated(tmp_path, monkeypatch):
-    """An empty folder, a process group of one that meets in a file, and global state put back afterwards."""
-    (tmp_path / "run").mkdir()
-    monkeypatch.chdir(tmp_path / "run")
-    alone = {"init_method": (tmp_path / "store").as_uri(), "rank": 0, "world_size": 1}
-    monkeypatch.setattr(dist, "init_process_group", functools.partial(dist.init_process_group, **alone))
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    states = random.getstate(), np.random.get_state(), torch.are_deterministic_algorithms_enabled()
-    with mock.patch.dict(os.environ, LOCAL_RANK="0", GLOO_SOCKET_IFNAME=loopback), torch.random.fork_rng(devices=[]):
-        yield
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    torch.use_deterministic_algorithms(states[2])
-
-
-@pytest.mark.parametrize("cuda", [False, True], ids=["as-installed", "cuda"])
+@pytest.mark.parametrize("count", [0, 1], ids=["as-installed", "cuda"])
 @pytest.mark.parametrize("prefix", SNIPPETS)
-def test_it_runs_and_does_its_job(prefix, cuda, isolated):
-    with simulate() if cuda and not torch.cuda.is_available() else contextlib.nullcontext():
+def test_it_runs_and_does_its_job(prefix, count):
+    with isolated(), gpus(count):
         exec(compile(program(prefix), prefix, "exec"), {"__name__": "__main__"})
 
 

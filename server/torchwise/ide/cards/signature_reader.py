@@ -14,13 +14,15 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from pathlib import Path
 
 LONGEST_SIGNATURE = 400
 LONGEST_SUMMARY = 240
 
 _ROLE = re.compile(r"(?::\w+)+:`(?:~(?:\w+\.)*)?([^`<]*?)\s*(?:<[^`]*>)?`")
 _LITERAL = re.compile(r"`+([^`<]*?)\s*(?:<[^`]*>)?`+_*")
+_POINTER = re.compile(r"See (torch(?:\.\w+)+)(?:\(\))?\.")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bw\.r\.t)\.\s+(?=[A-Z])")
 
 
@@ -33,25 +35,52 @@ class _Torch:
         # jedi imports the compiled modules that it meets on our own path, and torch may be installed beside jedi.
         sys.path[:] = standard
         jedi.settings.auto_import_modules = []
-        self._script = jedi.Script
-        self._project = jedi.Project(site, sys_path=[site], smart_sys_path=False, load_unsafe_extensions=False)
-        self._environment = jedi.InterpreterEnvironment()
+        project = jedi.Project(site, sys_path=[site], smart_sys_path=False, load_unsafe_extensions=False)
+        self._script = partial(jedi.Script, project=project, environment=jedi.InterpreterEnvironment())
+        self._site = Path(site)
 
     def read(self, name: str) -> tuple[list[str], str]:
-        owner, _, last = name.rpartition(".")
-        shown = name.removeprefix("torch.") if owner.rpartition(".")[2][:1].isupper() else name
-        script = self._script(_reference(name), project=self._project, environment=self._environment)
+        overloads, summary = self._read(name)
+        if pointer := _POINTER.fullmatch(summary):
+            summary = self._read(pointer[1])[1] or summary
+        *_, owner, last = name.split(".")
+        shown = f"{owner}.{last}" if owner[0].isupper() else name
+        return [_shortened(shown + text, LONGEST_SIGNATURE) for text in dict.fromkeys(overloads)], summary
+
+    def _read(self, name: str) -> tuple[list[str], str]:
         overloads, docs = [], []
-        for found in script.infer():
+        for found in self._script(_reference(name)).infer():
             if found.type in ("function", "class"):
                 docs.append(found.docstring(raw=True))
-                overloads += [_parameters(signature) for signature in found.get_signatures()]
-        if not any(docs) or not overloads:
-            docs += [_attached_docstring(found) for found in script.goto(follow_imports=True)]
-        header, summary = _split(next(filter(None, docs), ""), last)
-        if header and all(overload in ("(*args, **kwargs)", "(...)") for overload in overloads):
-            overloads = [header]
-        return [_shortened(shown + text, LONGEST_SIGNATURE) for text in dict.fromkeys(overloads)], summary
+                overloads += [_parameters(signature.to_string()) for signature in found.get_signatures()]
+        overloads = [overload for overload in overloads if overload not in ("", "(*args, **kwargs)")]
+        is_vague = not overloads or (len(overloads) == 1 and "=..." in overloads[0])
+        written, attached = self._behind_the_stub(name) if is_vague or not any(docs) else ("", "")
+        header, summary = _split(next(filter(None, (*docs, attached)), ""), name.rpartition(".")[2])
+        better = written or header
+        return [better] if is_vague and better else overloads, summary
+
+    def _behind_the_stub(self, name: str) -> tuple[str, str]:
+        """The parameters and docstring in the module's own source, as a stub can leave out defaults and text."""
+        *folders, last = name.split(".")
+        stem = self._site.joinpath(*folders)
+        path = next((path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()), None)
+        found = [found for found in self._script(path=path).get_names() if found.name == last] if path else []
+        if not path or not found or found[-1].type not in ("function", "statement"):
+            return "", ""
+        (first, _), (end, _) = found[-1].get_definition_start_position(), found[-1].get_definition_end_position()
+        node = ast.parse("\n".join(path.read_text(encoding="utf-8").split("\n")[first - 1 : end]).strip()).body[0]
+        if isinstance(node, ast.FunctionDef):
+            return _unannotated(node), ast.get_docstring(node) or ""
+        # A built-in is documented as in `cross = _add_docstr(_linalg.linalg_cross, "...")`.
+        if "_add_docstr(" not in ast.unparse(node):
+            return "", ""
+        texts = [
+            (item.lineno, item.value)
+            for item in ast.walk(node)
+            if isinstance(item, ast.Constant) and isinstance(item.value, str)
+        ]
+        return "", min(texts)[1] if texts else ""
 
 
 def _reference(name: str) -> str:
@@ -63,31 +92,21 @@ def _reference(name: str) -> str:
     return f"{imports}{owner}.{last}" if modules == len(owners) else f"{imports}value: {owner}\nvalue.{last}"
 
 
-def _parameters(signature: Any) -> str:
-    """Without annotations, which in torch's stubs are longer than a hover is wide."""
-    text = signature.to_string()
+def _parameters(signature: str) -> str:
     try:
-        function = ast.parse(f"def f{text[text.index('(') :]}: ...").body[0]
+        function = ast.parse(f"def f{signature[signature.index('(') :]}: ...").body[0]
     except (SyntaxError, ValueError):
-        return "(...)"
+        return ""
     assert isinstance(function, ast.FunctionDef)
+    return _unannotated(function)
+
+
+def _unannotated(function: ast.FunctionDef) -> str:
+    """The annotations in torch's stubs are longer than a hover is wide."""
     for node in ast.walk(function.args):
         if isinstance(node, ast.arg):
             node.annotation = None
     return f"({ast.unparse(function.args)})"
-
-
-def _attached_docstring(found: Any) -> str:
-    """The text in `cross = _add_docstr(_linalg.linalg_cross, "...")`: all that a built-in with no stub has."""
-    if found.type != "statement" or found.module_path is None:
-        return ""
-    (first, _), (last, _) = found.get_definition_start_position(), found.get_definition_end_position()
-    source = "\n".join(found.module_path.read_text(encoding="utf-8").split("\n")[first - 1 : last])
-    if "_add_docstr" not in source:
-        return ""
-    nodes = [node for node in ast.walk(ast.parse(source.strip())) if isinstance(node, ast.Constant)]
-    nodes.sort(key=lambda node: (node.lineno, node.col_offset))
-    return next((node.value for node in nodes if isinstance(node.value, str)), "")
 
 
 def _split(docstring: str, name: str) -> tuple[str, str]:
