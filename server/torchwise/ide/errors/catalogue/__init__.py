@@ -60,7 +60,7 @@ def entries() -> tuple[Entry, ...]:
 def recognise(raised: Raised) -> Match | None:
     message = Message(f"{raised.type}: {raised.message}" if raised.type else raised.message)
     frames = "\n".join(f"{frame.path} in {frame.function}: {frame.source}" for frame in raised.frames[-2:])
-    frames = frames.replace("\\", "/")
+    frames = frames.replace("\\", "/") + "\n"
     for entry in entries():
         phrases = entry.match + (entry.weak if any(part in frames for part in entry.near) else ())
         if any(message.find(phrase) is not None for phrase in phrases):
