@@ -10,7 +10,7 @@ import sys
 from torchwise.dap.loop import exiting_on_sigterm
 from torchwise.dap.options import LaunchError, Options, find_interpreter
 from torchwise.ide.doctor.examining import DEFAULT_TIMEOUT, examine
-from torchwise.ide.doctor.rendering import as_json, as_text
+from torchwise.ide.doctor.rendering import as_json, as_markdown, as_text
 from torchwise.ide.doctor.report import Report
 from torchwise.project.discovery import absolute
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--python", metavar="PATH", help="an interpreter, or an environment's folder (default: the active one)")
     add("--timeout", type=_seconds, default=DEFAULT_TIMEOUT, metavar="SECONDS", help=f"default: {DEFAULT_TIMEOUT:g}")
-    add("--output-format", choices=("full", "json"), default="full", help="default: full")
+    add("--output-format", choices=("full", "json", "markdown"), default="full", help="default: full")
     parser.epilog = "Exit status: 0 healthy, 1 problems, 2 could not run."
 
 
@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
             report = examine(python, here, timeout=args.timeout)
     if args.output_format == "json":
         print(json.dumps(as_json(report), indent=2))
+    elif args.output_format == "markdown":
+        print(as_markdown(report), end="")
     elif report.status == "failed":
         print(f"torchwise: {as_text(report)}", end="", file=sys.stderr)
     else:

@@ -42,6 +42,8 @@ def explain(
     raised, match = errors[index]
     explanation = _describe(raised, match)
     notes = _other_errors(errors, index)
+    if match and match.guessed:
+        notes.append("Other code raises this message too, so this is a guess. The whole traceback would settle it.")
     if len(text) > cleaning.WINDOW:
         notes.append("The text is long, so only the part around its last traceback, or else its end, was read.")
 

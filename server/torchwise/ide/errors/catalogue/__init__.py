@@ -30,6 +30,8 @@ class Entry:
     """Phrases that other code raises too. They count only if the innermost frames show one of `near`."""
     near: tuple[str, ...] = ()
     """Parts of a frame, which is spelt `path in function: source`."""
+    bare: tuple[str, ...] = ()
+    """Phrases that other code raises too, but that are worth a guess when there is no traceback."""
     details: tuple[tuple[str, str], ...] = ()
     """A phrase, and the sentence that opens the cause with its holes filled in. The first that matches is used."""
     rules: tuple[str, ...] = ()
@@ -44,6 +46,7 @@ class Entry:
 class Match:
     entry: Entry
     cause: str
+    guessed: bool
 
 
 @cache
@@ -63,14 +66,21 @@ def recognise(raised: Raised) -> Match | None:
     frames = frames.replace("\\", "/") + "\n"
     for entry in entries():
         phrases = entry.match + (entry.weak if any(part in frames for part in entry.near) else ())
-        if any(message.find(phrase) is not None for phrase in phrases):
-            said = (
-                text.format_map(values)
-                for phrase, text in entry.details
-                if (values := message.find(phrase)) is not None
-            )
-            return Match(entry, f"{next(said, '')} {entry.cause}".strip())
-    return None
+        if _holds(message, phrases):
+            return Match(entry, _cause(entry, message), guessed=False)
+    guess = None if raised.frames else next((entry for entry in entries() if _holds(message, entry.bare)), None)
+    return Match(guess, _cause(guess, message), guessed=True) if guess else None
+
+
+def _holds(message: Message, phrases: tuple[str, ...]) -> bool:
+    return any(message.find(phrase) is not None for phrase in phrases)
+
+
+def _cause(entry: Entry, message: Message) -> str:
+    for phrase, sentence in entry.details:
+        if (values := message.find(phrase)) is not None:
+            return f"{sentence.format_map(values)} {entry.cause}"
+    return entry.cause
 
 
 def _frozen(value: Any) -> Any:
