@@ -35,7 +35,7 @@ def of_facts(name: str, facts: dict[str, str], here: str | None, signature: Sign
         here and f"**Here:** {here}",
         _escaped(signature.summary) if signature else None,
         "\n".join(f"- **{label}:** {text}" for label, text in facts.items()),
-        f"*Measured on torch {torch_version()}.*" if facts else None,
+        f"*These facts are for torch {torch_version()}.*" if facts else None,
     )
 
 

@@ -124,14 +124,14 @@ def _result(row: Row) -> str | None:
         return {
             "copy": "in new memory" if row.returns != "tensor" else "a new tensor that shares no memory",
             "view": f"a view that shares memory with {first}",
-            "maybe": f"shares memory with {first} on some calls, and is new on others",
+            "maybe": f"a tensor that may share memory with {first}",
         }[output.alias]
 
     text = _by_output(row, sharing)
     if row.returns == "other":
-        return "not a tensor"
+        return None
     if row.returns == "list":
-        return f"several tensors, each {text}" if row.outputs[0].alias != "maybe" else f"several tensors. Each {text}"
+        return f"several tensors, each {text}"
     if row.returns == "tuple":
         names = [output.name for output in row.outputs if output.name]
         kind = f"a tuple `({', '.join(names)})`" if names else f"a tuple of {len(row.outputs)}"
@@ -196,4 +196,4 @@ def _devices(row: Row) -> str | None:
     text = "all tensors must be on one device"
     if row.device == "elementwise":
         text += ", but a 0-dim input may stay on the CPU"
-    return f"{text}; this does not apply to {_arguments(row, row.free_devices, 'or')}" if row.free_devices else text
+    return f"{text} (not established for {_arguments(row, row.free_devices, 'or')})" if row.free_devices else text

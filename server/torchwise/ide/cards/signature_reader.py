@@ -16,12 +16,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 LONGEST_SIGNATURE = 400
 LONGEST_SUMMARY = 240
 
-_ROLE = re.compile(r"(?::\w+)+:`(?:~(?:\w+\.)*)?([^`<]*?)\s*(?:<[^`]*>)?`")
-_LITERAL = re.compile(r"`+([^`<]*?)\s*(?:<[^`]*>)?`+_*")
+_QUOTED = re.compile(r"(?:(?::\w+)+:)?`+(?:~(?:\w+\.)*)?([^`]*?)(?:\s*<[^`\s]*>)?`+_*")
+"""A role, literal or link of reStructuredText, and its text."""
+_TEX_WORD = re.compile(r"\\(?:text\w*|math\w+|operatorname)\{([^{}]*)\}")
+_TEX_SIGNS = {"geq": "≥", "leq": "≤", "neq": "≠", "times": "×"}
 _POINTER = re.compile(r"See (torch(?:\.\w+)+)(?:\(\))?\.")
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bw\.r\.t)\.\s+(?=[A-Z])")
 
@@ -31,10 +34,15 @@ class _Torch:
         standard = list(sys.path)
         sys.path.extend(libraries)
         import jedi
+        import parso.grammar
 
         # jedi imports the compiled modules that it meets on our own path, and torch may be installed beside jedi.
         sys.path[:] = standard
         jedi.settings.auto_import_modules = []
+        # This process can be killed at any time, and a half-written cache file would break the user's other jedi tools.
+        grammar: Any = parso.grammar
+        save = grammar.try_to_save_module
+        grammar.try_to_save_module = lambda *args, **options: save(*args, **{**options, "pickling": False})
         project = jedi.Project(site, sys_path=[site], smart_sys_path=False, load_unsafe_extensions=False)
         self._script = partial(jedi.Script, project=project, environment=jedi.InterpreterEnvironment())
         self._site = Path(site)
@@ -117,10 +125,13 @@ def _split(docstring: str, name: str) -> tuple[str, str]:
         call = re.match(rf"(?:[\w.]+\.)?(?:{re.escape(name)}|__init__)(\(.*?\))(?: ?->.*)?$", text)
         if call:
             header = header or call[1].replace("\\*", "*")
+        elif re.fullmatch(r"[\w.]+\(.*\) -> \w+", text):
+            continue  # an alias repeats the header of the function that it stands for
         elif text.startswith(("Args:", "Arguments:", "Example", ">>>")):
             break
         elif text and not text.startswith(".. ") and not block[0].isspace():
-            text = _LITERAL.sub(r"\1", _ROLE.sub(r"\1", text))
+            text = _TEX_WORD.sub(r"\1", _QUOTED.sub(r"\1", text))
+            text = re.sub(r"\\(\w+)", lambda command: _TEX_SIGNS.get(command[1], command[1]), text)
             sentence = _SENTENCE_END.split(text)[0].rstrip(".:, ") + "."
             return header, _shortened(sentence, LONGEST_SUMMARY)
     return header, ""
