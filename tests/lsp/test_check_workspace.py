@@ -127,4 +127,5 @@ async def test_a_file_that_crashes_the_analysis_is_not_counted_clean(tmp_path):
     write(tmp_path, {"crash.py": "", "fine.py": ""})
     async with start_editor(tmp_path, command=("-c", ENDLESS_SERVER)) as editor:
         result = await editor.execute(CHECK)
-        assert result["message"] == "Checked 1 file: no findings. 1 file could not be checked; see the log."
+        assert result["message"] == "Checked 2 files: 1 warning."
+        await expect(editor, tmp_path, crash="TW004")

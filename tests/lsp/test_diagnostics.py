@@ -105,22 +105,26 @@ async def test_a_document_with_no_file_imports_from_the_folder_and_never_hides_a
 FAULTY_SERVER = """
 import sys, threading, time
 from torchwise.cli.main import main
+from torchwise.ide import deadline
 from torchwise.ide.analysis import Analyzer, CancelledError
 
 analyze = Analyzer.analyze
 
-def faulty(self, path, *, cancelled, focus):
+def faulty(self, path, *, cancelled, **options):
     text = self.project.document(path).text
     print("noise on stdout")
     if "CRASH" in text:
         raise ZeroDivisionError("a bug of ours")
+    while "DEAF" in text:
+        pass
     while "ENDLESS" in text:
         if cancelled():
             raise CancelledError
         time.sleep(0.005)
-    return analyze(self, path, cancelled=cancelled, focus=focus)
+    return analyze(self, path, cancelled=cancelled, **options)
 
 Analyzer.analyze = faulty
+deadline.SECONDS_PER_FILE = float(sys.argv[1]) if sys.argv[1:] else 0
 sys.exit(main(["server"]))
 """
 
@@ -128,11 +132,20 @@ sys.exit(main(["server"]))
 async def test_a_crash_is_logged_and_the_next_edit_recovers(tmp_path):
     async with start_editor(tmp_path, command=("-c", FAULTY_SERVER)) as editor:
         uri = editor.open(tmp_path / "a.py", MISMATCH + "CRASH")
-        assert await editor.diagnostics(uri) == []
+        assert await editor.codes(uri) == [("TW004", 0)]
         assert any("a bug of ours" in entry.message for entry in editor.client.log_messages)
         editor.replace(uri, "CRASH", "")
         assert await editor.codes(uri) == [("TW101", 3)]
         assert editor.client.messages == []
+
+
+async def test_an_analysis_that_never_polls_is_ended_by_the_time_limit(tmp_path):
+    async with start_editor(tmp_path, command=("-c", FAULTY_SERVER, "2")) as editor:
+        uri = editor.open(tmp_path / "a.py", MISMATCH + "DEAF")
+        [found] = await editor.diagnostics(uri)
+        assert found.message == "This file was not checked: it took more than 2 s."
+        editor.replace(uri, "DEAF", "")
+        assert await editor.codes(uri) == [("TW101", 3)]
 
 
 FAULTY_ENGINE = """

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import sys
 
 from lsprotocol import types
@@ -17,8 +18,9 @@ def span(line, column, end_line, end_column):
 async def until(condition):
     """For what the server sends unasked."""
     for _ in range(6000):
-        if result := condition():
-            return result
+        result = condition()
+        if await result if inspect.isawaitable(result) else result:
+            return
         await asyncio.sleep(0.01)
     raise AssertionError("the condition never held")
 
@@ -36,6 +38,7 @@ async def start_editor(
     capabilities.workspace.did_change_watched_files.dynamic_registration = watches
     capabilities.text_document.diagnostic = types.DiagnosticClientCapabilities()
     capabilities.workspace.diagnostics = types.DiagnosticWorkspaceClientCapabilities(refresh_support=pulls)
+    capabilities.workspace.inlay_hint = types.InlayHintWorkspaceClientCapabilities(refresh_support=True)
     try:
         result = await client.initialize_session(
             types.InitializeParams(

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 
 from lsprotocol import types
-from pygls.exceptions import JsonRpcException, JsonRpcInvalidParams
+from pygls.exceptions import JsonRpcException, JsonRpcInternalError, JsonRpcInvalidParams
 
 from torchwise.ide.catalog import find_rule, titled_page
-from torchwise.lsp.links import rule_uri
+from torchwise.lsp.links import page_uri, rule_uri
 from torchwise.lsp.server import Server
 from torchwise.lsp.survey import Summary
 from torchwise.rules.finding import Severity
 
 EXPLAIN_RULE = "torchwise.explainRule"
+EXPLAIN_ERROR = "torchwise.explainError"
 CHECK_WORKSPACE = "torchwise.checkWorkspace"
 CLEAR_WORKSPACE = "torchwise.clearWorkspace"
 
@@ -32,6 +34,33 @@ async def explain_rule(ls: Server, params: types.ExecuteCommandParams) -> dict[s
         raise JsonRpcInvalidParams(f"torchwise has no rule {code!r}.")
     await _show(ls, lambda: rule_uri(rule))
     return {"title": f"{rule.code} {rule.name}", "markdown": titled_page(rule)}
+
+
+async def explain_error(ls: Server, params: types.ExecuteCommandParams) -> dict[str, object]:
+    from torchwise.ide.errors.explaining import explain
+    from torchwise.ide.errors.rendering import as_markdown
+
+    text, folders = _text_argument(params, "the traceback"), ls.folders()
+    opened = [buffer.document for buffer in ls.scheduler.buffers.values()]
+    dropped = threading.Event()
+    job = ls.scheduler.submit(lambda files: explain(text, files, folders, opened=opened, cancelled=dropped.is_set))
+    try:
+        explanation = await asyncio.wrap_future(job)
+    finally:
+        dropped.set()
+    if explanation is None:
+        raise JsonRpcInternalError("The error could not be explained. The log says why.")
+    converter, frame = ls.converter(None), explanation.frame and explanation.frame.location
+    base = folders[0] if len(folders) == 1 else None
+    markdown = as_markdown(explanation, base, lambda at: converter.link_to(at.path, at.cell, at.line))
+    await _show(ls, lambda: page_uri(f"error-{uuid.uuid4().hex[:6]}", markdown))
+    return {
+        "title": explanation.title,
+        "markdown": markdown,
+        "isError": explanation.status == "known" or explanation.exception is not None,
+        "doctor": explanation.doctor,
+        "place": converter.place(frame.path, frame.cell, frame.line) if frame else None,
+    }
 
 
 async def check_workspace(ls: Server, params: types.ExecuteCommandParams) -> dict[str, object] | None:
@@ -68,8 +97,7 @@ def _describe(summary: Summary) -> str:
         return f"{number:,} {noun}{'s' * (number != 1)}"
 
     found = [count(summary.severities[level], _NOUNS[level.rank]) for level in Severity if level in summary.severities]
-    text = f"Checked {count(summary.files - summary.failed, 'file')}: {', '.join(found) or 'no findings'}."
-    return text + (f" {count(summary.failed, 'file')} could not be checked; see the log." if summary.failed else "")
+    return f"Checked {count(summary.files, 'file')}: {', '.join(found) or 'no findings'}."
 
 
 @contextlib.asynccontextmanager

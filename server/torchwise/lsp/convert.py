@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 from lsprotocol import types
 
@@ -43,14 +42,21 @@ class Converter:
         return types.Location(part.uri, self._range(part, start, end))
 
     def link(self, span: Span) -> str:
+        document = self.buffers[span.path].document if span.path in self.buffers else self.closed(span.path)
+        cell, line = document.locate(span.line) if document else (None, span.line)
+        return self.link_to(span.path, cell, line)
+
+    def link_to(self, path: Path, cell: int | None, line: int) -> str:
         """The target of a Markdown link. A cell's address has no room for a line, so only a command reaches one."""
-        location, (cell, line) = self.location(span), self._closed_cell(span)
-        start = location.range.start
         if self.commands:
-            place = {"cell": cell, "line": line} if cell else {"line": start.line + 1, "column": start.character + 1}
-            return command_uri(REVEAL, {"uri": location.uri, **place})
-        target = quote(location.uri, safe="%/:#?=&@")
-        return target if cell or "#" in target else f"{target}#L{start.line + 1}"
+            return command_uri(REVEAL, self.place(path, cell, line))
+        buffer = self.buffers.get(path)
+        uri = buffer.parts[cell].uri if buffer and cell in buffer.parts else path.as_uri()
+        return uri if cell else f"{uri}#L{line}"
+
+    def place(self, path: Path, cell: int | None, line: int) -> dict[str, object]:
+        """The argument of `torchwise.reveal`."""
+        return {"uri": self.buffers[path].uri if path in self.buffers else path.as_uri(), "cell": cell, "line": line}
 
     def diagnostic(self, finding: Finding) -> types.Diagnostic:
         related = [

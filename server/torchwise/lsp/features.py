@@ -25,6 +25,7 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
     types.NOTEBOOK_DOCUMENT_DID_SAVE: notifications.did_save,
     types.NOTEBOOK_DOCUMENT_DID_CLOSE: notifications.did_close_notebook,
     types.TEXT_DOCUMENT_HOVER: requests.on_hover,
+    types.TEXT_DOCUMENT_INLAY_HINT: requests.on_inlay_hint,
     types.TEXT_DOCUMENT_CODE_ACTION: code_actions.on_code_action,
     types.TEXT_DOCUMENT_CODE_LENS: code_actions.on_code_lens,
     verdict.VERDICT: verdict.on_verdict,
@@ -32,6 +33,7 @@ _HANDLERS: dict[str, Callable[..., Any]] = {
 _OPTIONS = {types.TEXT_DOCUMENT_CODE_ACTION: types.CodeActionOptions(code_actions.KINDS)}
 _COMMANDS: dict[str, Callable[..., Any]] = {
     commands.EXPLAIN_RULE: commands.explain_rule,
+    commands.EXPLAIN_ERROR: commands.explain_error,
     commands.CHECK_WORKSPACE: commands.check_workspace,
     commands.CLEAR_WORKSPACE: commands.clear_workspace,
 }
@@ -49,6 +51,8 @@ def create_server() -> Server:
 def _initialize(ls: Server, params: types.InitializeParams) -> None:
     """Adds the features that depend on the client."""
     ls.start_session(params)
+    if ls.options.snippets:
+        ls.feature(types.TEXT_DOCUMENT_COMPLETION)(requests.on_completion)
     if ls.publisher.pulls:
         options = types.DiagnosticOptions(inter_file_dependencies=True, workspace_diagnostics=False, identifier=ls.name)
         ls.feature(types.TEXT_DOCUMENT_DIAGNOSTIC, options)(requests.on_diagnostic)

@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 
 from torchwise.ide.analysis import CancelledError
 from torchwise.ide.stack import start_deep_thread
-from torchwise.ide.workspace import Checked, Workspace
+from torchwise.ide.workspace import Checked
+from torchwise.lsp.guarded import GuardedWorkspace
 from torchwise.lsp.sync import Buffer
 
 T = TypeVar("T")
@@ -29,11 +30,13 @@ QUIET_SECONDS = 0.3
 _log = logging.getLogger("torchwise")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     buffer: Buffer
     checked: Checked | None
-    """None if the analysis crashed."""
+    """None if even reporting a failure failed."""
+    detailed: Checked | None = None
+    """The same with hover facts, once they have been asked for."""
 
     @property
     def reads(self) -> frozenset[Path]:
@@ -41,7 +44,7 @@ class Result:
 
 
 class Scheduler:
-    def __init__(self, workspace: Workspace, on_result: Callable[[Result], None]) -> None:
+    def __init__(self, workspace: GuardedWorkspace, on_result: Callable[[Result], None]) -> None:
         self.buffers: dict[Path, Buffer] = {}
         self.results: dict[Path, Result] = {}
         self._workspace = workspace
@@ -53,11 +56,12 @@ class Scheduler:
         self._submitted = 0
         self._not_before = 0.0
         self._pump: asyncio.Task[None] | None = None
+        self._recording: tuple[Path, int, asyncio.Future[Checked | None]] | None = None
         self._waiters: list[asyncio.Future[None]] = []
-        self._jobs: queue.SimpleQueue[tuple[Callable[[Workspace], Any], Future[Any]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[GuardedWorkspace], Any], Future[Any]]] = queue.SimpleQueue()
         start_deep_thread(self._work)
 
-    def submit(self, job: Callable[[Workspace], T]) -> Future[T | None]:
+    def submit(self, job: Callable[[GuardedWorkspace], T]) -> Future[T | None]:
         """The future gives None if the job crashed, which is logged."""
         future: Future[T | None] = Future()
         self._submitted += 1
@@ -80,7 +84,7 @@ class Scheduler:
         def cancelled() -> bool:
             return abandoned or state != (self._generation, self._submitted)
 
-        def attempt(_: Workspace) -> tuple[T] | Exception:
+        def attempt(_: GuardedWorkspace) -> tuple[T] | Exception:
             try:
                 return (job(cancelled),)
             except Exception as error:
@@ -141,6 +145,22 @@ class Scheduler:
         result = self.results.get(path)
         return result.checked if result and result.buffer is buffer is self.buffers.get(path) else None
 
+    async def detailed(self, buffer: Buffer) -> Checked | None:
+        """As `current`, with hover facts. Recording them takes time that the squiggles should not wait for."""
+        path = buffer.document.path
+        while await self.current(buffer):
+            result, generation = self.results[path], self._generation
+            if result.detailed is None:
+                if self._recording is None or self._recording[:2] != (path, generation):
+                    job = asyncio.wrap_future(self._check(path, None, generation, facts=True))
+                    self._recording = path, generation, job
+                checked = await asyncio.shield(self._recording[2])
+                if generation != self._generation:
+                    continue
+                result.detailed = checked
+            return result.detailed
+        return None
+
     async def _drain(self) -> None:
         loop = asyncio.get_running_loop()
         while self._stale:
@@ -158,20 +178,17 @@ class Scheduler:
                     _log.exception("could not publish the findings in %s", path)
             self._wake_waiters()
 
-    def _check(self, path: Path, focus: int | None, generation: int) -> Future[Checked | None]:
+    def _check(self, path: Path, focus: int | None, generation: int, *, facts: bool = False) -> Future[Checked | None]:
         def cancelled() -> bool:
             return generation != self._generation
 
-        def job(workspace: Workspace) -> Checked | None:
+        def job(workspace: GuardedWorkspace) -> Checked | None:
             if cancelled():
                 return None
             workspace.distrust_disk()
             try:
-                checked = workspace.check(path, syntax_errors=False, cancelled=cancelled, focus=focus)
+                checked = workspace.examine(path, cancelled, focus=focus, facts=facts)
             except CancelledError:
-                return None
-            except Exception:
-                _log.exception("internal error: %s was not checked", path)
                 return None
             return replace(checked, findings=()) if workspace.is_excluded(path) else checked
 

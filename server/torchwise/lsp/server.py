@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from lsprotocol import types
 from pygls.io_ import StdoutWriter
@@ -16,8 +17,10 @@ from pygls.lsp.server import LanguageServer
 
 from torchwise import __version__
 from torchwise.ide.verdicts import Placed, annotate
-from torchwise.ide.workspace import Checked, Options, Workspace
+from torchwise.ide.workspace import Checked, Options
 from torchwise.lsp.convert import Converter
+from torchwise.lsp.guarded import GuardedWorkspace
+from torchwise.lsp.inlay import InlayHints
 from torchwise.lsp.options import ClientOptions, parse_options
 from torchwise.lsp.positions import Positions
 from torchwise.lsp.protocol import Protocol
@@ -32,6 +35,11 @@ from torchwise.project.settings import SettingsError
 from torchwise.rules.finding import Finding
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
+
+if TYPE_CHECKING:
+    from torchwise.ide.cards import Signatures
+
+_PREPARE_AFTER_SECONDS = 1.0
 
 # Markdown cells are synced too, so that a cell's number is the same as in `torchwise check`. The schemes leave out
 # the old side of a diff.
@@ -51,19 +59,29 @@ class Server(LanguageServer):
 
     def __init__(self) -> None:
         super().__init__("torchwise", __version__, notebook_document_sync=_NOTEBOOKS, protocol_cls=Protocol)
-        self.scheduler = Scheduler(Workspace(Options(), self._on_bad_settings), self.publish)
+        self.scheduler = Scheduler(GuardedWorkspace(Options(), self._on_bad_settings), self.publish)
         self.survey = Survey(self.scheduler, self._publish_closed, self._on_bad_settings)
         self.publisher = Publisher(self)
+        self.hints = InlayHints(self.scheduler, self._refresh_hints)
         self.options = ClientOptions()
         self.positions = Positions()
         self.verdicts: dict[tuple[Path, int], Placed] = {}
         """By the place that the run was started from, oldest first."""
         self.was_shut_down = False
         self._initial_options: Mapping[str, object] = {}
+        self._unvisited: set[Path] = set()
+        """Open files whose first findings have not been published."""
+        self._preparing: asyncio.Task[None] | None = None
         self._editor: int | None = None
         self._start_folder = absolute(".")
         self._complaints: set[str] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        from torchwise.ide.cards import Signatures
+
+        return Signatures()
 
     def start_io(self, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None) -> None:
         logging.getLogger("pygls").setLevel(logging.CRITICAL)  # What matters reaches `report_server_error`.
@@ -71,6 +89,8 @@ class Server(LanguageServer):
         with contextlib.suppress(BrokenPipeError, KeyboardInterrupt, SystemExit):
             asyncio.run(listen((stdin or sys.stdin).fileno(), self.protocol.receive, lambda: self._editor))
         self.scheduler.stop()
+        if "signatures" in vars(self):
+            self.signatures.close()
 
     def start_session(self, params: types.InitializeParams) -> None:
         # From inside a container the editor's process cannot be seen, and only the end of the input tells.
@@ -104,13 +124,15 @@ class Server(LanguageServer):
     def set_options(self, section: Mapping[str, object]) -> None:
         """`initializationOptions` supplies each setting that the section has never held."""
         self._initial_options = {key: value for key, value in self._initial_options.items() if key not in section}
-        had_lenses = self.options.confirm
+        before = self.options
         self.options, problems = parse_options({**self._initial_options, **section})
         for problem in problems:
             self._complain(problem)
         self.reconfigure()
-        if self.options.confirm != had_lenses and section and self.supports("workspace.code_lens.refresh_support"):
+        if self.options.confirm != before.confirm and section and self.supports("workspace.code_lens.refresh_support"):
             self.workspace_code_lens_refresh(None)
+        if self.options.inlay_hints != before.inlay_hints and hasattr(self.protocol, "server_capabilities"):
+            self._refresh_hints()
 
     def reconfigure(self, *, settings_changed: bool = False) -> None:
         """Read the settings files again, and re-check every open file."""
@@ -137,10 +159,12 @@ class Server(LanguageServer):
                 return buffer, part
         return None
 
-    async def analysed(self, uri: str, *, follow_edits: bool = False) -> tuple[Buffer, Part, Checked] | None:
+    async def analysed(
+        self, uri: str, *, follow_edits: bool = False, facts: bool = False
+    ) -> tuple[Buffer, Part, Checked] | None:
         """None if it is not open, or was edited while we waited. `follow_edits` then waits for the new text."""
         while found := self.find(uri):
-            if checked := await self.scheduler.current(found[0]):
+            if checked := await (self.scheduler.detailed if facts else self.scheduler.current)(found[0]):
                 return *found, checked
             if not follow_edits or self.scheduler.buffers.get(found[0].document.path) is found[0]:
                 break
@@ -152,6 +176,7 @@ class Server(LanguageServer):
         self.scheduler.update(buffer, edited_line=edited_line)
         self.survey.edited(path)
         if previous is None:
+            self._unvisited.add(path)
             self.publisher.clear(path)
         elif previous.document.text != buffer.document.text:
             self.forget_verdicts([path])
@@ -164,6 +189,7 @@ class Server(LanguageServer):
         self.scheduler.close(path)
         self.forget_verdicts([path])
         self.publisher.clear(path)
+        self.hints.forget(path)
         self.survey.edited(path)
 
     def forget_verdicts(self, changed: Iterable[Path]) -> None:
@@ -199,13 +225,31 @@ class Server(LanguageServer):
             found[buffer.part_at(finding.span.line)[0].uri].append(converter.diagnostic(finding))
         reports = (Report(part.uri, found[part.uri], part.version) for part in buffer.parts.values())
         self.publisher.show_open(buffer.document.path, reports)
+        self.hints.analysed(buffer)
+        if buffer.document.path in self._unvisited:
+            self._unvisited.remove(buffer.document.path)
+            self._preparing = asyncio.create_task(self._prepare_hovers(buffer))
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """To the log: the user can do nothing with a pop-up."""
         _log.error("internal error: %s", error, exc_info=error)
 
-    def _publish_closed(self, path: Path, findings: Sequence[Finding], checked: Checked | None) -> None:
-        converter = self.converter(checked)
+    async def _prepare_hovers(self, buffer: Buffer) -> None:
+        """So that the first hover is quick, and has its signature. A name with a written card needs none."""
+        await asyncio.sleep(_PREPARE_AFTER_SECONDS)
+        await self.scheduler.idle()
+        if checked := await self.scheduler.detailed(self.scheduler.buffers.get(buffer.document.path, buffer)):
+            from torchwise.ide.cards import cards
+
+            names = (use.name for use in checked.analysis.apis if use.name not in cards())
+            self.signatures.load(names, checked.analysis.site_packages)
+
+    def _refresh_hints(self) -> None:
+        if self.supports("workspace.inlay_hint.refresh_support"):
+            self.workspace_inlay_hint_refresh(None)
+
+    def _publish_closed(self, path: Path, checked: Checked | None) -> None:
+        converter, findings = self.converter(checked), checked.findings if checked else ()
         self.publisher.show_closed(path, [converter.diagnostic(found) for found in findings if found.span.path == path])
 
     def _on_bad_settings(self, error: SettingsError) -> None:

@@ -1,6 +1,6 @@
 """Checks the files that are not open, and from then on keeps their findings current.
 
-It has a workspace of its own, which records no hover facts and is dropped as a whole. Its jobs run only while the
+It has a workspace of its own, which is dropped as a whole. Its jobs run only while the
 open files need nothing.
 """
 
@@ -9,40 +9,36 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from torchwise.ide.analysis import CancelledError
-from torchwise.ide.diagnostics import unreadable
-from torchwise.ide.workspace import Checked, Options, Workspace
+from torchwise.ide.workspace import Checked, Options
+from torchwise.lsp.guarded import GuardedWorkspace
 from torchwise.lsp.scheduler import Scheduler
 from torchwise.lsp.sync import Buffer
 from torchwise.project.discovery import source_files
 from torchwise.project.settings import Settings, SettingsError
-from torchwise.rules.finding import Finding, Severity
+from torchwise.rules.finding import Severity
 from torchwise.source.document import Document
-from torchwise.source.reading import UnreadableError
 
-Show = Callable[[Path, Sequence[Finding], Checked | None], None]
+Show = Callable[[Path, Checked | None], None]
 
 _log = logging.getLogger("torchwise")
 
 
 @dataclass(frozen=True)
 class _Seen:
-    severities: tuple[Severity, ...] = ()
-    reads: frozenset[Path] = frozenset()
-    failed: bool = False
+    severities: tuple[Severity, ...]
+    reads: frozenset[Path]
 
 
 @dataclass(frozen=True)
 class Summary:
     files: int
     severities: Mapping[Severity, int]
-    failed: int
-    """Files in which the analysis crashed."""
 
 
 class Survey:
@@ -78,7 +74,7 @@ class Survey:
         if self._mirror is None:
             return None
         severities = Counter(severity for seen in self._seen.values() for severity in seen.severities)
-        return Summary(len(self._seen), severities, sum(seen.failed for seen in self._seen.values()))
+        return Summary(len(self._seen), severities)
 
     def clear(self) -> None:
         if self._task is not None:
@@ -136,26 +132,23 @@ class Survey:
 
     async def _check(self, mirror: _Mirror, path: Path) -> None:
         try:
-            job = partial(mirror.check, path, dict(self._scheduler.buffers))
-            findings, checked = await self._scheduler.in_background(job)
+            checked = await self._scheduler.in_background(partial(mirror.check, path, dict(self._scheduler.buffers)))
         except CancelledError:
             return
         except Exception:
-            _log.exception("internal error: %s was not checked", path)
-            findings, checked, seen = (), None, _Seen(failed=True)
-        else:
-            reads = checked.analysis.reads.union(checked.others) if checked else frozenset()
-            seen = _Seen(tuple(finding.severity for finding in findings), reads)
+            self._pending.pop(path, None)
+            raise
         self._pending.pop(path, None)
-        self._seen[path] = seen
+        severities = tuple(finding.severity for finding in checked.findings)
+        self._seen[path] = _Seen(severities, checked.analysis.reads.union(checked.others))
         if path not in self._scheduler.buffers:
-            self._show(path, findings, checked)
+            self._show(path, checked)
 
     def _forget(self, paths: Iterable[Path]) -> None:
         for path in paths:
             del self._seen[path]
             if path not in self._scheduler.buffers:
-                self._show(path, (), None)
+                self._show(path, None)
 
 
 class _Mirror:
@@ -164,12 +157,12 @@ class _Mirror:
     def __init__(self, on_bad_settings: Callable[[SettingsError], None]) -> None:
         self._on_bad_settings = on_bad_settings
         self._options = Options()
-        self._workspace = Workspace(self._options, on_bad_settings)
+        self._workspace = GuardedWorkspace(self._options, on_bad_settings)
         self._open: dict[Path, Document] = {}
         self._settings: dict[Path, object] = {}
 
     def list(self, options: Options, cancelled: Callable[[], bool]) -> dict[Path, None]:
-        fresh, settings = Workspace(options, self._on_bad_settings), {}
+        fresh, settings = GuardedWorkspace(options, self._on_bad_settings), {}
 
         def settings_in(folder: Path) -> Settings:
             if cancelled():
@@ -188,17 +181,11 @@ class _Mirror:
         self._workspace.refresh()
         return files
 
-    def check(
-        self, path: Path, buffers: Mapping[Path, Buffer], cancelled: Callable[[], bool]
-    ) -> tuple[Sequence[Finding], Checked | None]:
+    def check(self, path: Path, buffers: Mapping[Path, Buffer], cancelled: Callable[[], bool]) -> Checked:
         for closed in self._open.keys() - buffers.keys():
             self._workspace.close(closed)
         for buffer in buffers.values():
             if self._open.get(buffer.document.path) is not buffer.document:
                 self._workspace.open(buffer.document)
         self._open = {opened: buffer.document for opened, buffer in buffers.items()}
-        try:
-            checked = self._workspace.check(path, syntax_errors=False, cancelled=cancelled)
-        except UnreadableError as error:
-            return self._workspace.selection(path).apply([unreadable(path, str(error))]), None
-        return checked.findings, checked
+        return self._workspace.examine(path, cancelled)
