@@ -1,7 +1,7 @@
-/** Notifications with buttons. Their text may quote the user's code and paths. */
+/** Notifications with buttons, and commands that report their failure in one. The text may quote the user's code and paths. */
 
 import * as vscode from "vscode";
-import { inert } from "./text";
+import { inert, messageOf } from "./text";
 
 export type Buttons = Record<string, () => unknown>;
 type Show = (message: string, ...buttons: string[]) => Thenable<string | undefined>;
@@ -17,3 +17,9 @@ export const showWarning = notifier(vscode.window.showWarningMessage);
 export const showError = notifier(vscode.window.showErrorMessage);
 
 export const SHOW_LOG: Buttons = { "Show Log": () => vscode.commands.executeCommand("torchwise.showLog") };
+
+export function command<T>(name: string, action: (argument: T) => Promise<unknown>): vscode.Disposable {
+  return vscode.commands.registerCommand(name, (argument: T) =>
+    action(argument).catch((error) => showError(`torchwise: ${messageOf(error)}`)),
+  );
+}

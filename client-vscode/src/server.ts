@@ -1,9 +1,17 @@
 /** Starts, restarts and stops the language server. */
 
+import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import * as vscode from "vscode";
-import { CloseAction, ErrorAction, LanguageClient, RevealOutputChannelOn, State } from "vscode-languageclient/node";
+import {
+  CloseAction,
+  ErrorAction,
+  LanguageClient,
+  RevealOutputChannelOn,
+  State,
+  WorkDoneProgress,
+} from "vscode-languageclient/node";
 import { bundledCommand } from "./bundled";
 import { type Discovery, OPEN_SETTING, reportNoPython } from "./discovery";
 import { type Choice, describe, type Interpreter } from "./interpreter";
@@ -18,6 +26,11 @@ const DOCUMENTS = [
 ];
 const MAX_CRASHES = 3;
 const CRASH_WINDOW_MS = 180_000;
+
+interface Watcher {
+  cancellation: vscode.CancellationToken;
+  onProgress(percentage?: number, message?: string): void;
+}
 
 export class Server {
   private client?: LanguageClient;
@@ -50,6 +63,24 @@ export class Server {
   async notify(method: string, params: unknown): Promise<void> {
     await this.queue;
     if (this.client?.state === State.Running) await this.client.sendNotification(method, params);
+  }
+
+  /** Runs one of the server's commands. */
+  async execute<T>(command: string, args: unknown[], watcher?: Watcher): Promise<T> {
+    await this.queue;
+    const client = this.client;
+    if (client?.state !== State.Running) throw new Error('The server is not running. Try "torchwise: Restart Server".');
+    if (!watcher) return client.sendRequest<T>("workspace/executeCommand", { command, arguments: args });
+    const workDoneToken = randomUUID();
+    const listening = client.onProgress(WorkDoneProgress.type, workDoneToken, (progress) => {
+      if (progress.kind === "report") watcher.onProgress(progress.percentage, progress.message);
+    });
+    try {
+      const params = { command, arguments: args, workDoneToken };
+      return await client.sendRequest<T>("workspace/executeCommand", params, watcher.cancellation);
+    } finally {
+      listening.dispose();
+    }
   }
 
   sendSettings(): Promise<void> {
@@ -96,6 +127,7 @@ export class Server {
         documentSelector: DOCUMENTS,
         diagnosticCollectionName: "torchwise",
         initializationOptions: () => this.settings(),
+        markdown: { isTrusted: { enabledCommands: ["torchwise.reveal"] } },
         outputChannel: this.log,
         revealOutputChannelOn: RevealOutputChannelOn.Never,
         stdioOptions: { stdout: toLog, stderr: toLog },
@@ -139,6 +171,11 @@ export class Server {
   private settings() {
     const settings = vscode.workspace.getConfiguration("torchwise");
     return {
+      commands: true,
+      snippets: false,
+      // Pushed findings arrive without a round trip, and also for the tabs that are not in front.
+      diagnostics: "push",
+      inlayHints: settings.get<boolean>("inlayHints"),
       confirm: settings.get<boolean>("confirm"),
       sitePackages: this.choice?.project?.sitePackages,
       select: settings.get<string[]>("select"),

@@ -6,6 +6,10 @@ export type State = "starting" | "running" | "failed";
 
 const ICONS: Record<State, string> = { starting: "loading~spin", running: "check", failed: "error" };
 const MENU = [
+  { label: "$(checklist) Check workspace", command: ["torchwise.workspace.check"] },
+  { label: "$(question) Explain the selected or copied error", command: ["torchwise.error.explain"] },
+  { label: "$(pulse) Check the environment (doctor)", command: ["torchwise.doctor"] },
+  { label: "$(book) Get started", command: ["workbench.action.openWalkthrough", "torchwise.torchwise#start"] },
   { label: "$(output) Show log", command: ["torchwise.showLog"] },
   { label: "$(debug-restart) Restart server", command: ["torchwise.restart"] },
   { label: "$(gear) Open settings", command: ["workbench.action.openSettings", "@ext:torchwise.torchwise"] },

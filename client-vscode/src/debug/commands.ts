@@ -1,8 +1,7 @@
 /** The commands that start a run. The server's code lenses and actions call `confirm` and `insertCell`. */
 
 import * as vscode from "vscode";
-import { showError, showInformation } from "../messages";
-import { messageOf } from "../text";
+import { command, showInformation } from "../messages";
 import { fileOf, findCell, isPython } from "./documents";
 import type { Target } from "./launch";
 import type { Runs } from "./runs";
@@ -32,12 +31,6 @@ export function registerCommands(targets: Targets, runs: Runs): vscode.Disposabl
     command("torchwise.runCell", (clicked?: vscode.NotebookCell) => run(currentCell(clicked))),
     command("torchwise.runFile", () => run(currentFile())),
     command("torchwise.insertCell", insertCell),
-  );
-}
-
-function command<T>(name: string, action: (argument: T) => Promise<void>): vscode.Disposable {
-  return vscode.commands.registerCommand(name, (argument: T) =>
-    action(argument).catch((error) => showError(`torchwise: ${messageOf(error)}`)),
   );
 }
 
