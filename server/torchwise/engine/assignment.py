@@ -14,6 +14,30 @@ if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 
+def evaluate_for(it: Interpreter, node: ast.expr, target: ast.expr) -> Value:
+    """In `b, n, device = *x.shape, x.device`, the target says how many items the star gives."""
+    if type(node) is not ast.Tuple or type(target) is not ast.Tuple:
+        return it.evaluate(node)
+    stars = [element for element in node.elts if isinstance(element, ast.Starred)]
+    if len(stars) != 1 or len(node.elts) > len(target.elts):
+        return it.evaluate(node)
+    gap = next((index for index, element in enumerate(target.elts) if isinstance(element, ast.Starred)), None)
+    first, count = node.elts.index(stars[0]), len(target.elts) - len(node.elts) + 1
+    if gap is not None and not first <= gap < first + count:
+        return it.evaluate(node)
+    before = [it.evaluate(element) for element in node.elts[:first]]
+    spread, at = it.evaluate(stars[0].value), it.at(stars[0].value)
+    after = [it.evaluate(element) for element in node.elts[first + 1 :]]
+    if gap is None:
+        return Tuple([*before, *spread.unpack(it, count, at), *after])
+    inner = ast.Tuple(target.elts[first : first + count], ast.Store())
+    return _Parts([*before, *_unpack(it, ast.copy_location(inner, target), spread.current(it)), *after])
+
+
+class _Parts(Tuple):
+    """One value for each element of the target, a starred one included."""
+
+
 def assign(it: Interpreter, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         it.frame.scope.assign(it, target.id, value)
@@ -30,6 +54,8 @@ def assign(it: Interpreter, target: ast.expr, value: Value) -> None:
 
 def _unpack(it: Interpreter, target: ast.Tuple | ast.List, value: Value) -> list[Value]:
     count, at = len(target.elts), it.at(target)
+    if isinstance(value, _Parts):
+        return list(value.items.values)
     if isinstance(value, Choice):
         return list(value.each(it, lambda side: Tuple(_unpack(it, target, side))).unpack(it, count, at))
     star = next((index for index, element in enumerate(target.elts) if isinstance(element, ast.Starred)), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from torchwise.engine.heap import Guard, Holder, Mergeable
@@ -118,6 +119,11 @@ class Tuple(Ordered):
     @property
     def items(self) -> Items:
         return self._items
+
+    @cached_property
+    def bulk(self) -> int:
+        """How many values it holds, in the tuples inside it too."""
+        return sum(value.bulk if isinstance(value, Tuple) else 1 for value in self._items.values)
 
     def like(self, it: Interpreter, items: Items, at: Place) -> Value:
         return Tuple(items)

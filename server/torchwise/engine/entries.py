@@ -13,6 +13,7 @@ from torchwise.engine.modules import ScriptScope, module_scope
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.unsettled import unsettle
 from torchwise.engine.values import TRUE, Call, Items, Unknown, Value
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
@@ -87,17 +88,11 @@ def construct(it: Interpreter, node: ast.ClassDef) -> Instance | None:
 
 
 def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
-    """Any other method may have run since `__init__`, so the attributes that those assign are unknown."""
     _begin(it, node)
     cls, it.is_assuming = instance.cls, True
     assert isinstance(cls, Class)
     it.heap.write(instance, OPEN, TRUE)
-    already_run = {"__init__", node.name, *it.memo["constructors"]}
-    unsettled = {name for method, names in cls.stores(it) if method not in already_run for name in names}
-    for name, value in instance.attributes():
-        is_unsettled = name in unsettled or ("*" in unsettled and not isinstance(value, Instance))
-        if (is_unsettled or isinstance(value, Unknown)) and instance.stand_in is not None:
-            it.heap.write(instance, name, instance.stand_in.attribute(it, name, instance.at))
+    unsettle(it, instance, cls, {"__init__", node.name, *it.memo["constructors"]})
     it.registry.assumptions.constructed(it, instance, it.at(node))
     member = cls.member(it, node.name)
     decorators = {dotted_name(decorator) for decorator in node.decorator_list}

@@ -11,7 +11,8 @@ from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, NameMissing
-from torchwise.engine.operators import NAMES, compare, operate
+from torchwise.engine.loops import RUNAWAY_STEPS
+from torchwise.engine.operators import LARGEST, LONGEST, NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import (
@@ -26,6 +27,7 @@ from torchwise.engine.values import (
     Text,
     Unknown,
     Value,
+    any_of_kind,
     constant,
 )
 
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 MAX_COMPREHENSION_STEPS = 600
+MAX_ALTERNATIVES = 32
+MAX_BULK = 1000
 
 
 def _name(it: Interpreter, node: ast.Name) -> Value:
@@ -110,6 +114,14 @@ def _sequence(it: Interpreter, elements: Sequence[ast.expr]) -> Items:
     return Items.of(values, exact)
 
 
+def _tuple(it: Interpreter, node: ast.Tuple) -> Value:
+    items = _sequence(it, node.elts)
+    if any(isinstance(value, Tuple) and value.bulk > MAX_BULK for value in items.values):
+        it.forget(*items.values)
+        return Unknown()
+    return Tuple(items)
+
+
 def _dict(it: Interpreter, node: ast.Dict) -> Value:
     entries = Entries({})
     for key, value_node in zip(node.keys, node.values, strict=True):
@@ -143,7 +155,7 @@ def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element:
     values: list[Value] = []
     exact, whole = items.exact, len(generators) == 1 and not generator.ifs
     for turn, item in enumerate(items.present()):
-        if items.uniform and turn >= 2 and it.steps - started > MAX_COMPREHENSION_STEPS:
+        if it.steps - started > (MAX_COMPREHENSION_STEPS if items.uniform and turn >= 2 else RUNAWAY_STEPS):
             exact = False
             break
         it.steps += 1
@@ -188,6 +200,9 @@ def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
     value = it.evaluate(node.values[position])
     if position + 1 == len(node.values):
         return value
+    if position >= MAX_ALTERNATIVES:
+        it.forget(value, *map(it.evaluate, node.values[position + 1 :]))
+        return Unknown()
     test = condition_of(it, value)
     stops = test if isinstance(node.op, ast.Or) else test.negated()
     return it.fork(stops, lambda: value.current(it), lambda: _boolean(it, node, position + 1)) or Unknown()
@@ -216,9 +231,16 @@ def _formatted(it: Interpreter, node: ast.JoinedStr) -> Value:
     for part in node.values:
         value = it.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
         plain = not isinstance(part, ast.FormattedValue) or (part.format_spec is None and part.conversion == -1)
-        known = known and plain and isinstance(value, Const)
+        known = known and plain and isinstance(value, Const) and len(text) <= LONGEST
         text += str(constant(value)) if known else ""
-    return Const(text, it.at(node)) if known else Text(text)
+    return Const(text, it.at(node)) if known and len(text) <= LONGEST else Text(text[:LONGEST])
+
+
+def _constant(it: Interpreter, node: ast.Constant) -> Value:
+    value = node.value
+    if value is None:
+        return NONE
+    return any_of_kind("int") if type(value) is int and value > LARGEST else Const(value, it.at(node))
 
 
 def _named(it: Interpreter, node: ast.NamedExpr) -> Value:
@@ -244,13 +266,13 @@ EXPRESSIONS: dict[type, Callable[[Interpreter, Any], Value]] = {
     ast.Name: _name,
     ast.Attribute: _attribute,
     ast.Call: _call,
-    ast.Constant: lambda it, node: NONE if node.value is None else Const(node.value, it.at(node)),
+    ast.Constant: _constant,
     ast.BinOp: lambda it, node: operate(
         it, NAMES[type(node.op)], it.evaluate(node.left), it.evaluate(node.right), it.at(node)
     ),
     ast.Subscript: lambda it, node: it.evaluate(node.value).item(it, it.evaluate(node.slice), it.at(node)).current(it),
     ast.Slice: lambda it, node: Slice(_optional(it, node.lower), _optional(it, node.upper), _optional(it, node.step)),
-    ast.Tuple: lambda it, node: Tuple(_sequence(it, node.elts)),
+    ast.Tuple: _tuple,
     ast.List: lambda it, node: List(_sequence(it, node.elts), it.at(node)),
     ast.Set: _set,
     ast.Dict: _dict,

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MAX_UNROLLED_STEPS = 150
 """A counting loop that has cost more than this gets only one more turn."""
 MAX_WHILE_TURNS = 16
+RUNAWAY_STEPS = 30_000
+"""A loop that has cost more than this gets no other turn, or each level of nesting would double the work."""
 
 
 class Loop:
@@ -41,6 +43,10 @@ class Loop:
     @property
     def is_costly(self) -> bool:
         return self._it.steps - self._started > MAX_UNROLLED_STEPS
+
+    @property
+    def is_runaway(self) -> bool:
+        return self._it.steps - self._started > RUNAWAY_STEPS
 
     def turn(self, body: Callable[[], bool]) -> bool:
         it, frame = self._it, self._it.frame
@@ -91,6 +97,7 @@ def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
             loop.widen(final=False)
         if not loop.turn(partial(body, _or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
+        gives_up = gives_up or loop.is_runaway
         if gives_up or not items.exact:
             loop.widen(final=gives_up or is_last or not items.uniform)
         if gives_up:
@@ -114,6 +121,6 @@ def while_loop(it: Interpreter, node: ast.While) -> bool:
         is_counted = is_counted and truth is True and loop.turns < MAX_WHILE_TURNS and not loop.is_costly
         if not is_counted:
             loop.widen(final=True)
-            if loop.turns >= 2 or it.is_exhausted:
+            if loop.turns >= 2 or it.is_exhausted or loop.is_runaway:
                 break
     return loop.finish(alive=True)

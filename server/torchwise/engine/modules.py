@@ -17,6 +17,9 @@ from torchwise.project.module import ModuleFile
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
+MAX_CHAIN = 100
+"""Globals that are computed one from another."""
+
 
 class External(Value):
     """A name in a library whose source is not read."""
@@ -29,6 +32,8 @@ class External(Value):
 
     def call(self, it: Interpreter, call: Call) -> Value:
         model = it.registry.model(self.name)
+        if model is None and self.name.endswith(".__init__"):  # a base knows nothing of its subclass's attributes
+            return it.unknown_call(call.without_receiver())
         return model(it, call) if model else it.unknown_call(call)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
@@ -129,7 +134,7 @@ class ModuleScope(Scope):
             return Const("__main__" if file is it.file else file.path.stem)
         it.reads.ask(reads.global_digest, file.path, name)
         statements = file.bindings.slice(name)
-        if name in file.bindings.rebound or any(map(_repeats, statements)):
+        if name in file.bindings.rebound or len(it.frames) > MAX_CHAIN or any(map(_repeats, statements)):
             return Unknown()
         if not statements:
             return from_stars(it, file, name, at)
@@ -189,6 +194,8 @@ class ScriptScope(Scope):
 
 
 def from_stars(it: Interpreter, file: ModuleFile, name: str, at: Place) -> Value | None:
+    """A module that only imports the name, perhaps from this very package, gives way to one that defines it."""
+    fallback = None
     for star in reversed(file.bindings.stars):
         module = import_module(it, star.module or "", star.level, Place(file, star, at.via))
         if isinstance(module, Module):
@@ -197,9 +204,11 @@ def from_stars(it: Interpreter, file: ModuleFile, name: str, at: Place) -> Value
             found = module.attribute(it, name, at) if it.registry.exports(module.name, name) else None
         else:
             continue
-        if found is not None:
+        if isinstance(found, Imported) and found.leads_to(it, file):
+            fallback = fallback or found
+        elif found is not None:
             return found
-    return None
+    return fallback
 
 
 def builtin(it: Interpreter, name: str, at: Place) -> Value | None:
@@ -236,6 +245,13 @@ class Imported(Value):
             it.memo[key] = value
         found: Value = it.memo[key]
         return found.current(it)
+
+    def leads_to(self, it: Interpreter, file: ModuleFile) -> bool:
+        """Whether it takes its name from that file, or from a package around it."""
+        if not self._names or (not self._level and self._module.partition(".")[0] in it.registry.packages):
+            return False
+        source = it.reads.ask(reads.module_path, self._at.file.path, self._module, self._level)
+        return source is not None and source.name == "__init__.py" and file.path.is_relative_to(source.parent)
 
     def _cycle(self, it: Interpreter) -> Value:
         """What `from . import name` finds when the package's own `name` is this very import."""

@@ -39,7 +39,8 @@ NAMES: dict[type, str] = {
     ast.Gt: "gt", ast.GtE: "ge", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
-_LARGEST = 2**64
+LARGEST, LONGEST = 2**64, 1000
+"""The largest integer and the longest computed string that are kept as constants."""
 _MAX_OPTIONS = 8
 
 
@@ -86,7 +87,7 @@ def _fold(operator: str, left: Const, right: Const) -> Value:
         value = getattr(python_operators, operator)(a, b)
     except (TypeError, ValueError, ArithmeticError):
         return Unknown()
-    too_large = abs(value) > _LARGEST if isinstance(value, int) else isinstance(value, str) and len(value) > 1000
+    too_large = abs(value) > LARGEST if isinstance(value, int) else isinstance(value, str) and len(value) > LONGEST
     return Plain(type(value).__name__) if too_large else Const(value)
 
 

@@ -40,6 +40,12 @@ class Assumptions(Protocol):
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         """Between `__init__` and the method under analysis, the unseen caller does what is usual."""
 
+    def is_array(self, value: Value) -> bool:
+        """Whether storing an item in it, or `+=`, changes only its elements."""
+
+    def replaced(self, it: Interpreter, first: Value, later: Value) -> None:
+        """`later` stands for whatever other methods may have put in an attribute that held `first`."""
+
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
         """Whether a call of a function in that file is worth following at length."""
 

@@ -15,10 +15,12 @@ _serials = itertools.count()
 
 
 class Symbol:
-    __slots__ = ("__weakref__", "least", "name", "serial")
+    __slots__ = ("__weakref__", "least", "may_be_one", "name", "serial")
 
-    def __init__(self, name: str, least: int | None) -> None:
+    def __init__(self, name: str, least: int | None, may_be_one: bool = False) -> None:
         self.name = name
+        self.may_be_one = may_be_one
+        """It was 1 on some path, so the usual assumption of a larger size does not hold."""
         self.least = least
         self.serial = next(_serials)
 
@@ -95,8 +97,14 @@ def _normal(terms: dict[Monomial, int]) -> Size:
     return Poly(terms)
 
 
-def fresh(name: str = "?", least: int | None = None) -> Poly:
-    return Poly({(Symbol(name, least),): 1})
+def fresh(name: str = "?", least: int | None = None, may_be_one: bool = False) -> Poly:
+    return Poly({(Symbol(name, least, may_be_one),): 1})
+
+
+def may_be_one(size: Size) -> bool:
+    if isinstance(size, int):
+        return size == 1
+    return any(symbol.may_be_one for monomial in size.terms for symbol in monomial)
 
 
 def product(sizes: Iterable[Size]) -> Size:

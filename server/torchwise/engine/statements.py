@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from torchwise.engine.assignment import assign, augmented_assign
+from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
 from torchwise.engine.classes import AnyClass, Instance
 from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.definitions import define_class, define_function
@@ -42,9 +42,10 @@ def _forget_names(it: Interpreter, names: Sequence[ast.expr]) -> None:
 
 
 def _assign(it: Interpreter, node: ast.Assign | ast.AnnAssign) -> bool:
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
     if node.value is not None:
-        value = it.evaluate(node.value)
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        value = evaluate_for(it, node.value, targets[0]) if len(targets) == 1 else it.evaluate(node.value)
+        for target in targets:
             assign(it, target, value)
     return True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.heap import Guard, Mergeable, flipped, outcome_on
@@ -204,13 +205,18 @@ class Choice(Value):
         return Unknown() if all(isinstance(option, Plain) for option in self.options()) else later
 
 
+@cache
+def _types_of(kind: str) -> tuple[str, ...]:
+    return (f"builtins.{kind}", "builtins.int") if kind == "bool" else (f"builtins.{kind}",)
+
+
 class Plain(Value):
     """A number, string or the like: certainly no tensor."""
 
     def __init__(self, kind: str | None = None) -> None:
         self.kind = kind
         if kind:
-            self.types = (f"builtins.{kind}", "builtins.int") if kind == "bool" else (f"builtins.{kind}",)
+            self.types = _types_of(kind)
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         return Builtin(lambda it, call: Plain())
@@ -368,9 +374,13 @@ class Items(Mergeable):
         shared = 0
         while shared < min(len(self.values), len(other.values)) and self.values[shared] is other.values[shared]:
             shared += 1
-        mine = [Choice(guard, value, ABSENT) for value in self.values[shared:]]
-        theirs = [Choice(guard, ABSENT, value) for value in other.values[shared:]]
-        return Items.of([*self.values[:shared], *mine, *theirs], exact=False)
+        a, b, tail = list(self.values[shared:]), list(other.values[shared:]), list[Value]()
+        while a and b and a[-1] is b[-1]:
+            tail.insert(0, a.pop())
+            b.pop()
+        mine = [Choice(guard, value, ABSENT) for value in a]
+        theirs = [Choice(guard, ABSENT, value) for value in b]
+        return Items.of([*self.values[:shared], *mine, *theirs, *tail], exact=False)
 
     def widen(self, it: Interpreter, later: Items, final: bool) -> Items:
         if len(self.values) != len(later.values):

@@ -17,7 +17,7 @@ from torchwise.library.events import Escaped
 from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
-from torchwise.library.nn.members import is_module, settle
+from torchwise.library.nn.members import ASSUMED_MODE, is_module, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.calls import call_symbolic
@@ -56,7 +56,7 @@ class TorchAssumptions:
             isinstance(part, Slice) or is_none(part) or constant(part) is ... for part in parts
         ):
             set_hint(it, value, known._replace(is_array=True))
-            if known.is_activation or usage_of_value(value).is_tensor:
+            if known.is_activation or known.was_tensor or usage_of_value(value).is_tensor:
                 return prove(it, value).item(it, index, at)
             return reversed_view(index, at) or set_hint(it, value.derive("[]", at), Hint(known.device, True))
         if isinstance(constant(index), str) and known.is_array:
@@ -91,6 +91,13 @@ class TorchAssumptions:
         if is_module(instance):
             settle(it, instance)
 
+    def is_array(self, value: Value) -> bool:
+        return isinstance(value, Tensor)
+
+    def replaced(self, it: Interpreter, first: Value, later: Value) -> None:
+        if isinstance(first, Tensor) and isinstance(later, Symbolic):
+            set_hint(it, later, hint(it, later)._replace(is_array=True, was_tensor=True))
+
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
         if any(isinstance(value, Tensor) or is_module(value) for value in call.values()):
             return True
@@ -103,7 +110,7 @@ class TorchAssumptions:
         for leaf in leaves(result.current(it)):
             if isinstance(leaf, Tensor):
                 if _is_for_training(leaf, function):
-                    autograd.assume_backward(it, leaf, function)
+                    autograd.assume_backward(it, leaf, function, {it.memo.get(ASSUMED_MODE): True})
                 it.emit(Escaped(leaf))
 
 

@@ -104,16 +104,17 @@ def rebase(it: Interpreter, target: Tensor, result: Grad) -> None:
     target.change(it, grad=result._replace(base=base, is_retained=old.is_retained))
 
 
-def _reached(it: Interpreter, root: Tensor) -> list[tuple[Node, Path]]:
+def _reached(it: Interpreter, root: Tensor, path: Path | None = None) -> list[tuple[Node, Path]]:
     node = root.grad.node
-    nodes = list(graph.walk(node, it.path)) if node else []
+    nodes = list(graph.walk(node, it.path if path is None else path)) if node else []
     it.steps += len(nodes) // 16
     return nodes
 
 
-def assume_backward(it: Interpreter, result: Tensor, at: Place) -> None:
-    if result.grad.requires:
-        it.emit(Backward(at, result, _reached(it, result), None))
+def assume_backward(it: Interpreter, result: Tensor, at: Place, training: Path) -> None:
+    """`training` is the condition under which the unseen caller runs backward."""
+    if result.grad.requires and not contradict(training, it.path):
+        it.emit(Backward(at, result, _reached(it, result, {**it.path, **training}), None))
 
 
 @function("torch.Tensor.backward")

@@ -29,6 +29,8 @@ class Hint(NamedTuple):
     """Its default or annotation says that it is no tensor."""
     is_activation: bool = False
     """It is the input of a module's `forward`."""
+    was_tensor: bool = False
+    """It is an attribute that `__init__` made a tensor."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:

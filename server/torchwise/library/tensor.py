@@ -211,7 +211,7 @@ class Tensor(Value, Holder):
         facts, grad = self.facts, self.grad
         if grad.requires:
             grad = Grad(True, Node("either", self.at), grad.at, assumed=grad.assumed)
-        shape = Shape.unknown(self.shape.has_dimensions) if self.shape.rest else Shape.of_rank(len(self.shape.dims))
+        shape = self.shape.blurred()
         return facts.but(shape=shape, layout=layouts.UNKNOWN, memory=Memory.new(), grad=grad._replace(base=None))
 
     def vague(self, it: Interpreter) -> Value:

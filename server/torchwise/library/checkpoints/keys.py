@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.containers import Dict, List
@@ -20,6 +21,7 @@ from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.library.tensor import Facts, Tensor
 
 WRAPPED = "module."
+MAX_KEYS = 5000
 MAX_DEPTH = 12
 _PARTLY_MODELLED = re.compile(r"RNN|LSTM|GRU|Attention|Transformer|Softmax.*Loss|Lazy|InstanceNorm|torchvision|<")
 _OVERRIDES = ("state_dict", "load_state_dict", "_save_to_state_dict", "_load_from_state_dict", "get_extra_state")
@@ -63,7 +65,9 @@ def is_wrapper(module: Instance) -> bool:
 def keys_of_module(it: Interpreter, module: Value) -> Keys:
     if not isinstance(module, Instance):
         return UNKNOWN_KEYS
-    found = dict(_walk(it, module, ()))
+    found = dict(islice(_walk(it, module, ()), MAX_KEYS))
+    if len(found) == MAX_KEYS:
+        return UNKNOWN_KEYS
     it.steps += len(found) // 16
     known = {key: tensor.facts.but(grad=graph.NO_GRAD) for key, tensor in found.items() if tensor is not None}
     if manages_its_state(it, module) or module.stand_in is not None:

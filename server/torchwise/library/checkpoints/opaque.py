@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.heap import Holder, Learned, learned
+from torchwise.engine.heap import Guard, Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import TRUE, Builtin, Call, Plain, Unknown, Value
@@ -47,7 +47,12 @@ class Loaded(Unknown, Holder):
 
     def call(self, it: Interpreter, call: Call) -> Value:
         self.load.holds_weights = True
-        return it.unknown_call(call)
+        return it.unknown_call(call) if _ESCAPED in self.fields else self._as_model(it).call(it, call)
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        """`if cuda: model = model.cuda()`."""
+        is_same = isinstance(other, Loaded) and other.load is self.load and not self.fields and not other.fields
+        return Loaded(self.load, is_moved=True) if is_same else super().merge(it, other, guard)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         return Loaded(self.load)

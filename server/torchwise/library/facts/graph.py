@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from torchwise.engine.heap import Guard, Holder, Path, contradict, flipped
+from torchwise.engine.heap import Guard, Holder, Path, contradict, flipped, implies
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.facts.memory import Memory
 
 MAX_WALK = 4000
+MAX_WAYS = 3
 
 
 class Cut(NamedTuple):
@@ -99,16 +101,30 @@ NO_GRAD = Grad(False)
 
 
 def walk(root: Node, path: Path) -> Iterator[tuple[Node, Path]]:
-    """The nodes that backward reaches, each with the conditions under which it does."""
-    seen, pending = {root}, [(root, path)]
-    while pending and len(seen) < MAX_WALK:
-        node, conditions = pending.pop()
-        if node.path:
-            if contradict(node.path, conditions):
-                continue
-            conditions = {**conditions, **node.path}
-        yield node, conditions
-        for parent in node.parents:
-            if parent not in seen:
-                seen.add(parent)
-                pending.append((parent, conditions))
+    """The nodes that backward reaches, newest first, each once for every set of conditions under which it does."""
+    ways, pending = {root: [path]}, [(-root.born, 0, root)]
+    while pending and len(ways) < MAX_WALK:
+        node = heapq.heappop(pending)[2]
+        for conditions in tuple(ways[node]):
+            if node.path:
+                if contradict(node.path, conditions):
+                    continue
+                conditions = {**conditions, **node.path}
+            yield node, conditions
+            for parent in node.parents:
+                if parent not in ways:
+                    ways[parent] = []
+                    heapq.heappush(pending, (-parent.born, len(ways), parent))
+                _add_way(ways[parent], conditions)
+
+
+def _add_way(ways: list[Path], new: Path) -> None:
+    """Two ways that differ only in one outcome make one that does not depend on it."""
+    for old in ways:
+        if old is new or implies(new, old):
+            return
+        opposed = [key for key, outcome in old.items() if new.get(key, outcome) != outcome]
+        if len(opposed) == 1 and old.keys() == new.keys():
+            ways.remove(old)
+            return _add_way(ways, {key: outcome for key, outcome in new.items() if key != opposed[0]})
+    ways[:] = [*(old for old in ways if not implies(old, new)), new][:MAX_WAYS]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from torchwise.engine.sizes import Size, fresh, product
+from torchwise.engine.sizes import Size, fresh, may_be_one, product
 
 MAX_RANK = 12
 
@@ -14,20 +14,26 @@ MAX_RANK = 12
 class Rest:
     """Unknown leading dimensions. Shapes that share one have those dimensions in common."""
 
-    def __init__(self, is_present: bool = False, front: Sequence[Size] = ()) -> None:
+    def __init__(self, is_present: bool = False, front: Sequence[Size] = (), may_have_ones: bool = False) -> None:
         self.is_present = is_present
         """Whether there is taken to be at least one."""
+        self.may_have_ones = may_have_ones
         self._front = dict(enumerate(front))
 
     def front(self, index: int) -> Size:
         if index not in self._front:
-            self._front[index] = fresh(least=1)
+            self._front[index] = fresh(least=1, may_be_one=self.may_have_ones)
         return self._front[index]
 
     @cached_property
     def split(self) -> tuple[Rest, Size]:
         """All but the last dimension, and the last."""
-        return Rest(front=[self.front(0)]), fresh(least=1)
+        is_doubtful = self.has_ones  # a leading size of 1 may be the last one
+        return Rest(front=[self.front(0)], may_have_ones=is_doubtful), fresh(least=1, may_be_one=is_doubtful)
+
+    @property
+    def has_ones(self) -> bool:
+        return self.may_have_ones or any(map(may_be_one, self._front.values()))
 
     def dimensions(self, count: int) -> tuple[Size, ...]:
         rest = self
@@ -103,10 +109,19 @@ class Shape(NamedTuple):
         if self == other:
             return self
         pairs = list(zip(reversed(self.dims), reversed(other.dims), strict=False))[::-1]
-        dims = tuple(a if a == b else fresh() for a, b in pairs)
+        dims = tuple(a if a == b else fresh(may_be_one=may_be_one(a) or may_be_one(b)) for a, b in pairs)
         if len(self.dims) == len(other.dims) and self.rest is other.rest:
             return Shape(dims, self.rest)
-        return Shape(dims, Rest(self.has_dimensions and other.has_dimensions))
+        lost = [size for side in (self, other) for size in side.dims[: len(side.dims) - len(dims)]]
+        has_ones = any(map(may_be_one, lost)) or any(side.rest and side.rest.has_ones for side in (self, other))
+        return Shape(dims, Rest(self.has_dimensions and other.has_dimensions, may_have_ones=has_ones))
+
+    def blurred(self) -> Shape:
+        """A shape of the same rank, for some tensor like this one."""
+        if self.rest:
+            has_ones = self.rest.has_ones or any(map(may_be_one, self.dims))
+            return Shape((), Rest(self.has_dimensions, may_have_ones=has_ones))
+        return Shape(tuple(fresh(may_be_one=may_be_one(size)) for size in self.dims))
 
     def __str__(self) -> str:
         parts = [*("…" if self.rest else ""), *map(str, self.dims)]

@@ -24,6 +24,8 @@ REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = MODULE_CLASS
 CHILDREN = ("children",)
 """The field in which a container module keeps its items."""
 MOVED = ("moved",)
+ASSUMED_MODE = "assumed mode"
+"""The key, in a run's memo, of the `training` flag that the unseen owner has set."""
 _MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
 
 
@@ -159,17 +161,14 @@ def _wrapper(container: Value, item: Value) -> str:
     return ("Parameter" if isinstance(item, Tensor) else "Module") + ("Dict" if isinstance(container, Dict) else "List")
 
 
+def weights_device(module: Instance) -> Device:
+    return Device("follows", None, Origin(How.WEIGHTS, module.at), "the module's weights", is_chosen=True)
+
+
 def settle(it: Interpreter, module: Instance) -> None:
     """The unseen owner of a module may move it anywhere, cast it, freeze it, and put it in either mode."""
-    at = module.at
-    move(
-        it,
-        module,
-        at,
-        Device("follows", None, Origin(How.WEIGHTS, at), "the module's weights", is_chosen=True),
-        dtypes.SOME_FLOAT,
-    )
-    mode = Plain("bool")
+    move(it, module, module.at, weights_device(module), dtypes.SOME_FLOAT)
+    mode = it.memo[ASSUMED_MODE] = Plain("bool")
     for inner in modules(module):
         it.heap.write(inner, "training", mode)
     for parameter in parameters(module):

@@ -39,7 +39,7 @@ from torchwise.library.ops.apply import apply
 from torchwise.library.ops.moves import formatted
 from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single, scalar_of
-from torchwise.library.ops.sizes import rank_of, shape_from, shape_value
+from torchwise.library.ops.sizes import rank_value, shape_from, shape_value
 from torchwise.library.registry import function
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor, unknown_facts
@@ -79,7 +79,7 @@ def _known(it: Interpreter, tensor: Tensor, name: str, answer: bool | None) -> V
 
 
 method("shape.get")(lambda it, tensor, call: shape_value(tensor.shape, tensor))
-method("ndim.get", "dim", "ndimension")(lambda it, tensor, call: integer(rank_of(it, tensor.shape)))
+method("ndim.get", "dim", "ndimension")(lambda it, tensor, call: rank_value(it, tensor.shape, tensor))
 method("device.get")(lambda it, tensor, call: DeviceValue(tensor.facts.device))
 method("dtype.get")(lambda it, tensor, call: DType(tensor.facts.dtype))
 method("is_cuda.get")(_is_on("cuda"))

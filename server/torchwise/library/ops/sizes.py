@@ -25,6 +25,7 @@ from torchwise.engine.values import (
 )
 from torchwise.library.facts.shape import MAX_RANK, Rest, Shape
 from torchwise.library.ops.op import Op
+from torchwise.library.ops.required import Rank, must_be_equal
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
 
@@ -90,7 +91,15 @@ class ShapeValue(Value):
     def length(self, it: Interpreter) -> Size:
         return rank_of(it, self.shape)
 
+    def rank(self, it: Interpreter) -> Value:
+        return rank_value(it, self.shape, self._owner)
+
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        given = other._shape if isinstance(other, Sizes) else None
+        if type(other) is Tuple and other.items.exact:
+            given = Shape.of_rank(len(other.items.values))
+        if given and self._owner and self._owner.shape == self.shape and must_be_equal(operator, at):
+            self._owner.assume_rank(it, len(given.dims))
         if operator != "add":
             return None
         if not reflected and isinstance(other, Tuple) and other.items.exact:
@@ -129,6 +138,11 @@ def spread_sizes(call: Call, skip: int) -> Value:
 
 def rank_of(it: Interpreter, shape: Shape) -> Size:
     return len(shape.dims) + (it.remember((shape.rest, "rank"), lambda: fresh(least=0)) if shape.rest else 0)
+
+
+def rank_value(it: Interpreter, shape: Shape, owner: Tensor | None) -> Value:
+    rank = rank_of(it, shape)
+    return Rank(rank, owner) if shape.rest and owner is not None and owner.shape == shape else integer(rank)
 
 
 def shape_value(shape: Shape, owner: Tensor | None = None) -> Value:

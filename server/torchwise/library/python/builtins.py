@@ -32,6 +32,7 @@ from torchwise.engine.values import (
     is_none,
 )
 from torchwise.library.ops.scalars import check_single, scalar_of
+from torchwise.library.ops.sizes import ShapeValue
 from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
 
@@ -146,7 +147,10 @@ def _callable(it: Interpreter, call: Call) -> Value:
 
 @function("builtins.len")
 def _len(it: Interpreter, call: Call) -> Value:
-    size = call.arg(0).length(it)
+    value = call.arg(0)
+    if isinstance(value, ShapeValue):
+        return value.rank(it)
+    size = value.length(it)
     return integer(fresh(least=0) if size is None else size)
 
 

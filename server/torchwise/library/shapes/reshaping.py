@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchwise.engine.sizes import Size, differ, divide, fresh, product, sample
+from torchwise.engine.sizes import Size, differ, divide, fresh, may_be_one, product, sample
 from torchwise.library.events import Reshaped
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.dtypes import DType
@@ -85,6 +85,8 @@ def _view_strides(source: Tensor, shape: Shape) -> tuple[bool | None, tuple[int,
     if not sizes or any(sample(size) <= 0 for size in sizes):
         return None, None
     strides = layouts.view_strides(old_sizes, old_strides, [sample(size) for size in sizes])
+    if strides is None and any(size != 1 and may_be_one(size) for size in source.shape.dims):
+        return None, None
     return strides is not None, strides if sizes == list(shape.dims) else None
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Plain, Unknown, Value, constant
+from torchwise.engine.values import NONE, Call, Plain, Unknown, Value, constant
 from torchwise.library import table
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, prove, set_hint
+from torchwise.library.nn.members import is_module, weights_device
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.ops.op import Op, Operand
@@ -107,12 +109,25 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
-        return set_hint(it, result, Hint())
+        return set_hint(it, result, _of_own_layer(it, callee, call))
     if device.follows:
         return set_hint(it, result, Hint(replace(device, is_chosen=False), is_array=True))
     return set_hint(
         it, result, Hint(Device("follows", None, Origin(How.ARGUMENT, call.at), "its input"), is_array=True)
     )
+
+
+def _of_own_layer(it: Interpreter, callee: Symbolic, call: Call) -> Hint:
+    """Inside `forward`, a member that is given activations gives a result beside the module's weights."""
+    module = it.frames[1].receiver if getattr(it.entry, "name", "") == "forward" and len(it.frames) > 1 else None
+    if not isinstance(module, Instance) or not is_module(module):
+        return Hint()
+    if callee.root is not module.stand_in and not any(callee is value for _, value in module.attributes()):
+        return Hint()
+    given = call.arg(0, default=NONE).current(it)
+    if isinstance(given, Plain | Tensor) or (isinstance(given, Symbolic) and hint(it, given).is_plain):
+        return Hint()
+    return Hint(weights_device(module), is_array=True)
 
 
 def _device_if_array(it: Interpreter, value: Value) -> Device | None:

@@ -1,7 +1,8 @@
 """A model in eval mode runs with grad mode on, and nothing ever goes back through its graph.
 
 `eval()` changes dropout and BatchNorm only. The graph is still recorded, which costs memory and time. Runs whose
-result reaches a backward, or code that we cannot see, are not reported.
+result reaches a backward, or code that we cannot see, are not reported. A function that evaluates a model passed to
+it, batch after batch, is reported unless something calls it under `no_grad()`.
 
 ## Bad
 
@@ -29,27 +30,80 @@ Put the call under `torch.no_grad()`. It is not marked safe, because code that w
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
+from torchwise.engine.events import Called
+from torchwise.engine.heap import implies
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import FALSE
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import FALSE, Value
+from torchwise.library import process
 from torchwise.library.events import Finished, ModuleRan
 from torchwise.library.facts.graph import Node
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
+from torchwise.project.project import Project
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
+from torchwise.rules.training.timeline import Kind, timeline_of
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW212", "evaluation-with-grad", __doc__)
 track_uses(RULE)
+_GRAD_OFF = "(?:no_grad|inference_mode|set_grad_enabled)"
 
 
 @dataclass
 class _Notes:
     outputs: dict[Place, list[Node]] = field(default_factory=dict)
+    unseen: dict[Value, Place] = field(default_factory=dict)
+    """The first run in a loop of each model that was passed in."""
+
+
+@RULE.on(Called)
+def _note_unseen(event: Called, judge: Judge) -> None:
+    it, model, call = judge.it, event.callee, event.call
+    if not isinstance(model, Symbolic) or not it.loops or not call.values() or call.at.file is not it.file:
+        return
+    for switch in timeline_of(judge).of(Kind.EVAL):
+        is_method = switch.subject is model.parent and model.step.startswith(".")
+        is_run = switch.subject is model or (is_method and _is_plain_method(it, model.step[1:]))
+        if is_run and switch.subject and implies(it.path, switch.path) and process.grad_mode(it):
+            judge.notes(_Notes).unseen.setdefault(switch.subject, call.at)
+
+
+def _is_plain_method(it: Interpreter, name: str) -> bool:
+    """The project defines it, and does not turn grad off for it."""
+    guarded = rf"{_GRAD_OFF}.*\s+def {name}\(|def {name}\((?:.*\n){{1,20}}?.*with .*{_GRAD_OFF}"
+    ask = it.reads.ask
+    return ask(reads.project_matches, rf"def {name}\(self") and not ask(reads.project_matches, guarded)
+
+
+def _may_run_without_grad(project: Project, name: str) -> bool:
+    """Whether a function that mentions this one, or the top level of such a file, also turns grad off."""
+    for path in project.index.files_naming(name):
+        file = project.readable_module(path)
+        if file is not None and project.index.matches(path, _GRAD_OFF):
+            for unit in file.units:
+                text = "".join(file.document.lines[unit.line - 1 : unit.end_line])
+                if name in text and re.search(_GRAD_OFF, text):
+                    return True
+    return False
+
+
+def _unseen_runs(judge: Judge) -> list[Place]:
+    it, runs = judge.it, list(judge.notes(_Notes).unseen.values())
+    if not runs or not isinstance(it.entry, ast.FunctionDef) or timeline_of(judge).of(Kind.BACKWARD):
+        return []
+    if timeline_of(judge).of(Kind.STEP) or re.search("grad|volatile", it.at(it.entry).text):
+        return []
+    return [] if it.reads.ask(_may_run_without_grad, it.entry.name) else runs
 
 
 @RULE.on(ModuleRan)
@@ -62,17 +116,14 @@ def _note(event: ModuleRan, judge: Judge) -> None:
 
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
-    at: Place
-    for at, nodes in judge.notes(_Notes).outputs.items():
-        if used_nodes(judge).isdisjoint(nodes):
-            statement, torch = at.statement, edits.spelling(at, "torch")
-            is_simple = torch and not hasattr(statement.node, "body")
-            fix = edits.fix(
-                "Run it under `no_grad()`",
-                edits.enclose(statement, f"with {torch}.no_grad():") if is_simple else None,
-                safe=False,
-            )
-            message = (
-                f"{sentence(callee(at, 'this model'))} is in eval mode, but still records a graph that is never used."
-            )
-            yield Report(INFORMATION, message, at, fixes=[fix], raises=False)
+    unused = [at for at, nodes in judge.notes(_Notes).outputs.items() if used_nodes(judge).isdisjoint(nodes)]
+    for at in (*unused, *_unseen_runs(judge)):
+        statement, torch = at.statement, edits.spelling(at, "torch")
+        is_simple = torch and not hasattr(statement.node, "body")
+        changes = edits.enclose(statement, f"with {torch}.no_grad():") if is_simple else None
+        message = (
+            f"{sentence(callee(at, 'this model'))} runs in eval mode, but still records a graph that is never used."
+        )
+        notes = [(act.at, "Eval mode does not turn grad off") for act in timeline_of(judge).of(Kind.EVAL)[-1:]]
+        fix = edits.fix("Run it under `no_grad()`", changes, safe=False)
+        yield Report(INFORMATION, message, at, notes, [fix], raises=False)

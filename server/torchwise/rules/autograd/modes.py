@@ -11,6 +11,5 @@ def is_grad_on(judge: Judge, grad: Grad) -> bool:
     """Methods other than `forward` are often called under the caller's `no_grad()`, so their weights prove nothing."""
     if not grad.requires or grad.assumed == "input" or process.grad_mode(judge.it) is not True:
         return False
-    return (
-        not grad.assumed or getattr(judge.it.entry, "name", "") == "forward" or "backward ran" in judge.it.state.fields
-    )
+    is_own_mode = judge.it.entry is None or getattr(judge.it.entry, "name", "") == "forward"
+    return not grad.assumed or is_own_mode or "backward ran" in judge.it.state.fields

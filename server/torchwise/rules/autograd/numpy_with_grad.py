@@ -33,7 +33,7 @@ from collections.abc import Iterator
 from torchwise.library.events import ToNumpy
 from torchwise.rules import edits
 from torchwise.rules.autograd.modes import is_grad_on
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW209", "numpy-with-grad", __doc__)
@@ -50,4 +50,4 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     )
     notes = [(tensor.at, "It is computed here with grad mode on"), (tensor.grad.at, "This requires grad")]
     fix = edits.fix("Detach it first", edits.suffix(event.source, ".detach()"), safe=True)
-    yield Report(ERROR, message, event.at, notes, [fix], event.source)
+    yield Report(WARNING if tensor.grad.assumed else ERROR, message, event.at, notes, [fix], event.source)

@@ -49,7 +49,10 @@ _STARTS_PROCESSES = r"\bsubprocess\b|os\.(?:system|exec|spawn)|\.spawn\(|\b(?:Pr
 @RULE.on(VisibleDevicesSet)
 def _check(event: VisibleDevicesSet, judge: Judge) -> Iterator[Report]:
     started: Place | None = learned(judge.it.state, "cuda started")
-    if started is None or judge.it.is_conditional:
+    in_time = judge.recall(RULE, set[ast.AST])
+    if started is None:
+        in_time.add(event.at.node)
+    if started is None or event.at.node in in_time or judge.it.is_conditional:
         return
     if judge.it.reads.ask(reads.file_matches, event.at.file.path, _STARTS_PROCESSES):
         return

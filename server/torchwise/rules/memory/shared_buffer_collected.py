@@ -39,6 +39,7 @@ from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.heap import contradict, now
+from torchwise.engine.values import Unknown
 from torchwise.library.events import Appended
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
@@ -70,7 +71,8 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
             write for write in memory.only.writes if before is not None and write.time > before and write.is_certain
         ]
         write = next((write for write in writes if not contradict(write.path, judge.it.path)), None)
-        if write is not None:
+        is_kept = not any(isinstance(item, Unknown) for item in event.collection.items.present())
+        if write is not None and is_kept:
             source, copy = event.call.source(value), ".clone()" if isinstance(value, Tensor) else ".copy()"
             message = (
                 f"{sentence(quoted(source, 'this item'))} is the same memory on every turn, "
