@@ -86,10 +86,16 @@ def _recognised(text: str) -> _Recognised:
 def _choose(errors: _Recognised) -> int:
     """The last error that does not merely follow from another. In its chain, the last one that is known."""
 
-    def weight(index: int) -> tuple[bool, bool, bool, int]:
+    def weight(index: int) -> tuple[int, ...]:
         raised, match = errors[index]
         follows = raised.ignored or raised.type == "KeyboardInterrupt" or bool(match and match.entry.symptom)
-        return not follows, bool(raised.frames or match), bool(match) or not raised.is_warning, index
+        return (
+            not follows,
+            bool(match) or not raised.is_warning,
+            bool(raised.frames),
+            bool(raised.frames or match),
+            index,
+        )
 
     last = max(range(len(errors)), key=weight)
     index = last

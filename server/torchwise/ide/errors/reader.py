@@ -55,7 +55,8 @@ class Raised:
 
     @property
     def is_warning(self) -> bool:
-        return self.type is not None and self.type.endswith("Warning")
+        """One that was printed, rather than raised."""
+        return (self.type or "").endswith("Warning") and not any(frame.function for frame in self.frames)
 
 
 def read(text: str) -> list[Raised]:
@@ -108,7 +109,7 @@ class _Reader:
             self.ignored = True
         elif line.startswith("File") and (after := self._frame(lines, index)):
             return after
-        elif warning := _WARNING.match(line):
+        elif (warning := _WARNING.match(line)) and (warning[1] or not self.frames):
             return self._warning(warning, lines, index)
         elif named := (self.frames and _ANY_EXCEPTION.match(line)) or _EXCEPTION.search(line, 0, 300):
             return self._exception(named[1], line[named.end() :], lines, index + 1)
@@ -127,17 +128,13 @@ class _Reader:
         depth = _indent(lines[index])
         while end < len(lines):
             line = lines[end]
+            outdented = _indent(line) <= depth and (source is not None or _ANY_EXCEPTION.match(line.strip()))
             if line.startswith(dialects.NEIGHBOUR):
                 near.append(line[1:].strip())
-            elif (
-                _is_boundary(line)
-                or not line
-                or _indent(line) <= depth
-                and (source is not None or _ANY_EXCEPTION.match(line.strip()))
-            ):
+            elif _is_boundary(line) or outdented:
                 break
             elif source is None and not _CARETS.match(line):
-                source = line.strip()
+                source = line.strip().rstrip(" ~^") if line.endswith(("^^", "~~", "^~")) else line.strip()
             end += 1
         self.frames.append(Frame(found[1], int(found[2]), found[3], source, tuple(filter(None, near))))
         return end
