@@ -65,3 +65,11 @@ def test_site_packages_are_found_by_looking(home, monkeypatch):
     monkeypatch.setenv("VIRTUAL_ENV", str(home / "active"))
     (home / "active/pyvenv.cfg").write_text(f"home = {home}/system/bin\ninclude-system-site-packages = true\n")
     assert site_packages(home / "p") == (home / "active" / packages, home / "system" / packages)
+
+
+def test_pre_commits_own_environment_is_passed_over(tmp_path, monkeypatch):
+    for prefix in (".venv", "py_env-python3"):
+        (tmp_path / prefix / "lib/python3.11/site-packages").mkdir(parents=True)
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "py_env-python3"))
+    monkeypatch.setenv("PRE_COMMIT", "1")
+    assert site_packages(tmp_path) == (tmp_path / ".venv/lib/python3.11/site-packages",)

@@ -109,7 +109,10 @@ def site_packages(root: Path) -> tuple[Path, ...]:
 
     Conda's base environment is active in most shells without being chosen, so the project's own comes first.
     """
-    candidates = [os.environ.get("VIRTUAL_ENV"), root / ".venv", root / "venv", os.environ.get("CONDA_PREFIX")]
+    active = os.environ.get("VIRTUAL_ENV", "")
+    if os.environ.get("PRE_COMMIT") and os.path.basename(active).startswith("py_env"):
+        active = ""  # pre-commit made it for torchwise alone.
+    candidates = [active, root / ".venv", root / "venv", os.environ.get("CONDA_PREFIX")]
     for candidate in candidates:
         if candidate and (found := _environment_packages(absolute(candidate))):
             return found
