@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 MAX_FILES = 10_000
 _SKIPPED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
@@ -21,9 +22,25 @@ def is_test(path: Path, root: Path) -> bool:
     return any(part in ("test", "tests", "conftest.py") or part.startswith("test_") for part in parts)
 
 
+class _Want(NamedTuple):
+    """A name that an import asks for."""
+
+    name: str
+    below: tuple[str, ...] = ()
+    """The parts of the folder that a relative import stays in."""
+    is_module: bool = False
+    """Whether a package of that name does not count."""
+
+
+def _offers(path: Path, names: set[str], want: _Want) -> bool:
+    is_named = path.stem == want.name if want.is_module else want.name in names
+    return is_named and path.parts[: len(want.below)] == want.below
+
+
 class _Text:
     def __init__(self, text: str) -> None:
         self.text = re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
+        self.wants: frozenset[_Want] | None = None
         self._matches: dict[str, bool] = {}
 
     def matches(self, pattern: str) -> bool:
@@ -52,14 +69,19 @@ class Index:
         self._paths: list[Path] | None = None
         self._texts: dict[Path, _Text] = {}
         self._hits: dict[str, tuple[Path, ...]] = {}
+        self._by_name: dict[str, list[Path]] = {}
+        self._offers: dict[_Want, frozenset[Path]] = {}
+        self._reached: dict[Path, set[Path]] = {}
 
     def clear(self) -> None:
         self._paths = None
         self._texts.clear()
+        self._reached.clear()
         self._hits.clear()
 
     def changed(self, path: Path) -> None:
         self._texts.pop(path, None)
+        self._reached.clear()
         self._hits.clear()
         if self._paths is not None and path not in self._paths and not is_test(path, self._root):
             self._paths = None
@@ -83,24 +105,49 @@ class Index:
 
     def imports(self, importer: Path, path: Path) -> bool:
         """Whether an import of the project's own code names the module, or a package around it that may export it."""
-        parts = path.relative_to(self._root).parts if path.is_relative_to(self._root) else (path.name,)
-        own = {*parts[:-1], path.stem}
-        if importer != path:
-            for top, words in self._text(importer).imports:
-                is_near = not top and path.is_relative_to(importer.parent.parent)
-                if (top in own or is_near) and (path.stem in words or not own.isdisjoint(words[:-1] or words)):
-                    return True
-        return False
+        return importer != path and any(_offers(path, self._names(path), want) for want in self._wants(importer))
 
     def reaches(self, importer: Path, path: Path) -> bool:
         """Whether a chain of imports may lead from one file to the other."""
-        seen, pending = {importer}, [importer]
-        while pending and path not in seen:
-            current = pending.pop()
-            found = [other for other in self._files() if other not in seen and self.imports(current, other)]
-            seen.update(found)
-            pending += found
-        return path in seen
+        if importer not in self._reached:
+            seen, pending, met = {importer}, [importer], set[_Want]()
+            while pending:
+                for want in self._wants(pending.pop()) - met:
+                    met.add(want)
+                    found = self._offering(want) - seen
+                    seen |= found
+                    pending += found
+            self._reached[importer] = seen
+        return path in self._reached[importer]
+
+    def _wants(self, importer: Path) -> frozenset[_Want]:
+        text = self._text(importer)
+        if text.wants is None:
+            near, wants = importer.parent.parent.parts, set[_Want]()
+            for top, words in text.imports:
+                if top:
+                    wants.add(_Want(top))
+                else:
+                    wants.update(_Want(word, near) for word in words[:-1] or words)
+                    wants.update(_Want(word, near, is_module=True) for word in words[-1:])
+            text.wants = frozenset(wants)
+        return text.wants
+
+    def _names(self, path: Path) -> set[str]:
+        """The module's own, and those of the packages around it."""
+        root = self._root.parts
+        return {*(path.parts[len(root) : -1] if path.parts[: len(root)] == root else ()), path.stem}
+
+    def _offering(self, want: _Want) -> frozenset[Path]:
+        files = self._files()
+        if not self._by_name:
+            for path in files:
+                for name in self._names(path):
+                    self._by_name.setdefault(name, []).append(path)
+        if want not in self._offers:
+            named = self._by_name.get(want.name, ())
+            self._offers[want] = frozenset(path for path in named if _offers(path, {want.name}, want))
+        return self._offers[want]
 
     def _text(self, path: Path) -> _Text:
         if path not in self._texts:
@@ -109,6 +156,8 @@ class Index:
 
     def _files(self) -> list[Path]:
         if self._paths is None:
+            self._by_name.clear()
+            self._offers.clear()
             found = {*self._walk(), *self._buffers()}
             self._paths = sorted(path for path in found if not is_test(path, self._root))
         return self._paths
