@@ -24,6 +24,7 @@ from torchwise.ide.facts.seen import (
 )
 from torchwise.source.span import Span
 
+MAX_DEVICE = 22
 MAX_SHAPE = 44
 """Characters, past which the longest sizes are left to the hover."""
 
@@ -64,7 +65,7 @@ def _describe(found: Sequence[Route]) -> tuple[str, int]:
     """What changes on all of these routes, and a measure of how much is known there."""
     visits = [visit for route in found for visit in route.visits]
     seen = [each for visit in visits for each in visit.seen if each is not NOTHING]
-    if not seen or not all(visit.seen for visit in visits) or any(each.kind.endswith("module") for each in seen):
+    if not seen or not all(visit.seen for visit in visits) or any(each.is_module for each in seen):
         return "", 0
     parts, shape = [], reduce(common_shape, (each.shape for each in seen))
     is_telling = shape is not None and (not shape or not set(shape) <= {UNNAMED, LEADING})
@@ -80,7 +81,7 @@ def _devices(visits: Sequence[Visit]) -> str:
     """A plain `.cuda()` has no outcome on a machine without a GPU, so an unknown device there is left out."""
     seen = [(visit.world, each) for visit in visits for each in visit.seen if each is not NOTHING]
     names = dict.fromkeys(each.device.short if each.device else "" for world, each in seen if each.device or not world)
-    if not all(names):
+    if not all(0 < len(name) <= MAX_DEVICE for name in names):
         return ""
     provisos = {proviso for _, each in seen for proviso in each.provisos}
     is_open = bool(provisos - {BATCHED, DEFAULT_OPTIONS, NO_OTHER_GPU}) or (NO_OTHER_GPU in provisos and "cpu" in names)

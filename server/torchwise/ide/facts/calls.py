@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from torchwise.engine.containers import Tuple
+from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -46,6 +46,9 @@ class Calls:
         else:
             given = call.get(0, "input", "data")
             source = call.source(given) if given else None
+            if isinstance(given, Ordered):  # as for `cat`
+                given = next(iter(given.items.values), None)
+                source = None
         self._note(node.func, api, call.at, as_data(self._it, given), source, event.result)
 
     def read(self, event: AttributeRead) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
+from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
@@ -44,6 +45,8 @@ class Doubts:
         """The first size of each input of unknown rank that was taken to have a batch dimension."""
         self.loader_batches: set[tuple[int, int]] = set()
         """The sizes of the first and last batch of each loader."""
+        self.late_globals: list[range] = []
+        """The times at which globals were first computed within a branch."""
         self._devices: dict[int, object] = {}
         """Devices and origins that are guesses, by identity."""
         self._unranked: Tensor | None = None
@@ -92,6 +95,10 @@ class Doubts:
                 self._distrust(device.origin)
             return UNKNOWN
         return self.trusted(device)
+
+    def is_late_global(self, holder: Holder) -> bool:
+        """It seems to exist only in that branch, so what the branch did to it seems to hold afterwards."""
+        return any(holder.born in times for times in self.late_globals)
 
     def trusted(self, device: Device) -> Device:
         return UNKNOWN if id(device) in self._devices or id(device.origin) in self._devices else device

@@ -28,7 +28,6 @@ from torchwise.ide.facts.seen import (
 )
 from torchwise.ide.facts.sightings import NONE, Sighting
 from torchwise.library.facts.device import Device, How
-from torchwise.library.facts.shape import Shape
 from torchwise.project.module import ModuleFile
 from torchwise.project.reads import Reads
 
@@ -85,7 +84,7 @@ class Freezer:
         shape, before, fact = sighting.shape, sighting.before, self._fact
         subject = sighting.subject.partition(".")[0]
         device = sighting.devices[0] if sighting.devices else None
-        is_moved = device is not None and _is_moved(before, device)
+        is_moved = device is not None and _is_moved(before.device, device)
         is_guessed = shape is not None and bool(shape.dims) and shape.dims[0] in recorder.doubts.guessed_batches
         return Seen(
             sighting.kind,
@@ -99,7 +98,7 @@ class Freezer:
             fact(sighting.mode),
             tuple(each for phrase in sighting.left_behind if (each := fact(phrase))),
             fact(sighting.effect),
-            sighting.is_target and (before is None or before[0] != shape),
+            sighting.is_target and before.shape != shape,
             sighting.is_target and is_moved,
             (*self._untried, *recorder.doubts.provisos, *[BATCHED] * is_guessed),
         )
@@ -123,9 +122,8 @@ class Freezer:
         return self._anchors[place.node]
 
 
-def _is_moved(before: tuple[Shape, Device | None] | None, device: Device) -> bool:
+def _is_moved(old: Device | None, device: Device) -> bool:
     """A new tensor is on the CPU unless something says otherwise, so that is no news."""
-    old = before and before[1]
     if old is None:
         return not device.is_cpu and device.how is not How.ARGUMENT
     return (old.kind, old.index, old.leader) != (device.kind, device.index, device.leader) and (

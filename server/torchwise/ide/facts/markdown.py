@@ -29,6 +29,7 @@ from torchwise.source.span import Span
 Link = Callable[[Span], str | None]
 MAX_VARIANTS = 3
 MAX_LINES = 3
+MAX_OWNER = 80
 _LABELS = {
     "shape": "Shape",
     "dtype": "Dtype",
@@ -62,17 +63,21 @@ class Writer:
         if not general and not news:
             return None
         shown = [route for route in callers if any(route in each.routes for found in news.values() for each in found)]
-        name, title = code(self._facts.file.text(span)), self._title([own] if own else [], span)
+        name, title = code(self._dotted(span)), self._title([own] if own else [], span)
+        is_module = any(each.is_module for visit in visits for each in visit.seen)
+        labels = {**_LABELS, "shape": "Weight shape"} if is_module else _LABELS
         parts = [
             f"{name}: {title}" if title else name,
-            _bullets({topic: self._row(topic, row, span) for topic, row in general.items()}),
+            _bullets({labels[topic]: self._row(topic, row, span) for topic, row in general.items()}),
         ]
         if news:
             kind = "" if title else self._title(shown, span)
             parts.append(f"{_capital(self._via(shown))}:{f' {kind}' if kind else ''}")
-            parts.append(_bullets({topic: self._variants(topic, found, shown, span) for topic, found in news.items()}))
+            parts.append(
+                _bullets({labels[topic]: self._variants(topic, found, shown, span) for topic, found in news.items()})
+            )
         text = "\n\n".join(filter(None, parts))
-        shapes = "".join(re.findall(r"\*\*Shape:\*\* (.*)", text))
+        shapes = "".join(re.findall(r"[Ss]hape:\*\* (.*)", text))
         notes = [
             f"{code(sign)} is {meaning}." for sign, meaning in _SIGNS.items() if re.search(rf"[( ]\{sign}", shapes)
         ]
@@ -98,6 +103,11 @@ class Writer:
             shown += [route for each in found for route in each.routes]
         text = " ".join(sentences)
         return " ".join([text, *_assumptions(shown, shapes, text)]) if text else None
+
+    def _dotted(self, span: Span) -> str:
+        """An attribute with the names before it."""
+        text = self._facts.file.document.line_text(span.line)[max(span.column - MAX_OWNER, 0) : span.end_column]
+        return re.split(r"[^\w.]", text)[-1].lstrip(".")
 
     def _news(self, topic: str, general: Row, callers: Sequence[Route]) -> list[_Variant]:
         groups: dict[str, _Variant] = {}
@@ -153,7 +163,8 @@ class Writer:
 
     def _fact(self, fact: Fact, span: Span | None) -> str:
         if fact.at and LINK in fact.text:
-            return fact.text.replace(LINK, self._where(fact.at))
+            is_here = span is not None and not self._is_elsewhere(fact.at, span)
+            return fact.text.replace(LINK, "this line" if is_here else self._where(fact.at))
         is_linked = span is not None and fact.at is not None and self._is_elsewhere(fact.at, span)
         return f"{fact.text} ({self._where(fact.at)})" if fact.at and is_linked else fact.text
 
@@ -171,7 +182,7 @@ def _gist(row: Row) -> str:
 
 
 def _bullets(rows: dict[str, str]) -> str:
-    return "\n".join(f"- **{_LABELS[topic]}:** {text}" for topic, text in rows.items())
+    return "\n".join(f"- **{label}:** {text}" for label, text in rows.items())
 
 
 def _assumptions(shown: Sequence[Route], shapes: str, text: str) -> list[str]:

@@ -78,7 +78,7 @@ def _read(topic: str, seen: Sequence[Seen]) -> Alternatives:
     for each in seen:
         if (fact := getattr(each, topic)) is None:
             return ()
-        by_text.setdefault(fact.text, fact)
+        by_text.setdefault(fact.short or fact.text, fact)
     return tuple(by_text.values()) if len(by_text) <= MAX_ALTERNATIVES else ()
 
 
@@ -96,4 +96,4 @@ def _shape_fact(dims: Dims) -> Fact:
 
 
 def _texts(facts: Alternatives) -> set[str]:
-    return {fact.text for fact in facts}
+    return {fact.short or fact.text for fact in facts}

@@ -45,7 +45,10 @@ class Names:
         return trimmed((LEADING, *sizes)) if shape.rest else tuple(sizes)
 
     def _text(self, size: Poly, time: int, subject: str) -> str:
-        if variable := self._variable(size, time):
+        is_compound = len(size.terms) > 1 or any(
+            len(monomial) > 1 or factor != 1 for monomial, factor in size.terms.items()
+        )
+        if is_compound and (variable := self._variable(size, time)):
             return variable
         terms = []
         for monomial, factor in sorted(size.terms.items(), key=lambda term: (term[1] < 0, not term[0])):
@@ -59,7 +62,9 @@ class Names:
         return " ".join(terms).removeprefix("+ ")
 
     def _symbol(self, symbol: Symbol, time: int, subject: str) -> str:
-        """A symbol's own name is no help: the parts of an argument all bear that argument's."""
+        """Only a loader's symbol is well named: the parts of an argument all bear that argument's name."""
+        if (symbol.name, symbol.least) == (BATCH, 1):
+            return BATCH
         size = Poly({(symbol,): 1})
         own = self._variable(size, time) or self._expression(size, subject)
         if own:
@@ -68,7 +73,7 @@ class Names:
             name = names._variable(size, time) or names._expression(size, "")
             if name and not any(word in self._bindings for word in _words(name)):
                 return name
-        return BATCH if (symbol.name, symbol.least) == (BATCH, 1) else ""
+        return ""
 
     def _variable(self, size: Size, time: int) -> str:
         """A variable that is assigned in several places counts only while it holds this size."""

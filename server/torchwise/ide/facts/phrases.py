@@ -39,7 +39,7 @@ def of_device(
     at = origin.at if origin else None
     if device.is_cpu:
         if origin and origin.moved_at and origin.how in (How.ATTRIBUTE, How.CONTAINER):
-            return Phrase(f"CPU, as `.to()` leaves {code(origin.name)} behind", at, "cpu")
+            return Phrase(f"CPU, where `.to()` leaves {code(origin.name)} behind", at, "cpu")
         return Phrase("CPU", at, "cpu")
     if device.is_gpu:
         name = device.kind if device.index in (None, REPLICA) else f"{device.kind}:{device.index}"

@@ -20,10 +20,21 @@ from torchwise.ide.facts.doubts import Doubts
 from torchwise.ide.facts.log import Log, Stack
 from torchwise.ide.facts.modules import WatchedHeap
 from torchwise.ide.facts.naming import Names
-from torchwise.ide.facts.sightings import NONE, Sighting, of_argument, of_array, of_module, of_tensor
+from torchwise.ide.facts.sightings import (
+    NO_BASELINE,
+    NONE,
+    Baseline,
+    Sighting,
+    of_argument,
+    of_array,
+    of_module,
+    of_tensor,
+)
 from torchwise.ide.facts.values import as_data, options, settled
 from torchwise.library import table
 from torchwise.library.events import Applied, Computed, Reshaped, SizeMismatch
+from torchwise.library.facts.device import How
+from torchwise.library.hints import hint
 from torchwise.library.loading.events import Sampled
 from torchwise.library.nn.members import is_module
 from torchwise.library.numpy.array import Array
@@ -31,8 +42,6 @@ from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
-Baseline = list[Tensor | Array]
-"""What an assignment's result is compared with: one value, or none."""
 Hooks = dict[type, Callable[[Any], None]]
 _DATA = (Tensor, Array, Symbolic)
 _DESCRIBED = (*_DATA, Instance, Choice)
@@ -132,9 +141,13 @@ class Recorder:
         """The target's old value, else the first tensor that the statement read and that is no weight."""
         for value in (previous, *self.stack.top.inputs):
             data = as_data(self._it, value)
-            if data is not None and (value is previous or not getattr(data, "is_parameter", False)):
-                return [data]
-        return []
+            if isinstance(data, Array):
+                return Baseline(data.shape)
+            if data is not None and (value is previous or not data.is_parameter):
+                return Baseline(data.shape, data.facts.device)
+            if isinstance(value, Symbolic) and (device := hint(self._it, value).device).how is How.PLACED:
+                return Baseline(None, device)
+        return NO_BASELINE
 
     def _see(self, node: ast.AST, name: str, value: Value, baseline: Baseline | None = None) -> None:
         here = self.stack.top
@@ -165,7 +178,7 @@ class Recorder:
             return Sighting("")
         if isinstance(value, Instance):
             is_whole = is_module(value) and not self.stack.is_building(value)
-            return of_module(value, self._heap.summary(value)) if is_whole else None
+            return of_module(value, self._heap.summary(value), self.doubts) if is_whole else None
         if isinstance(value, Array):
             return of_array(it, value, sharing.describe(it, name, value), self.doubts)
         return NONE if is_none(value) else None

@@ -40,6 +40,7 @@ class Seen(NamedTuple):
     kind: str
     made: Anchor | None = None
     shape: Dims | None = None
+    """Of a module: that of its `weight`."""
     dtype: Fact | None = None
     device: Fact | None = None
     layout: Fact | None = None
@@ -54,6 +55,10 @@ class Seen(NamedTuple):
     """Both only on the target of an assignment."""
     provisos: tuple[str, ...] = ()
     """What the run took for granted, as the words after "this assumes that"."""
+
+    @property
+    def is_module(self) -> bool:
+        return self.kind.endswith("module")
 
 
 NOTHING = Seen("`None`")

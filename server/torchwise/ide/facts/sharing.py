@@ -10,7 +10,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
 from torchwise.ide.facts.seen import code, listed
 from torchwise.ide.facts.values import as_data, is_same, memory_of
+from torchwise.library.facts.memory import Memory
 from torchwise.library.numpy.array import Array
+from torchwise.library.shapes.views import REORDERED
 from torchwise.library.tensor import Tensor
 
 MAX_LISTED = 4
@@ -36,8 +38,7 @@ class Sharing:
         self._named: dict[Hashable, dict[str, _Variable]] = {}
 
     def note(self, name: str, holder: Holder, field: str, value: Tensor | Array | Symbolic) -> None:
-        key = value if isinstance(value, Symbolic) else memory_of(value).only
-        if key is not None:
+        for key in [value] if isinstance(value, Symbolic) else (storage for storage, _ in memory_of(value).storages):
             self._named.setdefault(key, {})[name] = _Variable(holder, field)
 
     def describe(self, it: Interpreter, name: str, value: Tensor | Array) -> str:
@@ -72,6 +73,14 @@ def _aliases(value: Tensor | Array) -> tuple[Tensor, ...]:
     return entries(value.original, "aliases") if isinstance(value, Tensor) else ()
 
 
+def _extent(memory: Memory) -> tuple[Hashable, ...]:
+    """The steps that chose its elements. A transpose at the end chooses them all."""
+    region = memory.region
+    while region and region[-1] == REORDERED:
+        region = region[:-1]
+    return region
+
+
 def _relation(value: Tensor | Array, other: Tensor | Array) -> str | None:
     if is_same(value, other):
         return _SAME
@@ -80,8 +89,8 @@ def _relation(value: Tensor | Array, other: Tensor | Array) -> str | None:
         a, b = value.facts, other.facts
         if (value.is_parameter or other.is_parameter) and (a.device, a.dtype) != (b.device, b.dtype):
             return None  # moving a module gives its parameters new memory
-    if mine.only is not None and mine.only is theirs.only:
-        common = min(len(mine.region), len(theirs.region))
-        return _SHARES if mine.region[:common] == theirs.region[:common] else _STORAGE
+    if mine.storages == theirs.storages:
+        is_within = all(step == other for step, other in zip(_extent(mine), _extent(theirs), strict=False))
+        return _SHARES if is_within else _STORAGE
     storages = {storage for related in (value, *_aliases(value)) for storage, _ in memory_of(related).storages}
     return _MAYBE if any(storage in storages for storage, _ in theirs.storages) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
@@ -22,6 +23,16 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import hint
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
+
+
+class Baseline(NamedTuple):
+    """What an assignment's result is compared with."""
+
+    shape: Shape | None = None
+    device: Device | None = None
+
+
+NO_BASELINE = Baseline()
 
 
 @dataclass(slots=True)
@@ -43,22 +54,21 @@ class Sighting:
     time: int = 0
     subject: str = ""
     is_target: bool = False
-    before: tuple[Shape, Device | None] | None = None
-    """For an assignment's target: what it is compared with."""
+    before: Baseline = NO_BASELINE
 
-    def place(self, names: Names, time: int, subject: str, baseline: list[Tensor | Array] | None) -> None:
+    def place(self, names: Names, time: int, subject: str, baseline: Baseline | None) -> None:
+        """Only the target of an assignment has a baseline."""
         self.names, self.time, self.subject, self.is_target = names, time, subject, baseline is not None
-        for old in baseline or ():
-            self.before = old.shape, old.facts.device if isinstance(old, Tensor) else None
+        self.before = baseline or NO_BASELINE
 
     def signature(self) -> Hashable:
         """Equal for sightings that would read the same. The layers of a deep model give many such."""
-        shape, before = self.shape, self.before
+        shape = self.shape
         return (
             self.kind,
             self.made and self.made.node,
             shape is not None and (shape.dims, shape.rest is None),
-            before and before[0] == shape,
+            self.before.shape == shape,
             *[(device.kind, device.index, device.leader) for device in self.devices],
             *[phrase and phrase.text for phrase in (self.dtype, self.layout, self.grad, self.memory, self.mode)],
             self.effect,
@@ -70,8 +80,8 @@ class Sighting:
         old, new, storage = self.shape, tensor.shape, tensor.facts.memory.only
         is_untouched = storage is not None and not storage.writes and new.rest is None
         if old is not None and is_untouched and new.dims[len(new.dims) - len(old.dims) :] == old.dims:
-            if self.before and self.before[0] == old:
-                self.before = new, self.before[1]
+            if self.before.shape == old:
+                self.before = self.before._replace(shape=new)
             self.shape = new
         return self
 
@@ -80,8 +90,7 @@ NONE = Sighting("`None`")
 
 
 def _shared(text: str, value: Tensor | Array, doubts: Doubts) -> Phrase | None:
-    memory = memory_of(value)
-    return Phrase(text + IF_CONTIGUOUS * (memory.only in doubts.views), memory.bridge) if text else None
+    return Phrase(text + IF_CONTIGUOUS * (memory_of(value).only in doubts.views)) if text else None
 
 
 def of_tensor(it: Interpreter, tensor: Tensor, sharing: str, doubts: Doubts) -> Sighting:
@@ -127,13 +136,16 @@ def of_argument(it: Interpreter, value: Symbolic, sighting: Sighting, doubts: Do
     return sighting.refined(tensor)
 
 
-def of_module(module: Instance, summary: Summary) -> Sighting:
-    mode = mode_of(module)
+def of_module(module: Instance, summary: Summary, doubts: Doubts) -> Sighting:
+    mode, weight = mode_of(module), module.fields.get("weight")
+    if doubts.is_late_global(module):
+        mode, summary = None, summary._replace(devices=())
     words = {True: "training", False: "eval"}
     mixed = f", with some layers in {words[not mode]} mode" if (not mode) in summary.modes else ""
     return Sighting(
         f"{code(module.cls.name.rpartition('.')[2])} module",
         None if module.stand_in else module.at,
+        weight.shape if isinstance(weight, Tensor) else None,
         devices=summary.devices,
         mode=None if mode is None else Phrase(words[mode] + mixed),
         left_behind=tuple(Phrase(code(each.name.replace(".[", "[")), each.at) for each in summary.loose),

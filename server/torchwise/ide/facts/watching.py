@@ -9,6 +9,7 @@ from typing import Any
 
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
+from torchwise.engine.heap import now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.registry import Registry
 from torchwise.engine.values import Call, Unknown, Value
@@ -105,7 +106,10 @@ class Watcher(Interpreter):
 
     def _contained(self, frame: Frame, contexts: dict[str, Any], run: Callable[[], Value | None]) -> Value | None:
         if self._quiet:
-            return super()._contained(frame, contexts, run)
+            start, result = now(), super()._contained(frame, contexts, run)
+            if self._quiet == 1 and frame.function is None and self.is_conditional:
+                self.recorder.doubts.late_globals.append(range(start, now()))
+            return result
 
         def watched() -> Value | None:
             self._tell(self.recorder.enter)
