@@ -9,6 +9,7 @@ from support.fixtures import load_cases, write
 
 from torchwise.engine import expressions
 from torchwise.ide.analysis import Analyzer, CancelledError
+from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.project import Project
 from torchwise.source.document import Document
 
@@ -157,3 +158,24 @@ def test_a_run_of_edits_ends_as_a_fresh_open_does(seed, tmp_path, caplog):
         assert result.findings == editor.fresh(shown).findings
         assert all(finding.span.end_column <= len(rows[finding.span.end_line - 1]) for finding in result.findings)
     assert not caplog.records
+
+
+def test_a_method_sees_nothing_that_an_earlier_one_stored(tmp_path):
+    text = MODEL.replace("__init__", "__int__").replace(" + noise(3)", "")
+    editor = Editor(tmp_path, {"model.py": text, "helpers.py": HELPERS})
+    editor.analyze()
+    editor.type("model.py", text.replace("self.fc(x)", "self.fc(x )"))
+    assert editor.analyze().findings == editor.fresh().findings
+
+
+def test_a_renamed_import_is_recorded_as_an_api(tmp_path):
+    text = "from torch.nn.parallel import DistributedDataParallel as DDP\nDDP(None)\n"
+    (use,) = Editor(tmp_path, {"model.py": text}).analyze().apis
+    assert use.name.endswith(".DistributedDataParallel")
+
+
+def test_a_folder_may_have_packages_of_its_own(tmp_path):
+    write(tmp_path, {"a/main.py": "", "b/main.py": ""})
+    own, shared = (tmp_path / "own",), (tmp_path / "shared",)
+    workspace = Workspace(Options(site_packages=shared, folder_packages=((tmp_path / "a", own),)))
+    assert [workspace.check(tmp_path / name / "main.py").analysis.site_packages for name in "ab"] == [own, shared]

@@ -62,8 +62,6 @@ def test_the_example_gives_its_stated_results(name):
 
 @pytest.mark.parametrize("name", CARDS)
 def test_hovering_over_the_example_shows_the_card(name, names_in):
-    if name.startswith("inplace_abn."):
-        pytest.xfail("the analysis records no names of this library")
     source = "".join(example.source for example in doctest.DocTestParser().get_examples(CARDS[name].example))
     assert names_in(NOT_IN_ITS_EXAMPLE.get(name, source)) & set(CARDS[name].names)
 

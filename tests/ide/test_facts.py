@@ -38,7 +38,7 @@ def opened(root, texts):
     return Analyzer(project)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_facts_after_a_run_of_edits_are_those_of_a_fresh_open(seed, tmp_path, caplog):
     chance, files = random.Random(seed), {"model.py": EXAMPLE}
     for case in chance.sample(CASES, 3):

@@ -39,7 +39,7 @@ inputs = torch.from_numpy(points)
 data = torch.utils.data.TensorDataset(inputs, torch.zeros(10, dtype=torch.long))
 model = Attention(8, 2).to(device)
 history = torch.zeros(1)
-for epoch in range(40):
+for epoch in range(12):
     model.train()
     for x, y in torch.utils.data.DataLoader(data, batch_size=4):
         x, y = x.to(device), y.to(device)

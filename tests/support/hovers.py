@@ -103,6 +103,7 @@ class Audit:
         def call(*args, **kwargs):
             owner = getattr(function, "__self__", None)
             given = owner if isinstance(owner, torch.Tensor) else args[0] if args else None
+            given = given[0] if isinstance(given, list | tuple) and given else given
             for group in groups:
                 claims = [[fact for _, facts in route.row("effect") for fact in facts] for route in group]
                 if all(claims) and group is groups[0]:

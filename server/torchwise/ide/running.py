@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from torchwise.engine import entries
 from torchwise.engine.classes import Instance
 from torchwise.engine.entries import Entry
-from torchwise.engine.heap import Mark
+from torchwise.engine.heap import Holder, Mark
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.ide.anchors import Anchor, name_span
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
-MAX_EXTRA_STEPS = 2_500
+MAX_EXTRA_STEPS = 6_000
 """What an entry point may spend on worlds that only its facts need."""
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
@@ -139,6 +139,8 @@ class _Built:
     instance: Instance | None
     mark: Mark
     state: tuple[Any, ...]
+    fields: dict[Holder, dict[Hashable, Any]]
+    """A store may first fill in the old value past the heap, and no undo takes that back."""
 
 
 class Runner:
@@ -198,7 +200,7 @@ class Runner:
             outcome.apis |= {
                 (Anchor.of(name_span(self._file, node), reads), name)
                 for node, name in (*it.apis.items(), *(run.recorder.apis if run.recorder else ()))
-                if _is_named_api(node, name)
+                if _is_named_api(self._file, node, name)
             }
             reads.asked.update(it.reads.asked)
         everywhere = set.intersection(*({report.key for report in reports} for reports in found))
@@ -266,13 +268,16 @@ class Runner:
             run = self._start(world, baseline if is_constructor else frozenset())
             it, instance = run.it, entries.construct(run.it, cls)
             state = tuple(part.copy() for part in (it.path, it.memo, it.switches, it.reads.asked))
-            self._built[cls, world] = _Built(it, instance, it.heap.checkpoint(), state)
+            self._built[cls, world] = _Built(it, instance, it.heap.checkpoint(), state, _fields(it, instance))
             if is_constructor:
                 it.emit(Finished(is_complete=True))
                 return run
         built = self._built[cls, world]
         it = built.it
         it.heap.undo(built.mark)
+        for holder, fields in built.fields.items():
+            if holder.fields != fields:
+                holder.fields = fields.copy()
         it.path, it.memo, it.switches, it.reads.asked = (part.copy() for part in built.state)
         it.restart()
         run = _Run(it, baseline, self._has_rules)
@@ -320,6 +325,14 @@ class Runner:
         )
 
 
+def _fields(it: Interpreter, instance: Instance | None) -> dict[Holder, dict[Hashable, Any]]:
+    """Those of the objects whose attributes a method is likely to assign."""
+    if instance is None:
+        return {}
+    held = (instance, instance.stand_in, *instance.cls.mro, *instance.fields.values(), *it.memo.values())
+    return {holder: holder.fields.copy() for holder in held if isinstance(holder, Holder)}
+
+
 def _describe_world(world: str | None, worlds: list[str | None]) -> str:
     if world is None:
         return " This fails on a machine with a GPU." if process.NO_GPU in worlds else ""
@@ -335,9 +348,14 @@ def _worth_flipping(run: _Run) -> list[str]:
     return [] if ON_GPU in topics else sorted(run.it.switches - {process.NO_GPU})
 
 
-def _is_named_api(node: ast.AST, api: str) -> bool:
+def _is_named_api(file: ModuleFile, node: ast.AST, api: str) -> bool:
     """A variable that holds `nn.ReLU` in this run may hold something else in another."""
-    return api.startswith(LIBRARIES) and getattr(node, "attr", getattr(node, "id", "")) == api.rpartition(".")[2]
+    if not api.startswith(LIBRARIES):
+        return False
+    if getattr(node, "attr", getattr(node, "id", "")) == api.rpartition(".")[2]:
+        return True
+    writers = file.bindings.slice(node.id) if isinstance(node, ast.Name) else []
+    return bool(writers) and all(isinstance(writer, ast.ImportFrom) for writer in writers)
 
 
 def _is_definition(place: Place) -> bool:

@@ -26,6 +26,8 @@ class Options:
     overrides: Overrides = Overrides()
     site_packages: tuple[Path, ...] = ()
     """Empty to look for them."""
+    folder_packages: tuple[tuple[Path, tuple[Path, ...]], ...] = ()
+    """Each folder's own site-packages, innermost first. They win over `site_packages`."""
     facts: bool = False
     """Record what hover and inlay hints show."""
 
@@ -148,7 +150,8 @@ class Workspace:
     def _key(self, path: Path) -> _ProjectKey:
         if path.parent not in self._keys:
             root = discovery.project_root(path, self._options.folders)
-            packages = self._options.site_packages or discovery.site_packages(root)
+            own = next((found for folder, found in self._options.folder_packages if folder in path.parents), ())
+            packages = own or self._options.site_packages or discovery.site_packages(root)
             settings = self.settings(path.parent)
             self._keys[path.parent] = root, settings.extra_paths, packages, settings.torch_version
         return self._keys[path.parent]

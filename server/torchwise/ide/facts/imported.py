@@ -11,7 +11,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.project.module import ModuleFile
 from torchwise.source.span import Span
 
-LIBRARIES = ("torch.", "torchvision.")
+LIBRARIES = ("torch.", "torchvision.", "inplace_abn.")
 
 
 def imported_at(file: ModuleFile, line: int, column: int) -> tuple[Span, str] | None:

@@ -44,7 +44,7 @@ class WatchedHeap(Heap):
 
     def write(self, holder: Holder, key: Hashable, value: Mergeable | None) -> None:
         if holder in self._watched and _matters(holder, key):
-            self._drop()
+            self.drop_summaries()
         super().write(holder, key, value)
 
     def undo(self, mark: Mark) -> None:
@@ -52,10 +52,10 @@ class WatchedHeap(Heap):
         if watched and any(
             holder in watched and _matters(holder, key) for holder, key, _ in self._trail[mark.length :]
         ):
-            self._drop()
+            self.drop_summaries()
         super().undo(mark)
 
-    def _drop(self) -> None:
+    def drop_summaries(self) -> None:
         self._summaries, self._watched = {}, set()
 
     def summary(self, module: Instance) -> Summary:

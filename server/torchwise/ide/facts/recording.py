@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.functions import parameters
 from torchwise.engine.heap import Holder
@@ -36,6 +36,7 @@ from torchwise.library.events import Applied, Computed, Reshaped, SizeMismatch
 from torchwise.library.facts.device import How
 from torchwise.library.hints import hint
 from torchwise.library.loading.events import Sampled
+from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
@@ -204,6 +205,8 @@ class Recorder:
             return
         if isinstance(owner, Tensor):
             self._tensor_attribute(node)
+        elif isinstance(owner, Class) and node.attr == "apply" and FUNCTION in owner.natives:
+            self.apis.add((node, f"{FUNCTION}.apply"))
         elif isinstance(owner, Symbolic):
             here.attributes.append((owner, node))
         if isinstance(value, (*_DATA, Choice)):

@@ -33,6 +33,7 @@ class Watcher(Interpreter):
 
     def restart(self) -> None:
         super().restart()
+        self._heap.drop_summaries()
         self.recorder = Recorder(self, self._heap, self.recorder.stack.constructors)
 
     @property
