@@ -60,8 +60,10 @@ class FileAnalysis:
 class Analyzer:
     """Not thread-safe: use an analyzer and its project from one thread."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, *, facts: bool = False) -> None:
         self.project = project
+        self._facts = facts
+        """The default for `analyze`."""
         self.runs = 0
         """How many entry points have been run rather than found in the cache."""
         self._cache: dict[Path, dict[Hashable, Outcome]] = {}
@@ -72,12 +74,13 @@ class Analyzer:
         *,
         cancelled: Callable[[], bool] = lambda: False,
         focus: int | None = None,
-        facts: bool = False,
+        facts: bool | None = None,
     ) -> FileAnalysis:
         """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first.
 
         With `facts`, the result has what hover and inlay hints show, and entry points cached without them run again.
         """
+        facts = self._facts if facts is None else facts
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         gc.set_threshold(*GC_THRESHOLDS)
         self.project.distrust_disk()
