@@ -112,7 +112,7 @@ def site_packages(root: Path) -> tuple[Path, ...]:
     active = os.environ.get("VIRTUAL_ENV", "")
     if os.environ.get("PRE_COMMIT") and os.path.basename(active).startswith("py_env"):
         active = ""  # pre-commit made it for torchwise alone.
-    candidates = [active, root / ".venv", root / "venv", os.environ.get("CONDA_PREFIX")]
+    candidates = (active, root / ".venv", root / "venv", os.environ.get("CONDA_PREFIX"))
     for candidate in candidates:
         if candidate and (found := _environment_packages(absolute(candidate))):
             return found
