@@ -39,8 +39,14 @@ def test_a_file_that_changed_is_refused_together_with_its_partner(tmp_path, pair
     assert contents(tmp_path) == {"a.py": "old", "b.py": "mine"}
 
 
-def test_a_read_only_file_is_refused(tmp_path, pair):
-    pair[0][0].chmod(0o444)
+def test_a_read_only_file_is_refused_unless_the_system_allows_it(tmp_path, pair, monkeypatch):
+    path = pair[0][0]
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):  # As root.
+        write_together([path], *pair[1:])
+        assert path.read_text() == "new" and stat.S_IMODE(path.stat().st_mode) == 0o444
+        path.write_text("old")
+        monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(WriteError, match="a.py was not fixed: it is read-only"):
         write_together(*pair)
     assert contents(tmp_path) == {"a.py": "old", "b.py": "old"}

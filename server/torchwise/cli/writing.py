@@ -55,7 +55,7 @@ def write_together(paths: Sequence[Path], before: Mapping[Path, Document], after
 @contextlib.contextmanager
 def _staged(target: Path, data: bytes) -> Iterator[str]:
     status = target.stat()
-    if not os.access(target, os.W_OK) or not status.st_mode & 0o222:
+    if not os.access(target, os.W_OK):
         raise ValueError("it is read-only")
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=".torchwise-", suffix=".tmp")
     try:
