@@ -76,6 +76,7 @@ def test_each_name_exists_and_is_spelt_as_the_analysis_records_it(name, names_in
         "torch.optim.Optimizer": "torch.optim.SGD([])",
         "torch.optim.lr_scheduler.LRScheduler": "torch.optim.lr_scheduler.StepLR(torch.optim.SGD([]), 1)",
         "torch.amp.GradScaler": "torch.amp.GradScaler()",
+        "torch.autograd.Function": "class Fn(torch.autograd.Function): ...\nFn",
     }
     owner, _, last = name.rpartition(".")
     assert name in names_in(f"{instances.get(owner, owner)}.{last}\n")
