@@ -32,8 +32,15 @@ export function registerCommands(
     command("torchwise.error.explain", () => explainError(ANYWHERE, server, pages)),
     command("torchwise.error.explainInTerminal", () => explainError(IN_TERMINAL, server, pages)),
     command("torchwise.doctor", () => runDoctor(context.extensionPath, discovery, pages)),
+    command("torchwise.getStarted", getStarted),
     command("torchwise.openExample", () => openExample(context)),
   );
+}
+
+async function getStarted(): Promise<void> {
+  // VS Code reads the extensions' walkthroughs on first use, too late for that use. This harmless call goes first.
+  await vscode.commands.executeCommand("welcome.markStepIncomplete", "torchwise.none").then(undefined, () => undefined);
+  await vscode.commands.executeCommand("workbench.action.openWalkthrough", "torchwise.torchwise#start");
 }
 
 /** A fresh copy, which the user can edit and run. */

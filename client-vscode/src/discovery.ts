@@ -57,6 +57,16 @@ export class Discovery implements vscode.Disposable {
     return choice;
   }
 
+  /** By path, the packages of each folder's own interpreter. The first folder's is the server's. */
+  async packagesOfOtherFolders(): Promise<Record<string, string[]>> {
+    const found: Record<string, string[]> = {};
+    for (const { uri } of vscode.workspace.workspaceFolders?.slice(1) ?? []) {
+      const { project } = await this.choose(uri);
+      if (project) found[uri.fsPath] = project.sitePackages;
+    }
+    return found;
+  }
+
   private async activeInterpreter(folder?: vscode.WorkspaceFolder): Promise<string | undefined> {
     const api = await vscode.extensions.getExtension<PythonExtension>("ms-python.python")?.activate();
     if (!api) return undefined;

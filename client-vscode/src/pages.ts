@@ -15,6 +15,8 @@ code { font-family: var(--vscode-editor-font-family); font-size: 0.92em; }
 a code, pre code { color: inherit; background: none; padding: 0; }
 pre { padding: 0.7em 1em; border-radius: 4px; white-space: pre-wrap; overflow-wrap: anywhere;
   color: var(--vscode-editor-foreground); background: var(--vscode-textCodeBlock-background); }
+blockquote { margin: -0.4em 0 1.2em; padding: 0.1em 1em; border-left: 3px solid var(--vscode-textBlockQuote-border); }
+blockquote p { margin: 0.4em 0; }
 table { border-collapse: collapse; }
 th, td { padding: 0.3em 0.8em; text-align: left; border-bottom: 1px solid var(--vscode-panel-border); }
 .hljs-keyword, .hljs-literal { color: var(--vscode-debugTokenExpression-name); }

@@ -35,6 +35,7 @@ interface Watcher {
 export class Server {
   private client?: LanguageClient;
   private choice?: Choice;
+  private folderPackages: Record<string, string[]> = {};
   private crashes: number[] = [];
   private queue = Promise.resolve();
   private waiting?: { force: boolean };
@@ -97,7 +98,8 @@ export class Server {
   private async restart(force: boolean): Promise<void> {
     if (force) this.status.set("starting", "Starting");
     const choice = await this.discovery.choose();
-    if (!force && JSON.stringify(choice) === JSON.stringify(this.choice)) return;
+    this.folderPackages = await this.discovery.packagesOfOtherFolders();
+    if (!force && JSON.stringify(choice) === JSON.stringify(this.choice)) return void this.sendSettings();
     await this.stop();
     this.choice = choice;
     const { host, rejected } = choice;
@@ -178,6 +180,7 @@ export class Server {
       inlayHints: settings.get<boolean>("inlayHints"),
       confirm: settings.get<boolean>("confirm"),
       sitePackages: this.choice?.project?.sitePackages,
+      folderPackages: this.folderPackages,
       select: settings.get<string[]>("select"),
       ignore: settings.get<string[]>("ignore"),
     };

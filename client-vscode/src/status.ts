@@ -9,7 +9,7 @@ const MENU = [
   { label: "$(checklist) Check workspace", command: ["torchwise.workspace.check"] },
   { label: "$(question) Explain the selected or copied error", command: ["torchwise.error.explain"] },
   { label: "$(pulse) Check the environment (doctor)", command: ["torchwise.doctor"] },
-  { label: "$(book) Get started", command: ["workbench.action.openWalkthrough", "torchwise.torchwise#start"] },
+  { label: "$(book) Get started", command: ["torchwise.getStarted"] },
   { label: "$(output) Show log", command: ["torchwise.showLog"] },
   { label: "$(debug-restart) Restart server", command: ["torchwise.restart"] },
   { label: "$(gear) Open settings", command: ["workbench.action.openSettings", "@ext:torchwise.torchwise"] },

@@ -9,6 +9,7 @@ import sys
 
 from playwright.sync_api import expect
 from support.code_server import eventually
+from support.lsp_traps import MODULES, lay_traps
 from support.tools import find_tool, uses_vsix
 
 pytestmark = uses_vsix
@@ -88,6 +89,7 @@ def test_follows_the_python_extension(vscode, extensions, tmp_path):
 
 def test_an_untrusted_workspace_gets_findings_but_runs_nothing(vscode, folder, tmp_path):
     by_workspace = telltale_python(tmp_path / "elsewhere/python")
+    lay_traps(folder, markers := tmp_path / "markers")
     by_user = telltale_python(folder / ".venv/bin/python")
     (folder / ".vscode").mkdir()
     (folder / ".vscode/settings.json").write_text(json.dumps({"torchwise.python": str(tmp_path / "elsewhere/python")}))
@@ -100,7 +102,13 @@ def test_an_untrusted_workspace_gets_findings_but_runs_nothing(vscode, folder, t
     editor.lens("Confirm").last.click()
     editor.answer("Cancel")
     expect(editor.debug_toolbar).to_be_hidden()
-    assert not by_workspace.exists() and not by_user.exists()
+    editor.command("torchwise: Check Environment")
+    editor.notification("it needs a trusted workspace")
+    editor.command("torchwise: Check Workspace")
+    editor.notification("torchwise: Checked")
+    assert not by_workspace.exists() and not by_user.exists() and os.listdir(markers) == []
+    for name in MODULES:  # They would hide the real ones from the run.
+        (folder / f"{name}.py").unlink()
 
     editor.lens("Confirm").last.click()
     editor.answer("Trust Folder & Continue")

@@ -64,6 +64,18 @@ async def test_each_workspace_folder_is_its_own_project(tmp_path):
         assert (await editor.codes(first), await editor.codes(second)) == ([("TW101", 2)], [("TW101", 3)])
 
 
+async def test_each_workspace_folder_can_have_its_own_torch(tmp_path):
+    old, new, text = tmp_path / "old", tmp_path / "new", "import torch\ntorch.symeig(torch.eye(2))\n"
+    for folder, version in ((old, "1.7.0"), (new, "2.13.0")):
+        (folder / f"site-packages/torch-{version}.dist-info").mkdir(parents=True)
+    async with start_editor(old, new, options={"sitePackages": [str(new / "site-packages")]}) as editor:
+        first, second = (editor.open(folder / "a.py", text) for folder in (old, new))
+        removed = await editor.codes(first)
+        assert await editor.codes(second) == removed != []
+        editor.configure(folderPackages={str(old): [str(old / "site-packages")]})
+        assert (await editor.codes(first), await editor.codes(second)) == ([], removed)
+
+
 async def test_installed_packages_get_no_squiggles(tmp_path):
     async with start_editor(tmp_path) as editor:
         assert await editor.codes(editor.open(tmp_path / "env/site-packages/lib.py", MISMATCH)) == []

@@ -23,6 +23,9 @@ SETTINGS = {
     "files.hotExit": "off",
     "git.enabled": False,
     "remote.autoForwardPorts": False,
+    "terminal.integrated.defaultProfile.linux": "sh",
+    "terminal.integrated.gpuAcceleration": "off",
+    "terminal.integrated.profiles.linux": {"sh": {"path": shutil.which("sh")}},
     "telemetry.telemetryLevel": "off",
 }
 # What code-server's launcher needs. The test's PATH holds nothing else, so each test decides which Python there is.

@@ -1,5 +1,6 @@
 """Drives VS Code's workbench as a user would. Every selector that depends on VS Code's markup is here."""
 
+import re
 import time
 
 from playwright.sync_api import expect
@@ -22,6 +23,19 @@ class Workbench:
         self.frames = page.locator(".debug-call-stack .monaco-list-row")
         self.debug_toolbar = page.locator(".debug-toolbar")
         self.console = page.locator(".repl")
+        self.focused_cell = page.locator(".notebookOverlay .code-cell-row.focused")
+        self.hints = page.locator('.view-line [class*="dyn-rule"]:visible')
+        self.problems = page.locator(".markers-panel .monaco-list-row")
+        self.walkthrough = page.locator(".gettingStartedContainer")
+
+    def reset(self):
+        """Leaves a shared window as the next test expects it."""
+        self.keyboard.press("Escape")
+        self.command("Notifications: Clear All Notifications")
+        tabs = self.page.locator(".tabs-container .tab")
+        while count := tabs.count():
+            self.command("View: Revert and Close Editor")
+            expect(tabs).to_have_count(count - 1)
 
     def print_notifications(self):
         """Toasts are gone by the time a test times out."""
@@ -46,7 +60,40 @@ class Workbench:
         _retry(attempt)
 
     def line(self, text):
-        return self.page.locator(".view-line").filter(has_text=text).first
+        return self.page.locator(".view-line:visible").filter(has_text=text).first
+
+    def word(self, line, word):
+        return _Word(self.line(line), word)
+
+    def expect_at(self, name, line):
+        expect(self.page.locator(f'.tab.active[data-resource-name="{name}"]')).to_be_visible()
+        expect(self.page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {line},")
+
+    def suggest(self, label):
+        """The completions with this label."""
+        rows = self.page.locator(".suggest-widget .monaco-list-row:visible").filter(has_text=label)
+
+        def attempt():
+            self.keyboard.press("Escape")
+            self.keyboard.press("Control+Space")
+            expect(rows.first).to_be_visible(timeout=3000)
+
+        _retry(attempt)
+        return rows
+
+    def filter_problems(self, text):
+        self.page.get_by_role("textbox", name="Filter Problems").fill(text)
+
+    def webview(self):
+        return self.page.frame_locator("iframe.webview:visible").frame_locator("#active-frame").locator("body")
+
+    def run_in_terminal(self, line, output):
+        self.command("Terminal: Create New Terminal")
+        screen = self.page.locator(".terminal.xterm .xterm-rows")
+        expect(screen).to_contain_text(re.compile("[$#]"))
+        screen.click(force=True)
+        self.keyboard.type(f"{line}\n")
+        expect(screen).to_contain_text(output)
 
     def type_after(self, line, text):
         self._point_away()
@@ -133,12 +180,35 @@ class Workbench:
         self.line(line).click()
         self.cells.filter(has_text=line).get_by_role("button", name=title).click()
 
+    def set_cell_language(self, language):
+        self.focused_cell.locator(".cell-status-item").filter(has_text="Plain Text").click()
+        self.page.locator(".quick-input-box input").fill(language)
+        self.pick(language)
+
     def debug_action(self, icon):
         self.debug_toolbar.locator(f".codicon-debug-{icon}").click()
 
     def stop_debugging(self):
         self.debug_action("stop")
         expect(self.debug_toolbar).to_be_hidden()
+
+
+class _Word:
+    """Part of a line to point at. How a line is split into elements depends on the theme and the decorations."""
+
+    _MEASURE = """(line, word) => {
+        const texts = document.createTreeWalker(line, NodeFilter.SHOW_TEXT), range = document.createRange();
+        while (texts.nextNode()) {
+            const start = texts.currentNode.data.indexOf(word);
+            if (start < 0) continue;
+            range.setStart(texts.currentNode, start);
+            range.setEnd(texts.currentNode, start + word.length);
+            return range.getBoundingClientRect().toJSON();
+        }
+    }"""
+
+    def __init__(self, line, word):
+        self.bounding_box = lambda: line.evaluate(self._MEASURE, word)
 
 
 def _point(locator, across=0.5):

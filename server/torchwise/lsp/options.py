@@ -19,6 +19,8 @@ T = TypeVar("T")
 class ClientOptions:
     overrides: Overrides = Overrides()
     site_packages: tuple[Path, ...] = ()
+    folder_packages: tuple[tuple[Path, tuple[Path, ...]], ...] = ()
+    """For the workspace folders that have an interpreter of their own, the innermost first."""
     confirm: bool = False
     """Whether the client implements `torchwise.confirm` and `torchwise.insertCell`."""
     commands: bool = False
@@ -43,6 +45,17 @@ def parse_options(values: Mapping[str, object]) -> tuple[ClientOptions, list[str
             problems.append(str(error))
             return ()
 
+    def by_folder(key: str) -> tuple[tuple[Path, tuple[Path, ...]], ...]:
+        where, table = f"editor setting `torchwise.{key}`", values.get(key) or {}
+        try:
+            if not isinstance(table, dict):
+                raise SettingsError(f"{where} must map folders to lists of strings, not {table!r}")
+            found = [(absolute(name), tuple(map(absolute, string_list(table[name], where)))) for name in table]
+        except SettingsError as error:
+            problems.append(str(error))
+            return ()
+        return tuple(sorted(found, key=lambda entry: -len(entry[0].parts)))
+
     def one_of(key: str, default: T, *others: T) -> T:
         value = values.get(key)
         if value is not None and value not in (default, *others):
@@ -53,6 +66,7 @@ def parse_options(values: Mapping[str, object]) -> tuple[ClientOptions, list[str
     options = ClientOptions(
         overrides=Overrides(strings("select", rules=True) or None, strings("ignore", rules=True)),
         site_packages=tuple(absolute(entry) for entry in strings("sitePackages", rules=False)),
+        folder_packages=by_folder("folderPackages"),
         confirm=one_of("confirm", False, True),
         commands=one_of("commands", False, True),
         inlay_hints=one_of("inlayHints", True, False),

@@ -138,7 +138,12 @@ class Server(LanguageServer):
         """Read the settings files again, and re-check every open file."""
         if settings_changed:
             self._complaints.clear()
-        options = Options(self.folders(), self.options.overrides, self.options.site_packages)
+        options = Options(
+            self.folders(),
+            self.options.overrides,
+            self.options.site_packages,
+            folder_packages=self.options.folder_packages,
+        )
         self.scheduler.submit(lambda workspace: workspace.configure(options))
         self.scheduler.invalidate(self.scheduler.buffers)
         self.survey.configure(options)
