@@ -1,10 +1,13 @@
 import io
 import json
 import sys
+import threading
 
 import pytest
 
 from torchwise.cli.main import main
+from torchwise.ide.analysis import CancelledError
+from torchwise.ide.workspace import Workspace
 
 TRACEBACK = """\
 Traceback (most recent call last):
@@ -56,3 +59,17 @@ def test_nothing_to_read(run, data, word):
 def test_a_message_given_as_an_argument_points_to_stdin(run):
     status, _, err = run(b"", "CUDA out of memory")
     assert status == 2 and "explain - <" in err
+
+
+def test_a_slow_search_for_findings_does_not_hold_up_the_answer(run, monkeypatch):
+    done = threading.Event()
+
+    def stuck(*arguments, **options):
+        done.wait()
+        raise CancelledError
+
+    monkeypatch.setattr(Workspace, "check", stuck)
+    monkeypatch.setattr("torchwise.cli.explain._SEARCH_SECONDS", 0.1)
+    status, out, _ = run(TRACEBACK.encode(), "-")
+    done.set()
+    assert status == 0 and "did not finish" in out and "a.py:2, in <module>" in out and "not found" not in out

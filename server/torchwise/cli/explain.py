@@ -88,7 +88,7 @@ def _explanation(text: str, here: Path) -> Explanation:
         thread.join(0.2)  # An endless wait would not hear Ctrl+C on Windows.
     if found:
         return found[0]
-    explanation = explain(text)
+    explanation = explain(text, None, folders)
     note = "The search for findings did not finish. `torchwise check` makes a full one."
     return replace(explanation, notes=(*explanation.notes, note))
 

@@ -17,10 +17,11 @@ def _leave_users_code_out(folder: str) -> "list[str]":
     hiding, kept = [], []
     for entry in [folder, *sys.path]:
         real = os.path.realpath(entry) if entry else own
-        files = [os.path.join(real, name + ".py") for name in _GUARDED]
+        packages = [os.path.join(real, name) for name in _GUARDED]
+        # In one folder, a package comes before a module of its name.
+        files = [package + ".py" for package in packages if not os.path.isfile(os.path.join(package, "__init__.py"))]
         installed = os.path.basename(real) in ("site-packages", "dist-packages")
         if real == folder and not installed:
-            packages = [os.path.join(real, name) for name in _GUARDED]
             built = [package for package in packages if os.path.isfile(os.path.join(package, "version.py"))]
             files += [os.path.join(package, "__init__.py") for package in packages if package not in built]
             installed = bool(built)  # A checkout that was built in place.
@@ -43,7 +44,7 @@ import shutil  # noqa: E402
 import warnings  # noqa: E402
 from typing import Any  # noqa: E402
 
-_PACKAGES = (*_GUARDED, "graphviz", "torchviz", "IPython", "tensorboard", "setuptools")
+_PACKAGES = (*_GUARDED, "graphviz", "torchviz", "IPython", "tensorboard", "setuptools", "setuptools_scm")
 _TOOLS = ("ninja", "dot", "nvcc", "c++", "cl")
 
 

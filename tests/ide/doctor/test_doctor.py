@@ -13,6 +13,7 @@ import pytest
 from torchwise.cli.main import main
 from torchwise.ide.doctor.elf import read_library
 from torchwise.ide.doctor.examining import examine
+from torchwise.ide.doctor.extensions import find_extensions
 from torchwise.ide.doctor.rendering import as_markdown, as_text
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in tools are shell scripts")
@@ -148,6 +149,16 @@ def test_a_hanging_import_is_ended(machine, tmp_path):
         os.kill(int(pid.read_text()), 0)
 
 
+def test_sigterm_ends_the_probe(machine, tmp_path):
+    pid = tmp_path / "pid"
+    source = f"import os, time\nwith open({str(pid)!r}, 'w') as file: file.write(str(os.getpid()))\n"
+    machine.install("torch", source + "os.kill(os.getppid(), 15)\ntime.sleep(600)")
+    start = f"import sys; sys.path[:0] = {sys.path!r}; from torchwise.cli.main import main; main()"
+    subprocess.run([sys.executable, "-c", start, "doctor", "--python", machine.python], timeout=60)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid.read_text()), 0)
+
+
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
 
 
@@ -175,6 +186,8 @@ def test_the_gpu_against_the_build(machine, torch, level, found, words):
 def test_no_gpu_and_no_tools_are_only_notes(machine, cuda):
     machine.torch(cuda=cuda)
     machine.install("torchviz", "")
+    (machine.folder / "requirements.txt").write_text("inplace-abn\n")
+    assert "setuptools-scm-missing" in machine.checks("note")
     assert machine.checks("problem") == {}
     assert machine.checks("note").keys() >= {"no-gpu", "ninja-missing", "graphviz-missing", "ipython-missing"}
     for name in ("ninja", "dot", "c++"):
@@ -285,12 +298,21 @@ def test_compiled_extensions(machine, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads ELF")
-def test_the_symbols_of_real_torch_resolve():
+def test_a_real_extension_is_sound_until_it_needs_another_symbol(tmp_path):
     import torch
 
-    extension = read_library(Path(torch._C.__file__))
-    own = read_library(Path(torch.__file__).with_name("lib") / "libtorch_python.so")
-    assert own.path.name in extension.needed and b"initModule" in {*extension.required()} & {*own.defined()}
+    package = Path(torch.__file__).parent
+    sample = package / "lib/libtorchbind_test.so"
+    if not sample.exists():
+        pytest.skip("this torch ships no sample extension")
+    symbol = next(name for name in read_library(sample).required() if name.startswith(b"_ZN3c10"))
+    (tmp_path / "sound.so").write_bytes(sample.read_bytes())
+    (tmp_path / "stale.so").write_bytes(sample.read_bytes().replace(symbol, symbol[:-1] + b"?"))
+    found = find_extensions(package, [], tmp_path, Path(sys.prefix), "3.0", lambda: False)
+    assert [(item.package, len(item.missing_symbols), item.missing_libraries) for item in found] == [
+        ("sound", 0, ()),
+        ("stale", 1, ()),
+    ]
 
 
 def test_what_a_package_says_stays_text(machine):

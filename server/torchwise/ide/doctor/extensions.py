@@ -11,7 +11,7 @@ from torchwise.ide.doctor.elf import Library, read_library
 from torchwise.ide.doctor.facts import Extension
 
 _TORCH_LIBRARY = re.compile(r"lib(?:c10|torch|caffe2)(?:_(?:cpu|cuda\w*|hip|xpu|python|gpu))?\.so")
-_TORCH_SYMBOL = re.compile(rb"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2)\d|aoti_torch_|TH[A-Z]")
+_TORCH_SYMBOL = re.compile(rb"_Z(?:T[VIS])?NK?(?:3c10|2at|5torch|6caffe2)|aoti_torch_|TH[A-Z]")
 _PYTHON_TAG = re.compile(r"\.cpython-(\d+)")
 _SKIPPED = frozenset({"__pycache__", "node_modules", "build", "site-packages", "dist-packages", "include"})
 _SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")

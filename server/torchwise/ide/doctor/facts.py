@@ -57,6 +57,8 @@ class Facts:
     """The CUDA version of `nvcc`."""
     shared_memory: int | None = None
     """The size of `/dev/shm` in bytes."""
+    wants_scm: str | None = None
+    """A file of the project that asks for setuptools_scm, or for a package whose build does."""
 
     def of(self, step: str) -> Mapping[str, Any]:
         return self.steps.get(step, Step()).facts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -42,6 +43,7 @@ def gather(python: str, folder: Path | None, timeout: float, cancelled: _Cancell
         extensions,
         _toolkit(basics["tools"].get("nvcc"), seconds, cancelled),
         _shared_memory(),
+        _wants_scm(folder) if folder else None,
     )
 
 
@@ -129,6 +131,14 @@ def _toolkit(nvcc: str | None, seconds: float, cancelled: _Cancelled) -> str | N
     except OSError:
         return None
     return release[1] if release else None
+
+
+def _wants_scm(folder: Path) -> str | None:
+    for path in (folder / "setup.py", folder / "requirements.txt"):
+        with contextlib.suppress(OSError):
+            if path.is_file() and re.search(rb"setuptools[-_]scm|inplace[-_]abn", path.read_bytes()):
+                return path.name
+    return None
 
 
 def _shared_memory() -> int | None:

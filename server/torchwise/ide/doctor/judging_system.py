@@ -55,8 +55,10 @@ def _build_tools(facts: Facts) -> Iterator[Check]:
         yield Check("build-tools", "ok", "ninja and a C++ compiler are there for building extensions.")
     if "setuptools" not in packages:
         message = "setuptools is not installed. `torch.utils.cpp_extension` imports it."
-        remedy = "Install `setuptools`. Some extensions, such as inplace_abn, also need `setuptools_scm`."
-        yield Check("setuptools-missing", "note", message, remedy)
+        yield Check("setuptools-missing", "note", message, "Install `setuptools`.")
+    if facts.wants_scm and "setuptools_scm" not in packages:
+        message = f"setuptools_scm is not installed. A build that `{facts.wants_scm}` asks for may need it."
+        yield Check("setuptools-scm-missing", "note", message, "Install `setuptools_scm` first.")
     cuda = facts.of("torch").get("cuda")
     if cuda and facts.toolkit and cuda.partition(".")[0] != facts.toolkit.partition(".")[0]:
         message = f"`nvcc` is CUDA {facts.toolkit} and torch uses {cuda}, so CUDA extensions will not build."

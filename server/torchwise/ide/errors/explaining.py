@@ -142,6 +142,7 @@ def _other_errors(errors: _Recognised, index: int) -> list[str]:
         return text if len(text) <= 120 else f"{text[:117]}..."
 
     chosen, chosen_match = errors[index]
+    chosen_entry = chosen_match.entry if chosen_match else None
     chain = _chain(errors, index)
     notes = {}
     for position, (raised, match) in enumerate(errors):
@@ -149,6 +150,6 @@ def _other_errors(errors: _Recognised, index: int) -> list[str]:
             continue
         if any(raised is link for link in chain):
             notes[summary(raised)] = "It led to" if position > index else "It followed from"
-        elif raised.frames and not (match and chosen_match and match.entry is chosen_match.entry):
+        elif raised.frames and not (match and (match.entry.symptom or match.entry is chosen_entry)):
             notes[summary(raised)] = "The text also holds"
     return [f"{how} `{what}`." for what, how in notes.items()][-_MAX_NOTES:]

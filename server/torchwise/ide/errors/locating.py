@@ -21,7 +21,7 @@ from torchwise.source.reading import UnreadableError, read_document
 
 T = TypeVar("T")
 
-_MAX_FILES = 20_000
+_MAX_FILES = 10_000
 _MAX_NOTEBOOKS = 200
 _LIBRARY = re.compile(
     r"/(?:site|dist)-packages/|/lib(?:64)?/(?:python|pypy)\d|/(?:Python\d{0,3}|\w{0,4}conda\d?|envs/[^/]{1,80})/[Ll]ib/"
