@@ -62,6 +62,20 @@ def test_an_ordinary_python_error_is_unknown(error):
     assert explanation.frame.frame.line == 7
 
 
+@pytest.mark.parametrize(
+    ("entry", "path", "function", "source", "error"),
+    [
+        ("dataset-without-getitem", "utils/data/dataset.py", "__len__", "raise", "NotImplementedError"),
+        ("missing-forward", "nn/modules/module.py", "forward", "raise", "NotImplementedError"),
+        ("rng-state", "random.py", "set_rng_state", "g.set_state(s)", "TypeError: expected a torch.ByteTensor"),
+        ("unequal-stack", "collate.py", "collate", "torch.stack(b)", "RuntimeError: Sizes of tensors must match"),
+    ],
+)
+def test_an_old_wording_is_known_by_its_frame(entry, path, function, source, error):
+    frame = f'  File "/env/site-packages/torch/{path}", line 7, in {function}\n    {source}'
+    assert explain(f"{frame}\n{error}").id == entry
+
+
 def test_a_guess_says_so():
     explanation = explain("TypeError: f() takes 2 positional arguments but 3 were given")
     assert explanation.id == "hook-signature" and "guess" in explanation.notes[0]
