@@ -160,6 +160,12 @@ def test_each_caller_is_named_and_none_stands_for_all(shown):
     assert "**Device:** CPU" in callers
 
 
+def test_two_calls_in_one_statement_are_alternatives(shown):
+    source = "import foreign\ndef f(§x):\n    return x\nf(torch.ones(2)) + f({})\n"
+    assert "`(2,)` or `(3,)`" in shown(source.format("torch.ones(3)"))
+    assert shown(source.format("foreign.thing")) == ""
+
+
 def test_a_loaders_short_last_batch_is_called_batch(shown):
     data = "data = torch.utils.data.TensorDataset(torch.ones(100, 3))\n"
     assert "`(batch, 3)`" in shown(data + "for (§x,) in torch.utils.data.DataLoader(data, batch_size=32):\n    pass")

@@ -18,7 +18,7 @@ from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
 
 Key = tuple[ast.AST, ast.AST | None]
-"""A name, and the call by way of which it was reached: `None` in the entry point's own code."""
+"""A name, and the statement whose call reached it: `None` in the entry point's own code."""
 MAX_SIGHTINGS = 32
 """Different values of one name by way of one call, past which it counts as unknown."""
 
@@ -104,9 +104,9 @@ class Stack:
         """A script's `main()` says less about how a place was reached than the `model(x)` within it."""
         caller = self.top
         if caller.has_data or at.file is not self._it.file:
-            return caller.via or (at.via or at).node, caller.has_data
+            return caller.via or (at.via or at).statement.node, caller.has_data
         has_data = self._it.entry is not None or any(isinstance(value, Tensor | Array) for value in arguments)
-        return at.node if has_data else caller.via or at.node, has_data
+        return caller.via if caller.via and not has_data else at.statement.node, has_data
 
     def skipped(self, call: Call) -> None:
         via = self._route(call.at, call.values())[0]

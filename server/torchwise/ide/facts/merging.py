@@ -44,6 +44,8 @@ class Route:
             return False
         if topic == "shape":
             return not general or _detail(row) > _detail(general)
+        if topic == "memory" and general:
+            return False
         return not all(fact.is_vague for _, facts in row for fact in facts)
 
 
