@@ -112,6 +112,14 @@ def test_the_vsix_is_universal_and_complete(extension):
 
 
 @uses_vsix
+def test_the_vsix_has_every_file_that_its_manifest_names(extension):
+    manifest = json.loads((extension / "package.json").read_text())
+    [walkthrough], [snippets] = manifest["contributes"]["walkthroughs"], manifest["contributes"]["snippets"]
+    named = [manifest["icon"], snippets["path"], *(step["media"]["markdown"] for step in walkthrough["steps"])]
+    assert [name for name in named if not (extension / name).is_file()] == []
+
+
+@uses_vsix
 def test_the_vsix_carries_the_licence_of_each_library(extension):
     libraries = list(extension.glob("bundled/libs/*.dist-info"))
     assert libraries and [library.name for library in libraries if not list(library.rglob("LICEN[SC]E*"))] == []

@@ -56,10 +56,12 @@ def test_a_notebook_is_judged_across_cells_and_fixed(vscode):
 def test_the_picture_in_the_readme(vscode, tmp_path):
     """TORCHWISE_SCREENSHOT names the file to save it to."""
     settings = {"workbench.colorTheme": "Default Dark Modern", "editor.hover.above": False}
+    settings["editor.inlayHints.enabled"] = "on"
     editor = vscode(settings, viewport={"width": 1000, "height": 700}, device_scale_factor=1.5)
     editor.open("attention.py")
     editor.keyboard.press("Control+b")
     expect(editor.squiggles.first).to_be_visible()
+    expect(editor.hints.first).to_be_visible()
     bulb = editor.lightbulb(editor.squiggles.first)
     card = editor.hover(editor.squiggles.first, "self.future")
     expect(bulb).to_be_visible()

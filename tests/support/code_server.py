@@ -27,6 +27,8 @@ SETTINGS = {
     "terminal.integrated.gpuAcceleration": "off",
     "terminal.integrated.profiles.linux": {"sh": {"path": shutil.which("sh")}},
     "telemetry.telemetryLevel": "off",
+    # Hints become part of a line's text, and move it as they arrive.
+    "editor.inlayHints.enabled": "off",
 }
 # What code-server's launcher needs. The test's PATH holds nothing else, so each test decides which Python there is.
 PROGRAMS = ["bash", "sh", "dirname", "readlink", "uname", "node"]

@@ -85,7 +85,8 @@ class Workbench:
         self.page.get_by_role("textbox", name="Filter Problems").fill(text)
 
     def webview(self):
-        return self.page.frame_locator("iframe.webview:visible").frame_locator("#active-frame").locator("body")
+        ours = self.page.frame_locator('iframe.webview[src*="extensionId=torchwise"]')
+        return ours.frame_locator("#active-frame").locator("body")
 
     def run_in_terminal(self, line, output):
         self.command("Terminal: Create New Terminal")
