@@ -79,3 +79,12 @@ def test_edited_fixtures(family, seed, tmp_path, caplog):
             try_edits(case, tmp_path / str(index), random.Random(f"{seed} {case.name}"), caplog)
 
     call_deep(edit_all)
+
+
+def test_a_cached_fix_follows_the_spelling_of_an_import_that_its_function_never_uses(tmp_path):
+    text = "import torch\ndef run(model, batches):\n    model.eval()\n    for x in batches:\n        model(x).item()\n"
+    path, editor = tmp_path / "a.py", Workspace(Options())
+    for imported, spelled in (("torch", "torch"), ("torch as th", "th")):
+        editor.open(Document(path, text.replace("torch", imported)))
+        [finding] = editor.check(path).findings
+        assert f"with {spelled}.no_grad()" in "".join(edit.text for edit in finding.fixes[0].edits)

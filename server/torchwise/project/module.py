@@ -16,6 +16,7 @@ from torchwise.source.parsing import parse
 from torchwise.source.span import Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+_USED_BY_FIXES = ("torch", "torchvision", "numpy", "copy")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,17 @@ class ModuleFile:
     @cached_property
     def bindings(self) -> Bindings:
         return Bindings(self.tree, self.document.text)
+
+    @cached_property
+    def spellings(self) -> int:
+        """A digest of the imports that decide how a fix in any unit spells the libraries that it calls."""
+        imported = [
+            (getattr(node, "module", None), alias.name, alias.asname)
+            for node in self.tree.body
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for alias in node.names
+        ]
+        return hash(tuple(entry for entry in imported if (entry[0] or entry[1]).partition(".")[0] in _USED_BY_FIXES))
 
     @cached_property
     def units(self) -> list[Unit]:

@@ -39,7 +39,7 @@ class Reads:
 def unit_digest(project: Project, path: Path, key: Hashable) -> int | None:
     file = project.readable_module(path)
     unit = file and file.by_key.get(key)
-    return unit.digest if unit else None
+    return hash((unit.digest, file.spellings)) if file and unit else None
 
 
 def top_level_digest(project: Project, path: Path) -> Hashable:
