@@ -227,6 +227,8 @@ class Instance(Value, Holder):
         member = self.cls.lookup(it, name)
         if member is not None:
             return bound(it, member, self, at)
+        if name == "__setattr__":
+            return Builtin(it.registry.functions["builtins.setattr"], receiver=self)
         if name == "__dict__":
             it.forget(self)
             return Unknown()
@@ -317,6 +319,9 @@ class _Inherited(Unknown):
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        it.forget(self._instance, value)
 
     def call(self, it: Interpreter, call: Call) -> Value:
         if self._instance.cls.is_opaque:

@@ -23,6 +23,7 @@ from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.usage import usage_of_value
+from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
 
 
@@ -33,7 +34,7 @@ class TorchAssumptions:
     def attribute(self, it: Interpreter, value: Symbolic, name: str, at: Place) -> Value | None:
         known = hint(it, value)
         if name == "device":
-            if known.is_array:
+            if known.is_array or is_test(it.file.path, it.reads.project.root):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))
         if name in ("is_cuda", "get_device"):
@@ -75,7 +76,7 @@ class TorchAssumptions:
         self, it: Interpreter, value: Symbolic, operator: str, other: Value, result: Symbolic, at: Place
     ) -> Value:
         hints = [hint(it, side) for side in (value, other) if isinstance(side, Symbolic)]
-        leader = next((known for known in hints if known.is_array), hints[0])
+        leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         return set_hint(it, result, Hint(leader.device, leader.is_array, False, all(known.is_plain for known in hints)))
 
     def merge(self, it: Interpreter, value: Symbolic, other: Value) -> Value | None:

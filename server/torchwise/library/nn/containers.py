@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Value, constant, is_none, widened
@@ -133,6 +133,8 @@ for _owner in _LISTS[:2]:
 @method("forward", owner=SEQUENTIAL)
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     items, value = _contents(it, module).iterate(it, call.at), call.arg(1, "input")
+    if not items.values and OPEN in module.fields:  # it was filled in some way that we did not follow
+        return it.unknown_call(call.without_receiver())
     for layer in items.values:
         result = _step(it, layer.current(it), value, call)
         value = result if items.exact else widened(it, value.current(it), result, final=True)

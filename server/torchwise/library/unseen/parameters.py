@@ -48,7 +48,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_array = usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     known = Hint(
-        UNKNOWN if _works_on_host(it, owner, name, usage) else device,
+        UNKNOWN if is_plain or _works_on_host(it, owner, name, usage) else device,
         is_array and not holds_arrays and not is_plain,
         holds_arrays,
         is_plain,

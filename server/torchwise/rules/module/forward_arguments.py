@@ -91,6 +91,8 @@ def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
         if call.at == at and not (isinstance(children, List) and children.items.exact):
             return False
     function = getattr(at.node, "func", at.node)
+    if it.entry is not None and f"isinstance({dotted_name(function)}," in Place(it.file, it.entry).text:
+        return False
     if isinstance(function, ast.Name):
         return not any(isinstance(outer.node, _WALKS) and _binds(outer.node, function.id) for outer in ancestors(at))
     return dotted_name(function) is not None or function is module.at.node
