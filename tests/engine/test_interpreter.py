@@ -173,3 +173,10 @@ def test_recursion_and_runaway_growth_end(tmp_path):
         print(forever(0), 10 ** 10 ** 10, "a" * 10 ** 12, len([0] * 10 ** 12))
     """
     assert printed(source, tmp_path) == [[UNKNOWN] * 4]
+
+
+def test_a_global_that_is_first_needed_in_a_branch_exists_on_both_paths(tmp_path):
+    options = "class Settings:\n    def __init__(self):\n        self.size = 2\nsettings = Settings()\n"
+    (tmp_path / "options.py").write_text(options)
+    source = "import options, outside\nif outside.flag:\n    options.settings.size = 3\nprint(options.settings.size)\n"
+    assert printed(source, tmp_path) == [[UNKNOWN]]

@@ -157,7 +157,11 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
     call = Call(entry, [], partial=spec.kwarg is not None)
     for position, (parameter, default) in list(enumerate(parameters(spec)))[skipped:]:
         it.is_assuming = True
-        if default is not None and not _is_scalar(default) and not _selects_branch(function, parameter.arg, default):
+        if (
+            default is not None
+            and not _is_scalar(default)
+            and not _selects_branch(it, function, parameter.arg, default)
+        ):
             value = function.default(it, parameter.arg, default)
         else:
             value = it.registry.assumptions.parameter(it, at, parameter, owner)
@@ -167,7 +171,8 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
             call.kwargs[parameter.arg] = value
     if spec.vararg:
         it.is_assuming = call.partial = True
-        rest = Symbolic(spec.vararg.arg, at.to(spec.vararg)).iterate(it, at)
+        whole = it.registry.assumptions.parameter(it, at, spec.vararg, owner) if not spec.vararg.annotation else None
+        rest = (whole or Symbolic(spec.vararg.arg, at.to(spec.vararg))).iterate(it, at)
         call.spread = Items(tuple(call.args)) + rest
     return call
 
@@ -179,7 +184,12 @@ def _is_scalar(default: ast.expr) -> bool:
     return isinstance(literal, ast.Constant) and not isinstance(literal.value, str)
 
 
-def _selects_branch(function: Function, name: str, default: ast.expr) -> bool:
-    """A string that the function compares with others names one of several modes, and each is worth a look."""
+def _selects_branch(it: Interpreter, function: Function, name: str, default: ast.expr) -> bool:
+    """A string that the function or its class compares with others names a mode, and each mode is worth a look."""
+    if not isinstance(default, ast.Constant):
+        return False
     comparisons = (node for node in ast.walk(function.node) if isinstance(node, ast.Compare))
-    return isinstance(default, ast.Constant) and any(dotted_name(node.left) == name for node in comparisons)
+    as_attribute = rf"self\._?{name} *(?:[=!]=|in\b|not in\b)"
+    return any(dotted_name(node.left) == name for node in comparisons) or (
+        function.owner is not None and it.reads.ask(reads.file_matches, function.file.path, as_attribute)
+    )

@@ -119,6 +119,18 @@ class Heap:
     def __init__(self) -> None:
         self._trail: list[tuple[Holder, Hashable, Mergeable | None]] = []
         self._floor = 0
+        self._kept: list[tuple[int, int]] = []
+        """The stretches of time whose objects belong to every path."""
+
+    def existed(self, holder: Holder, mark: Mark) -> bool:
+        """Whether every path since the mark has the holder."""
+        born = holder.born
+        if born < mark.time:
+            return True
+        for start, end in reversed(self._kept):
+            if start < born:
+                return born < end
+        return False
 
     def write(self, holder: Holder, key: Hashable, value: Mergeable | None) -> None:
         """`None` removes the field."""
@@ -150,7 +162,7 @@ class Heap:
     def previous(self, mark: Mark) -> dict[Slot, Mergeable | None]:
         """The value at the mark of every field that existed then and was written since."""
         trail = reversed(self._trail[mark.length :])
-        return {(holder, key): old for holder, key, old in trail if holder.born < mark.time}
+        return {(holder, key): old for holder, key, old in trail if self.existed(holder, mark)}
 
     def undo(self, mark: Mark) -> None:
         trail = self._trail
@@ -165,6 +177,9 @@ class Heap:
         """Make the writes since the mark true on every path."""
         del self._trail[mark.length :]
         self._floor = now()
+        while self._kept and self._kept[-1][0] > mark.time:
+            self._kept.pop()
+        self._kept.append((mark.time, self._floor))
 
 
 def entries(holder: Holder, key: Hashable) -> tuple[Any, ...]:

@@ -20,6 +20,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.registry import Registry
 from torchwise.engine.scopes import Scope
 from torchwise.engine.statements import STATEMENTS
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Choice, Guess, Items, Unknown, Value
 from torchwise.project.module import ModuleFile
 from torchwise.project.reads import Reads
@@ -65,6 +66,8 @@ class Interpreter:
         """Whether the arguments of the entry point are made up."""
         self.closures: list[Function] = []
         self.entered: set[Place] = set()
+        self.entered_blind: set[Place] = set()
+        """The functions that were given an argument about which nothing is known."""
         self.apis: dict[ast.AST, str] = {}
         self.listener: Callable[[Interpreter, object], None] = lambda it, event: None
         self.poll: Callable[[], None] = lambda: None
@@ -91,7 +94,7 @@ class Interpreter:
 
     def restart(self) -> None:
         """Forget what the last run noted, before another starts from the same heap."""
-        self.entered, self.apis = set(), {}
+        self.entered, self.entered_blind, self.apis = set(), set(), {}
 
     def at(self, node: ast.AST) -> Place:
         return Place(self.frame.file, node, self.frame.via)
@@ -171,6 +174,8 @@ class Interpreter:
         if arguments is None:
             return self.unknown_call(call)
         self.entered.add(Place(function.file, node))
+        if any(isinstance(value, Unknown | Symbolic) for value in call.args):
+            self.entered_blind.add(Place(function.file, node))
         self.emit(Invoked(function, call))
         scope = Scope(function.scope)
         scope.fields.update(arguments)

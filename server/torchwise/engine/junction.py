@@ -40,11 +40,11 @@ class Junction:
         guards, it.path = _guards(arrivals)
         conflicts = []
         for holder, key in {slot: None for arrival in arrivals for slot in arrival.changes}:
-            before = holder.fields.get(key)
+            before, is_shared = holder.fields.get(key), it.heap.existed(holder, self.mark)
             seen = [
                 (guard, arrival.changes.get((holder, key), before))
                 for guard, arrival in zip(guards, arrivals, strict=True)
-                if holder.born < self.mark.time or arrival.since < holder.born < arrival.until
+                if is_shared or arrival.since < holder.born < arrival.until
             ]
             if not seen:
                 continue

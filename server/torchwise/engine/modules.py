@@ -34,7 +34,7 @@ class External(Value):
         model = it.registry.model(self.name)
         if model is None and self.name.endswith(".__init__"):  # a base knows nothing of its subclass's attributes
             return it.unknown_call(call.without_receiver())
-        return model(it, call) if model else it.unknown_call(call)
+        return model(it, call) if model else it.registry.assumptions.foreign_call(it, call)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         return self if self.name.startswith("typing.") else Unknown()

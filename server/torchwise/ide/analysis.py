@@ -16,7 +16,7 @@ from torchwise.ide.running import Frozen, Outcome, Runner
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Edit, Finding, Fix, Related
-from torchwise.rules.rule import AGREED, ENTERED, INFORMATION
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, INFORMATION
 from torchwise.source.document import Document
 from torchwise.source.parsing import SyntaxProblem
 from torchwise.source.span import Span
@@ -177,7 +177,8 @@ class _Session:
                     continue
                 # A demo that runs a library on the CPU says little about its other users either.
                 is_demo = is_device and is_library and user != path and caller.cls is None
-                if (report.doubt in seen.evidence and not is_demo) or (caller.function is None and any_script_counts):
+                is_informed = caller.function is None and (is_device or (BLIND, outcome.entered) not in seen.evidence)
+                if (report.doubt in seen.evidence and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
 

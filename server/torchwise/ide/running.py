@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ast
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,16 +23,16 @@ from torchwise.library.events import Finished
 from torchwise.project.module import FunctionNode, ModuleFile
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
+from torchwise.rules.dispatch import hearers
 from torchwise.rules.finding import Severity
-from torchwise.rules.registry import RULES
 from torchwise.rules.rule import (
+    BLIND,
     ENTERED,
     ERROR,
     INFORMATION,
     ON_GPU,
     OTHER_WORLD,
     WARNING,
-    Check,
     Evidence,
     Judge,
     Report,
@@ -89,15 +87,6 @@ class Outcome:
     """How others' evidence names this entry point's function."""
 
 
-@cache
-def _checks() -> dict[type, list[tuple[Rule, Check[Any]]]]:
-    found = defaultdict(list)
-    for rule in RULES:
-        for kind, check in rule.checks:
-            found[kind].append((rule, check))
-    return dict(found)
-
-
 class _Run:
     """One entry point in one world."""
 
@@ -110,14 +99,14 @@ class _Run:
             it.listener = self._hear
 
     def _hear(self, it: Interpreter, event: object) -> None:
-        for rule, check in _checks().get(type(event), ()):
+        for rule, check in hearers(event):
             for report in check(event, self.judge) or ():
                 caught = it.contexts.get("caught") if report.raises else None
                 if caught == "expected" or (it.is_guessing and not rule.code.startswith(_DEVICE_FAMILY)):
                     continue
                 if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
                     report.severity = WARNING
-                if it.is_dispatching and not it.splits and rule.code.startswith(_SHAPE_FAMILY):
+                if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
                     report.severity = INFORMATION
                 called = [
                     frame.called_at
@@ -194,6 +183,7 @@ class Runner:
             ]
             found.append([frozen for rule, report in kept if (frozen := self._freeze(rule, report, run, reads))])
             spans |= {(ENTERED, _header(place)) for place in it.entered}
+            spans |= {(BLIND, _header(place)) for place in (it.entered if it.is_exhausted else it.entered_blind)}
             outcome.evidence |= {
                 (topic, Anchor.of(span, reads)) for topic, span in spans if world is None or topic == ENTERED
             }
@@ -331,6 +321,13 @@ def _fields(it: Interpreter, instance: Instance | None) -> dict[Holder, dict[Has
         return {}
     held = (instance, instance.stand_in, *instance.cls.mro, *instance.fields.values(), *it.memo.values())
     return {holder: holder.fields.copy() for holder in held if isinstance(holder, Holder)}
+
+
+def _may_be_unmeant(it: Interpreter) -> bool:
+    """A called function's branch may be for other inputs, and two unknown options may never be chosen together."""
+    if not it.splits:
+        return it.is_dispatching
+    return it.is_assuming and sum(frame.branches for frame in it.frames) > it.splits
 
 
 def _describe_world(world: str | None, worlds: list[str | None]) -> str:

@@ -22,6 +22,7 @@ from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
+from torchwise.library.unseen.results import result_of_library
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
@@ -91,6 +92,9 @@ class TorchAssumptions:
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         if is_module(instance):
             settle(it, instance)
+
+    def foreign_call(self, it: Interpreter, call: Call) -> Value:
+        return result_of_library(it, call)
 
     def is_array(self, value: Value) -> bool:
         return isinstance(value, Tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ from torchwise.engine.values import (
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.registry import function, getter
 from torchwise.project.bindings import dotted_name
+from torchwise.project.index import is_test
 
 _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
 SOME_GPU = Device("cuda", leader="?")
@@ -126,4 +128,7 @@ def _device(it: Interpreter, call: Call) -> Value:
 @getter("<unknown>.device")
 def _device_of_unknown(it: Interpreter, at: Place) -> Value:
     """It may well be that of a CPU tensor, so unlike a setting it suggests no GPU."""
-    return DeviceValue(UNKNOWN)
+    owner = at.to(at.node.value) if isinstance(at.node, ast.Attribute) and isinstance(at.node.value, ast.Name) else None
+    if owner is None or it.entry is None or is_test(it.file.path, it.reads.project.root):
+        return DeviceValue(UNKNOWN)
+    return DeviceValue(Device("follows", leader=f"`{owner.text}`", origin=Origin(How.ARGUMENT, owner)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -24,6 +24,8 @@ OTHER_WORLD = "other world"
 """Evidence that a rule needs the entry point run with each switch flipped, on a machine without a GPU for one."""
 ENTERED = "entered"
 """Evidence that a function ran."""
+BLIND = "blind"
+"""Evidence that a function ran with unknown arguments or too few steps, so that its silence says nothing."""
 
 
 @dataclass
@@ -77,6 +79,27 @@ class Judge:
 Check = Callable[[Event, Judge], Iterable[Report] | None]
 
 
+class Topic(NamedTuple):
+    """What a call or an attribute read is about."""
+
+    api: str
+    """The library's name for the callee or the value, or empty."""
+    name: str
+    """The last name as it is written."""
+    has_keywords: bool
+
+
+Filter = Callable[[Topic], bool]
+
+
+def to_api(*apis: str) -> Filter:
+    return lambda topic: topic.api in apis
+
+
+def named(*names: str) -> Filter:
+    return lambda topic: topic.name in names
+
+
 @dataclass(eq=False)
 class Rule:
     code: str
@@ -87,11 +110,13 @@ class Rule:
     """Rules of one group give one finding for one cause. The default is the family, such as `TW1`."""
     is_opt_in: bool = False
     """It is off unless selected by its own code or name."""
-    checks: list[tuple[type, Check[Any]]] = field(default_factory=list)
+    checks: list[tuple[type, Filter | None, Check[Any]]] = field(default_factory=list)
 
-    def on(self, kind: type[Event]) -> Callable[[Check[Event]], Check[Event]]:
+    def on(self, kind: type[Event], only: Filter | None = None) -> Callable[[Check[Event]], Check[Event]]:
+        """`only` picks among `Called` and `AttributeRead` events. It is asked once for each topic."""
+
         def register(check: Check[Event]) -> Check[Event]:
-            self.checks.append((kind, check))
+            self.checks.append((kind, only, check))
             return check
 
         return register

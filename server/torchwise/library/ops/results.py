@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import now
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Const, Items, Plain, Unknown, Value
 from torchwise.library import autograd, process, table
 from torchwise.library.events import Applied, Computed
@@ -34,6 +35,7 @@ _ONE_KERNEL = frozenset(
 """Binary ops in which the first operand decides the stride order. Others may combine theirs in any order."""
 _BROADCASTS_IN_PLACE = _ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv", "lerp"}
 _RESHAPES_IN_PLACE = frozenset({"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "as_strided"})
+_GIVE_DIMENSIONS = frozenset({"unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm"})
 _RESIZES = frozenset({"addbmm", "resize", "resize_as"})
 
 
@@ -91,7 +93,7 @@ def _shapes(op: Op, row: Row) -> Result:
             return None if _has_unprobed_option(op, row) else broadcast_all(op)
     except Undecided:
         pass
-    return None
+    return Shape.unknown(has_dimensions=True) if op.name in _GIVE_DIMENSIONS and not op.has_failed else None
 
 
 def _has_unprobed_option(op: Op, row: Row) -> bool:
@@ -204,7 +206,8 @@ def _surely_writes(op: Op, output: Output) -> bool:
     rate = op.constant_or_none("p") if op.given("p") else 0.5 if op.api.startswith("torch.nn") else None
     is_training = op.is_training if op.layer else op.flag("training", default=op.api.startswith("torch.nn"))
     is_on = is_training or (is_training is None and op.it.is_assuming)
-    return is_on and isinstance(rate, float) and 0 < rate < 1 and not op.has_empty_operand
+    is_option = op.it.is_assuming and isinstance(op.given("p"), Symbolic | Plain) and rate is None
+    return is_on and (is_option or (isinstance(rate, float) and 0 < rate < 1)) and not op.has_empty_operand
 
 
 def _grad_after_write(op: Op, row: Row, target: Tensor) -> Grad:

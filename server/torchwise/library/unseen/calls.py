@@ -110,11 +110,10 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
         return set_hint(it, result, _of_own_layer(it, callee, call))
-    if device.follows:
-        return set_hint(it, result, Hint(replace(device, is_chosen=False), is_array=True))
-    return set_hint(
-        it, result, Hint(Device("follows", None, Origin(How.ARGUMENT, call.at), "its input"), is_array=True)
-    )
+    is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
+    if not device.follows:
+        device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
+    return set_hint(it, result, Hint(replace(device, is_chosen=device.is_chosen and is_model), is_array=True))
 
 
 def _of_own_layer(it: Interpreter, callee: Symbolic, call: Call) -> Hint:

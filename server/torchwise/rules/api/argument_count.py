@@ -41,7 +41,7 @@ from torchwise.rules.wording import callee, sentence
 RULE = Rule("TW910", "argument-count", __doc__)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: names.arity(topic.api) is not None)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, api = event.call, event.callee.api
     arity = names.arity(api) if api and not call.partial else None

@@ -40,7 +40,7 @@ from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.module.surroundings import ancestors
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW908", "data-resized", __doc__)
@@ -48,10 +48,10 @@ _RESIZES = frozenset({"resize_", "resize_as_", "set_"})
 _RESHAPES = _RESIZES | frozenset({"squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_"})
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("data"))
 def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     at, owner = event.at, event.owner
-    if event.name != "data" or not isinstance(owner, Tensor | Symbolic) or not isinstance(at.node, ast.Attribute):
+    if not isinstance(owner, Tensor | Symbolic) or not isinstance(at.node, ast.Attribute):
         return
     method = at.parent
     name = method.node.attr if method and isinstance(method.node, ast.Attribute) else ""

@@ -63,7 +63,7 @@ _TORCHVISION_WEIGHTS = (1, 12)
 """The release of torch that torchvision 0.13, which brought `weights=`, goes with."""
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.name in _WATCHED or topic.has_keywords)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, name = event.call, uses.last_name(event.call.at)
     if name not in _WATCHED and _KEYWORDS.isdisjoint(call.kwargs):

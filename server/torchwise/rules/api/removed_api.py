@@ -39,7 +39,7 @@ from torchwise.library.api.version import Version, spell, torch_version
 from torchwise.rules import edits
 from torchwise.rules.api import uses
 from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, named
 
 RULE = Rule("TW902", "removed-api", __doc__)
 _WATCHED = changes.last_names(changes.REMOVED, changes.ADDED)
@@ -47,9 +47,9 @@ _OLDEST_NAMED = (1, 12)
 """The releases before this one are not told apart in messages."""
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named(*_WATCHED))
 def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
-    full = uses.read_name(judge.it, event) if event.name in _WATCHED else None
+    full = uses.read_name(judge.it, event)
     if full is not None and not (
         full.startswith("torch.Tensor.") and mentions(judge.it, event.at, rf"\.{event.name} *=[^=]")
     ):
@@ -64,7 +64,7 @@ def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
             yield from _report(judge.it, ".".join(parts[:count]), event.at)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.api == "torch.fft" or topic.has_keywords)
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     at, it = event.call.at, judge.it
     if event.callee.api == "torch.fft" and at.file is it.file and torch_version(it) >= (1, 8) and not is_probed(at):

@@ -68,10 +68,14 @@ _STATELESS_LAYERS = re.compile(r"ReLU|LeakyReLU|GELU|SiLU|Tanh|Sigmoid|Softmax|F
 _MEASURES = re.compile(r"(?i)\btime\b|timeit|timer|perf_counter|profil|benchmark|warm_?up|synchronize")
 
 
-@RULE.on(Called)
+def _is_transform(name: str) -> bool:
+    return name in _TRANSFORMS or name in ("to", "type") or table.exists(f"torch.Tensor.{name}_")
+
+
+@RULE.on(Called, lambda topic: _is_transform(topic.name))
 def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     call, it = event.call, judge.it
-    if not _is_transform(uses.last_name(call.at)) or not call.at.is_discarded or call.partial or "out" in call.kwargs:
+    if not call.at.is_discarded or call.partial or "out" in call.kwargs:
         return
     if isinstance(event.callee, Symbolic) and uses.last_name(call.at) in _SHARED_WITH_ARRAYS:
         yield from _check_unproven(call, judge)
@@ -119,10 +123,6 @@ def _is_inner(judge: Judge, call: Call) -> bool:
 
 
 @cache
-def _is_transform(name: str) -> bool:
-    return name in _TRANSFORMS or name in ("to", "type") or table.exists(f"torch.Tensor.{name}_")
-
-
 def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:
     at = call.at
     base = subject

@@ -66,7 +66,7 @@ def _pairs(judge: Judge) -> dict[Value, _Pair]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: not topic.api.startswith("builtins."))
 def _note_reduction(event: Called, judge: Judge) -> Iterator[Report]:
     result, at = event.result, event.call.at
     if isinstance(result, Tuple) and tuple(result.names) == _FIELDS and result not in _pairs(judge):
@@ -116,10 +116,10 @@ def _is_compared_with_variable(node: ast.AST, use: ast.AST) -> bool:
     return all(side is use or isinstance(side, ast.Name | ast.Attribute) for side in (node.left, *node.comparators))
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, lambda topic: table.exists(f"torch.Tensor.{topic.name}"))
 def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     pair = _pairs(judge).get(event.owner) if isinstance(event.owner, Tuple) else None
-    if pair is None or (pair.has_fields and event.name in _FIELDS) or not table.exists(f"torch.Tensor.{event.name}"):
+    if pair is None or (pair.has_fields and event.name in _FIELDS):
         return
     if isinstance(event.at.node, ast.Attribute) and not is_probed(event.at):
         yield _report(pair, event.at.to(event.at.node.value), event.at, f"which has no `{event.name}`")

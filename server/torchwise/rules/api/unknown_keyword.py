@@ -51,11 +51,9 @@ _OTHER_WORDS = {
 _PATCHED = r"\b(?:torch|nn|F|functional|Tensor|Module|data)\.{name} *=[^=]"
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.has_keywords)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, it = event.call, judge.it
-    if not call.kwargs:
-        return
     modelled = event.callee.api or it.apis.get(getattr(call.at.node, "func", call.at.node))
     if modelled is None or not modelled.startswith("torch."):
         return

@@ -35,7 +35,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.module.surroundings import is_probed, tests_around
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW907", "wrong-parentheses", __doc__, group="TW6")
@@ -48,10 +48,10 @@ _PROPERTIES = frozenset({"shape", "device", "dtype", "ndim", "T", "data", "grad"
 _WATCHED = _ACTIONS | _QUESTIONS | _CONTEXTS | _VALUES | _ITERATORS | _PROPERTIES
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named(*_WATCHED))
 def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     name, at = event.name, event.at
-    if name not in _WATCHED or at.file is not judge.it.file or (outer := at.parent) is None:
+    if at.file is not judge.it.file or (outer := at.parent) is None:
         return
     is_called = isinstance(outer.node, ast.Call) and outer.node.func is at.node
     is_tensor = isinstance(event.owner, Tensor)

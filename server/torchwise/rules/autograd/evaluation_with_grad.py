@@ -66,7 +66,7 @@ class _Notes:
     """The first run in a loop of each model that was passed in."""
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: not topic.api)
 def _note_unseen(event: Called, judge: Judge) -> None:
     it, model, call = judge.it, event.callee, event.call
     if not isinstance(model, Symbolic) or not it.loops or not call.values() or call.at.file is not it.file:

@@ -53,6 +53,7 @@ from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judg
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _SAVES = r"torch\.save\("
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
+_CHOOSES_GPU = r"(?i)\bif [\w. ]*(?:cuda|gpu)\w*:\s+.*\.cuda\(\)"
 
 
 def _has_fallback(at: Place) -> bool:
@@ -95,7 +96,9 @@ def _may_lack_gpu(judge: Judge, at: Place) -> bool:
         return False
     if it.world == process.NO_GPU:
         return not any(topic == ON_GPU for topic, _ in judge.evidence)
-    return it.world is None and it.reads.ask(reads.file_matches, it.file.path, _CHOOSES_CPU)
+    return it.world is None and any(
+        it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU)
+    )
 
 
 @RULE.on(Finished)

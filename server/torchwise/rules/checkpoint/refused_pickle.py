@@ -60,7 +60,7 @@ def _foreign(judge: Judge) -> dict[Value, tuple[str, Place]]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: bool(topic.api) and not topic.api.startswith("torch."))
 def _note_foreign(event: Called, judge: Judge) -> None:
     """Objects of libraries that are not modelled."""
     api, result = event.callee.api, event.result

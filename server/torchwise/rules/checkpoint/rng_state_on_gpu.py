@@ -36,16 +36,16 @@ from torchwise.engine.events import Called
 from torchwise.library.checkpoints.opaque import Loaded
 from torchwise.library.devices import device_of
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW811", "rng-state-on-gpu", __doc__)
 _SETTERS = frozenset({"torch.set_rng_state", "torch.random.set_rng_state", "torch.cuda.set_rng_state"})
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_SETTERS))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
-    state = event.call.get(0, "new_state") if event.callee.api in _SETTERS else None
+    state = event.call.get(0, "new_state")
     if not isinstance(state, Loaded) or state.is_moved:
         return
     load = state.load.call

@@ -45,7 +45,7 @@ from torchwise.library.checkpoints.keys import WRAPPED, keys_of_module
 from torchwise.library.nn.state import StateDict, keys_of
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import is_tried, receiver_of
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW802", "wrapper-prefix", __doc__)
@@ -63,9 +63,9 @@ def _compiled(judge: Judge) -> dict[Value | None, _Compiled]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("torch.compile"))
 def _note_compiled(event: Called, judge: Judge) -> None:
-    if event.callee.api != "torch.compile" or not isinstance(event.result, Instance):
+    if not isinstance(event.result, Instance):
         return
     at = event.call.at
     statement = at.statement.node

@@ -45,16 +45,14 @@ from torchwise.library.nn.state import StateDict
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import is_tried
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW808", "wrong-thing-saved", __doc__)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("state_dict"))
 def _note_method(event: AttributeRead, judge: Judge) -> None:
-    if event.name != "state_dict":
-        return
     is_method = isinstance(event.value, Builtin) or (
         isinstance(event.value, Symbolic) and event.value.root.label != "self"
     )

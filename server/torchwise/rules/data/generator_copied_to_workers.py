@@ -57,7 +57,7 @@ from torchwise.engine.values import Value, is_none
 from torchwise.library.loading.events import LoaderBuilt
 from torchwise.project import reads
 from torchwise.rules.data.loaders import method_place, source_dataset
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 
 RULE = Rule("TW716", "generator-copied-to-workers", __doc__)
 _GENERATORS = frozenset({"numpy.random.default_rng", "numpy.random.RandomState", "random.Random"})
@@ -67,10 +67,9 @@ def _generators(judge: Judge) -> dict[Value, Place]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_GENERATORS))
 def _note(event: Called, judge: Judge) -> None:
-    if event.callee.api in _GENERATORS:
-        _generators(judge)[event.result] = event.call.at
+    _generators(judge)[event.result] = event.call.at
 
 
 def _draw_from(method: Place, name: str) -> Place | None:

@@ -56,7 +56,7 @@ from torchwise.library.loading.sampling import ITERABLE, is_iterable, on_the_sid
 from torchwise.rules import edits
 from torchwise.rules.data.loaders import method_place, own_classes
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 
 RULE = Rule("TW704", "incomplete-dataset", __doc__)
 
@@ -129,10 +129,8 @@ def _built(event: LoaderBuilt, judge: Judge) -> Iterator[Report]:
         yield from _check_methods(options, options.at, judge)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("builtins.len"))
 def _length_taken(event: Called, judge: Judge) -> Iterator[Report]:
-    if event.callee.api != "builtins.len":
-        return
     loader = event.call.get(0)
     configured = learned(loader, CONFIGURED) if isinstance(loader, Instance) else None
     options = configured and Options(judge.it, configured)

@@ -38,7 +38,7 @@ from torchwise.library.api.version import torch_version
 from torchwise.library.data import LOADER
 from torchwise.library.loading.events import LoaderIndexed
 from torchwise.rules import edits
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, named, to_api
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW713", "loader-misused", __doc__)
@@ -49,10 +49,10 @@ def _is_loader(value: Value | None) -> bool:
     return isinstance(value, Instance) and value.cls.name == LOADER
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("builtins.iter", "builtins.next"))
 def _called(event: Called, judge: Judge) -> Iterator[Report]:
     api, call = event.callee.api, event.call
-    if api not in ("builtins.iter", "builtins.next") or not _is_loader(call.get(0)):
+    if not _is_loader(call.get(0)):
         return
     if api == "builtins.iter":
         judge.recall(RULE, dict[Value, Place])[event.result] = call.at
@@ -70,10 +70,10 @@ def _indexed(event: LoaderIndexed, judge: Judge) -> Iterator[Report]:
         yield Report(ERROR, f"{name} is a loader, which cannot be indexed. Iterate it, or index its dataset.", event.at)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("next"))
 def _read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     at = event.at
-    if event.name != "next" or not isinstance(at.node, ast.Attribute):
+    if not isinstance(at.node, ast.Attribute):
         return
     made_at = judge.recall(RULE, dict[Value, Place]).get(event.owner)
     if made_at is None or torch_version(judge.it) < _NEXT_REMOVED:

@@ -48,7 +48,7 @@ from torchwise.library.loading.sampling import MAX_FIRSTS
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
 from torchwise.rules.data.loaders import on_batches, sample_place
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 
 RULE = Rule("TW705", "samples-not-collatable", __doc__)
 _RANDOM = frozenset({"random.randint", "random.randrange", "numpy.random.randint", "torch.randint"})
@@ -64,11 +64,9 @@ def _drawn(judge: Judge) -> dict[object, Place]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_RANDOM, *_UNWRAPS, *_FACTORIES))
 def _note_random(event: Called, judge: Judge) -> None:
     api, call, result = event.callee.api, event.call, event.result
-    if api not in _RANDOM and api not in _UNWRAPS and api not in _FACTORIES:
-        return
     drawn = _drawn(judge)
     if api in _FACTORIES and isinstance(result, Tensor | Array) and call.args:
         shape = next((value for value in call.args if isinstance(value, Ordered)), None)

@@ -57,7 +57,7 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead, AttributeStored, Constructed
 from torchwise.engine.values import Value
 from torchwise.library.data import SUBSET
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW715", "subsets-share-transform", __doc__)
@@ -83,9 +83,9 @@ def _note_part(event: Constructed, judge: Judge) -> None:
         judge.notes(_Splits).parts.setdefault(part.fields["dataset"], []).append(part)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("dataset"))
 def _note_read(event: AttributeRead, judge: Judge) -> None:
-    if event.name == "dataset" and isinstance(event.owner, Instance) and _is_subset(event.owner):
+    if isinstance(event.owner, Instance) and _is_subset(event.owner):
         judge.notes(_Splits).last_read = event.at.node, event.owner
 
 

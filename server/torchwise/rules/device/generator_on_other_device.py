@@ -42,7 +42,7 @@ from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 RULE = Rule("TW116", "generator-on-other-device", __doc__)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.has_keywords)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     generator, result, at = event.call.kwargs.get("generator"), event.result, event.call.at
     if not isinstance(generator, Generator) or not isinstance(result, Tensor) or event.callee.api is None:

@@ -50,6 +50,8 @@ RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
 
 
 def _is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
+    if device.origin and device.how is How.PLACED and device.origin.made_fresh:
+        return True
     argument = device.origin.at if device.origin and device.how is How.ARGUMENT else None
     if device.is_chosen or argument is None or not isinstance(argument.node, ast.arg) or it.entry is None:
         return device.is_chosen

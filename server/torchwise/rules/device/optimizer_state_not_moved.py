@@ -48,16 +48,16 @@ from torchwise.engine.place import Place
 from torchwise.library.optim import HELD, OPTIMIZER
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 
 RULE = Rule("TW114", "optimizer-state-not-moved", __doc__)
 _LOADED = ("state loaded on the cpu",)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.api.startswith("torch.optim."))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     optimizer, api = getattr(event.callee, "receiver", None), event.callee.api or ""
-    if not api.startswith("torch.optim.") or not isinstance(optimizer, Instance) or not optimizer.is_a(OPTIMIZER):
+    if not isinstance(optimizer, Instance) or not optimizer.is_a(OPTIMIZER):
         return
     devices = [tensor.facts.device for tensor in entries(optimizer, HELD)]
     if api.endswith(".load_state_dict"):
@@ -74,9 +74,9 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, message, loaded, notes, [_move_first(moved, loaded)])
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("state"))
 def _moved_by_hand(event: AttributeRead, judge: Judge) -> None:
-    if event.name == "state" and isinstance(event.owner, Instance) and _LOADED in event.owner.fields:
+    if isinstance(event.owner, Instance) and _LOADED in event.owner.fields:
         judge.it.heap.write(event.owner, _LOADED, None)
 
 

@@ -95,10 +95,10 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
     returns_it = any(
         isinstance(node, ast.Return) and getattr(node.value, "id", "") in (name, original) for node in ast.walk(scope)
     )
-    is_masked = event.op is not None and any(
-        operand.name in ("index", "mask") and operand.tensor.facts.dtype == "bool" for operand in event.op.operands
-    )
-    if _next_read(scope, name, write.at.span.end_line) and (later or (is_argument and is_masked and not returns_it)):
+    returns_value = any(isinstance(node, ast.Return) and node.value for node in ast.walk(scope))
+    if _next_read(scope, name, write.at.span.end_line) and (
+        later or (is_argument and returns_value and not returns_it)
+    ):
         source = written.to(copied.value)
         whose = "" if later else ", which is the caller's tensor"
         message = (
@@ -111,6 +111,35 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         ]
         fix = edits.fix(f"Clone `{original}`", edits.suffix(source, ".clone()"), safe=False)
         yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
+
+
+@RULE.on(Written)
+def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
+    """`raw = scores` is meant to keep the values from before `scores` is masked."""
+    write, written = event.write, event.write.target
+    if not isinstance(event.target, Tensor) or written is None or not isinstance(written.node, ast.Name):
+        return
+    function, name = edits.function_around(written), written.node.id
+    if function is None or write.how not in ("item", "method") or judge.it.frame.loops:
+        return
+    for keeper, value in judge.it.frame.scope.fields.items():
+        if keeper == name or not isinstance(keeper, str) or value.current(judge.it) is not event.target:
+            continue
+        copied = _last_assignment(function.node, keeper, written.node.lineno)
+        later = _next_read(function.node, keeper, write.at.span.end_line)
+        if (
+            copied
+            and dotted_name(copied.value) == name
+            and later
+            and _next_read(function.node, name, write.at.span.end_line)
+        ):
+            source = written.to(copied.value)
+            message = (
+                f"`{keeper}` is another name for `{name}` ({judge.line(source)}), so this also changes `{keeper}`."
+            )
+            notes = [(source, "This does not copy"), (written.to(later), f"`{keeper}` is used again here")]
+            fix = edits.fix(f"Clone `{name}`", edits.suffix(source, ".clone()"), safe=False)
+            yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,8 @@
 """A write goes into a tensor made by `expand`, whose rows are all the same memory.
 
 Writing one element changes it in every row. An op over the whole tensor raises "more than one element of the
-written-to tensor refers to a single memory location". `fill_` and `zero_` are legal.
+written-to tensor refers to a single memory location". `fill_` and `zero_` are legal. A parameter or a saved buffer that
+is made by `expand` fails in the same way, in the optimizer's step or in `load_state_dict`.
 
 ## Bad
 
@@ -30,16 +31,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.events import Called
+from torchwise.engine.values import TRUE, constant
 from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW302", "write-to-expanded", __doc__)
+_WEIGHTS = {"torch.nn.Parameter": 0, "torch.nn.Module.register_buffer": 1}
 _RAISE = frozenset(
     {"setitem", "add", "sub", "mul", "div", "copy", "relu", "clamp", "pow", "neg", "exp", "sigmoid", "tanh", "abs"}
 )
+
+
+@RULE.on(Called, to_api(*_WEIGHTS))
+def _check_weight(event: Called, judge: Judge) -> Iterator[Report]:
+    call, given = event.call, event.call.get(_WEIGHTS[event.callee.api or ""], "data", "tensor")
+    expanded = given.facts.memory.expanded_at if isinstance(given, Tensor) else None
+    if expanded is None or not isinstance(given, Tensor) or not given.facts.layout.repeats(given.shape):
+        return
+    if constant(call.arg(2, "persistent", default=TRUE)) is True:
+        message = (
+            f"The rows of {quoted(call.source(given), 'this tensor')} are the same memory ({judge.line(expanded)}), "
+            "so training it or loading a checkpoint into it raises."
+        )
+        fix = edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()"), safe=False)
+        yield Report(WARNING, message, call.at, [(expanded, "This repeats memory without copying it")], [fix], expanded)
 
 
 @RULE.on(Written)

@@ -50,7 +50,7 @@ from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module import surroundings
 from torchwise.rules.module.surroundings import method_name, receiver_name, running_module, tests_around
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee
 
 RULE = Rule("TW508", "dropout-ignores-mode", __doc__)
@@ -59,10 +59,10 @@ _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 _MODES = ("train", "eval", "test", "infer", "mc_", "monte", "phase", "stochastic", "deterministic", "sampl")
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_DROPOUTS, _ATTENTION))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     api, call, it = event.callee.api, event.call, judge.it
-    if (api not in _DROPOUTS and api != _ATTENTION) or call.partial or not surroundings.is_users(call.at):
+    if call.partial or not surroundings.is_users(call.at):
         return
     position, keyword = (4, "dropout_p") if api == _ATTENTION else (1, "p")
     rate, source = call.get(position, keyword), edits.argument(call.at, position, keyword)

@@ -65,12 +65,12 @@ class _Added(NamedTuple):
     frame: Frame
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.api in _MAPPINGS or topic.api.endswith(".add_module"))
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     api = event.callee.api
     if api in _MAPPINGS:
         yield from _check_mapping(event.call.get(0), edits.argument(event.call.at, 0, "modules"))
-    elif api is not None and api.endswith(".add_module"):
+    else:
         yield from _check_added(event, judge)
 
 

@@ -71,7 +71,7 @@ from torchwise.library.vision import NETWORK
 from torchwise.project.bindings import dotted_name
 from torchwise.rules.api.uses import last_name
 from torchwise.rules.module.surroundings import ancestors, as_module, kind_of
-from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW515", "forward-logic-dropped", __doc__)
@@ -99,9 +99,9 @@ def _rebuilds(judge: Judge) -> dict[ast.AST, _Rebuild]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(f"{MODULE}.children"))
 def _note_rebuild(event: Called, judge: Judge) -> None:
-    model = as_module(getattr(event.callee, "receiver", None)) if event.callee.api == f"{MODULE}.children" else None
+    model = as_module(getattr(event.callee, "receiver", None))
     if model is None:
         return
     kept = slice(None)

@@ -43,15 +43,15 @@ from torchwise.library.nn.module import HOOKS, PRE_HOOKS
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.module.surroundings import as_module, is_users
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW516", "forward-skips-hooks", __doc__)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("forward"))
 def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
-    module, at = as_module(event.owner) if event.name == "forward" else None, event.at
+    module, at = as_module(event.owner), event.at
     if module is None or not (entries(module, HOOKS) or entries(module, PRE_HOOKS)):
         return
     is_called = getattr(at.file.parent(at.node), "func", None) is at.node

@@ -56,7 +56,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import FALSE, Call, Unknown, Value, is_none
 from torchwise.library import table
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW509", "hook-signature", __doc__)
@@ -71,7 +71,7 @@ _ARGUMENTS = {
 _TUPLES = frozenset({"inputs", "grad_input", "grad_output"})
 
 
-@RULE.on(Called)
+@RULE.on(Called, named(*_ARGUMENTS))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, it = event.call, judge.it
     method = getattr(getattr(call.at.node, "func", None), "attr", "")

@@ -60,7 +60,7 @@ from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module import surroundings
 from torchwise.rules.module.surroundings import as_module, kind_of, method_name, running_module, tests_around
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 
 RULE = Rule("TW503", "layer-built-in-forward", __doc__, group="TW1")
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type"})
@@ -140,10 +140,10 @@ def _is_built_on_first_use(layer: Instance, frame: Frame) -> bool:
     return any(isinstance(leaf, Instance) and layer in members.modules(leaf) for leaf in held)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("torch.nn.Parameter"))
 def _check_parameter(event: Called, judge: Judge) -> Iterator[Report]:
     frame, at = judge.it.frame, event.call.at
-    if event.callee.api != "torch.nn.Parameter" or method_name(frame) != "forward" or not running_module(frame):
+    if method_name(frame) != "forward" or not running_module(frame):
         return
     if not isinstance(event.result, Tensor) or not event.result.grad.requires or not surroundings.is_users(at):
         return

@@ -47,7 +47,7 @@ from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.module.surroundings import is_probed, kind_of, tests_around
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW514", "layer-not-built", __doc__, group="TW4")
@@ -73,11 +73,11 @@ def _check(event: Constructed, judge: Judge) -> Iterator[Report]:
         yield from _check_options(judge, layer, call)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named(*_OF_INSTANCES))
 def _check_class(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     """`Net.parameters()`, where `Net()` was meant."""
     cls, at = event.owner, event.at
-    if event.name not in _OF_INSTANCES or not isinstance(cls, AnyClass) or MODULE not in cls.natives:
+    if not isinstance(cls, AnyClass) or MODULE not in cls.natives:
         return
     call = at.file.parent(at.node)
     if not isinstance(call, ast.Call) or call.func is not at.node or not isinstance(at.node, ast.Attribute):

@@ -40,7 +40,7 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.classes import OPEN, Class, Instance
-from torchwise.engine.events import AttributeStored, Called, Invoked
+from torchwise.engine.events import AttributeStored, Called, Constructed, Invoked
 from torchwise.engine.functions import Function
 from torchwise.engine.place import Place
 from torchwise.engine.values import TRUE
@@ -53,6 +53,7 @@ from torchwise.rules.module.surroundings import as_module, kind_of, own_module
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 
 RULE = Rule("TW501", "missing-super-init", __doc__)
+_ENDS = "The constructor ends"
 _READY = ("base initialised",)
 _REGISTERING = frozenset(f"{MODULE}.{name}" for name in ("register_buffer", "register_parameter", "add_module"))
 
@@ -68,11 +69,9 @@ def _note_constructor(event: Invoked, judge: Judge) -> None:
         _constructors(judge)[module] = event.function
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.api.endswith(".__init__") or topic.api in _REGISTERING)
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
-    api = event.callee.api
-    if api is None or not (api.endswith(".__init__") or api in _REGISTERING):
-        return
+    api = event.callee.api or ""
     module = own_module(getattr(event.callee, "receiver", None) or event.call.get(0))
     if module is not None and api in _REGISTERING:
         yield from _report(judge, module, event.call.at, f"`{api.rpartition('.')[2]}` is called")
@@ -98,6 +97,17 @@ def _check_run(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     yield from _report(judge, event.module, event.call.at, "The module is called")
 
 
+@RULE.on(Constructed)
+def _check_built(event: Constructed, judge: Judge) -> Iterator[Report]:
+    """A class that nothing here uses is judged by its constructor alone."""
+    module, entry = own_module(event.instance), judge.it.entry
+    if module is None or module.stand_in is None or not isinstance(entry, ast.FunctionDef):
+        return
+    at = Place(judge.it.file, entry)
+    if "__init__(" not in at.text.partition("\n")[2] and isinstance(module.cls.lookup(judge.it, "forward"), Function):
+        yield from _report(judge, module, at.to(entry.body[-1]), _ENDS)
+
+
 def _report(judge: Judge, module: Instance, at: Place, what: str) -> Iterator[Report]:
     constructor = _constructors(judge).get(module)
     if constructor is None or _READY in module.fields or OPEN in module.fields or module.cls.is_opaque:
@@ -107,7 +117,8 @@ def _report(judge: Judge, module: Instance, at: Place, what: str) -> Iterator[Re
     del _constructors(judge)[module]
     header = Place(constructor.file, constructor.node, at.via)
     owner = constructor.owner.name if constructor.owner else kind_of(module)
-    message = f"{what} before `{owner}.__init__` has called `super().__init__()`, which raises `AttributeError`."
+    effect = "so calling the module raises" if what == _ENDS else "which raises `AttributeError`"
+    message = f"{what} before `{owner}.__init__` has called `super().__init__()`, {effect}."
     notes = [(header, "This must call `super().__init__()` first")]
     yield Report(ERROR, message, at, notes, [_call_first(header, constructor.owner)], header, is_intrinsic=True)
 

@@ -40,7 +40,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module.surroundings import as_module, is_users, kind_of, tests_around
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 
 RULE = Rule("TW504", "repeated-layer", __doc__)
 _COPIED = "copied"
@@ -59,10 +59,10 @@ def _check_new_layer(event: Constructed, judge: Judge) -> Iterator[Report]:
             yield report
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("copy.deepcopy"))
 def _note_template(event: Called, judge: Judge) -> None:
     original = event.call.get(0)
-    if event.callee.api == "copy.deepcopy" and isinstance(original, Instance):
+    if isinstance(original, Instance):
         judge.evidence.add((_COPIED, original.at))
 
 
@@ -84,11 +84,11 @@ def _check_stack(event: Constructed, judge: Judge) -> Iterator[Report]:
                 yield from _report(layer, listing)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_APPENDS))
 def _check_loop(event: Called, judge: Judge) -> Iterator[Report]:
     """`for _ in range(n): layers.append(block)`."""
     it, at = judge.it, event.call.at
-    if event.callee.api not in _APPENDS or not it.loops or it.loops[-1].turns != 2 or not as_module(event.call.get(0)):
+    if not it.loops or it.loops[-1].turns != 2 or not as_module(event.call.get(0)):
         return
     loop, given = it.loops[-1].node, edits.argument(at, 0, "module")
     if not isinstance(loop, ast.For) or at.statement.node not in loop.body or not _is_count(loop.iter):

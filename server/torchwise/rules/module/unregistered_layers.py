@@ -4,8 +4,10 @@ A module registers the modules and parameters among its attributes. It does not 
 and a tensor that merely requires grad is no parameter. What it misses keeps its random initial values, is left out
 of checkpoints, and ignores `.to()` and `.eval()`.
 
-Layers that are also registered elsewhere, frozen, or handed to an optimizer separately are not reported. Neither is
-`self.teacher = [teacher]`, the usual way to hide one module on purpose.
+Where no caller is visible, a constructor's argument counts if it is annotated as a list, tuple or dict of modules, or
+is a `*args` whose items `forward` calls in turn. Layers that are also registered elsewhere, frozen, or handed to an
+optimizer separately are not reported. Neither is `self.teacher = [teacher]`, the usual way to hide one module on
+purpose.
 
 ## Bad
 
@@ -44,14 +46,17 @@ from dataclasses import dataclass, field
 
 from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.containers import Dict, Ordered, contents, leaves
-from torchwise.engine.events import Constructed
+from torchwise.engine.events import AttributeStored, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.events import Finished, Optimized
 from torchwise.library.facts import graph
 from torchwise.library.nn import members
+from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
+from torchwise.project.bindings import names_written
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
@@ -60,6 +65,9 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
+_OF_MODULES = re.compile(
+    r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+"
+)
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
 
 
@@ -94,6 +102,43 @@ def _note_module(event: Constructed, judge: Judge) -> None:
     entry = it.frames[1] if len(it.frames) > 1 and it.entry else None
     if entry and method_name(entry) not in it.memo.get("constructors", (method_name(entry),)):
         seen.filled_later = running_module(entry)
+
+
+@RULE.on(AttributeStored)
+def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    """With no caller in sight, the constructor's signature may show that it is given layers in a plain container."""
+    it, at, entry = judge.it, event.at, judge.it.entry
+    if not isinstance(entry, ast.FunctionDef) or entry.name != "__init__" or len(it.frames) != 2:
+        return
+    module, value = own_module(event.owner), getattr(at.statement.node, "value", None)
+    if module is None or module is not it.frame.receiver or not isinstance(value, ast.Name):
+        return
+    is_rebound = any(value.id in names_written(statement) for statement in entry.body)
+    kind = None if is_rebound or module.cls.is_opaque else _container_kind(it, at, entry, value.id, event.name)
+    if kind is None or any(
+        module.cls.lookup(it, method) is not MODULE_CLASS.member(it, method) for method in _LISTS_BY_HAND
+    ):
+        return
+    if re.search(r"add_module|setattr|Module(?:List|Dict)|Sequential\(", Place(it.file, entry).text):
+        return
+    nn, wrapper = edits.spelling(at, "torch.nn"), "ModuleDict" if kind == "dict" else "ModuleList"
+    changes = edits.wrap(at.to(value), f"{nn}.{wrapper}(", ")") if nn else None
+    message = f"`{event.name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
+    fix = edits.fix(f"Keep them in `{nn}.{wrapper}`", changes, safe=False)
+    yield Report(WARNING, message, at, fixes=[fix], raises=False)
+
+
+def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, name: str, attribute: str) -> str | None:
+    spec = constructor.args
+    if spec.vararg and spec.vararg.arg == name:
+        called = rf"for (\w+) in \w+\.{re.escape(attribute)}:\s+(\w+) = \1\(\2"
+        is_layers = "Module" in ast.unparse(spec.vararg.annotation or ast.Constant("")) or (
+            not spec.vararg.annotation and it.reads.ask(reads.file_matches, at.file.path, called)
+        )
+        return "tuple" if is_layers else None
+    annotation = next((given.annotation for given in (*spec.args, *spec.kwonlyargs) if given.arg == name), None)
+    match = annotation and _OF_MODULES.fullmatch(ast.unparse(annotation))
+    return match[1].lower() if match else None
 
 
 @RULE.on(Optimized)

@@ -72,10 +72,10 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     yield Report(WARNING, message, op.at, notes, [fix], output.at, raises=False, is_intrinsic=True)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: topic.api.startswith("torch.distributions."))
 def _distribution(event: Called, judge: Judge) -> Iterator[Report]:
     logits = event.call.kwargs.get("logits")
-    if logits is None or not (event.callee.api or "").startswith("torch.distributions."):
+    if logits is None:
         return
     output, source = output_of(logits), event.call.source(logits)
     if output is not None and output.name in ("softmax", "sigmoid") and source is not None:

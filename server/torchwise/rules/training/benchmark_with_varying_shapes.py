@@ -43,7 +43,7 @@ from torchwise.engine.values import Number, constant
 from torchwise.library.events import Applied
 from torchwise.rules import edits
 from torchwise.rules.finding import Severity
-from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.rules.rule import Judge, Report, Rule, to_api
 
 RULE = Rule("TW619", "benchmark-with-varying-shapes", __doc__)
 _TURNED_ON = "cudnn benchmark"
@@ -56,9 +56,9 @@ def _set(event: AttributeStored, judge: Judge) -> None:
         judge.it.heap.write(judge.it.state, _TURNED_ON, Learned(event.at) if constant(event.value) is True else None)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("random.randint", "random.randrange"))
 def _drawn(event: Called, judge: Judge) -> None:
-    if event.callee.api in ("random.randint", "random.randrange") and isinstance(event.result, Number):
+    if isinstance(event.result, Number):
         judge.recall(_DRAWN, set[Size]).add(event.result.size)
 
 

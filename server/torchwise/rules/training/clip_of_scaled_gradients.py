@@ -44,18 +44,18 @@ from torchwise.engine.place import Place
 from torchwise.library.events import Finished
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.scaling import is_enabled
-from torchwise.rules.training.statements import called_name, optimizer_text, receiver_text, share_scope
+from torchwise.rules.training.statements import optimizer_text, receiver_text, share_scope
 from torchwise.rules.training.timeline import Act, Kind, timeline_of
 
 RULE = Rule("TW614", "clip-of-scaled-gradients", __doc__)
 
 
-@RULE.on(Called)
+@RULE.on(Called, named("get_scale"))
 def _note_scale_read(event: Called, judge: Judge) -> None:
-    if judge.it.loops and called_name(event.call.at) == "get_scale":
+    if judge.it.loops:
         judge.recall(RULE, list[Place]).append(event.call.at)
 
 

@@ -128,10 +128,10 @@ def _computed(event: Computed, judge: Judge) -> None:
         flow.carry((operand.tensor for operand in event.op.operands), event.result)
 
 
-@RULE.on(Called)
+@RULE.on(Called, lambda topic: bool(topic.api))
 def _called(event: Called, judge: Judge) -> None:
     """Ops with several results, and moves, announce no result of their own."""
-    if event.callee.api and (flow := _flow(judge)).sources:
+    if (flow := _flow(judge)).sources:
         receiver = event.callee.receiver if isinstance(event.callee, Builtin) else None
         flow.carry([receiver] if isinstance(receiver, Tensor) else event.call.args[:1], event.result)
         if event.callee.api in _EXPORTS and (source := flow.source(receiver)):

@@ -46,7 +46,7 @@ from torchwise.library.vision import NETWORK
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.training.layers import mode_dependent
 from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import quoted, sentence
@@ -150,7 +150,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, message, event.at, fixes=[found[1]], raises=False, is_intrinsic=True, unless=unless)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named(*_PARTS, *_NAMES))
 def _read(event: AttributeRead, judge: Judge) -> None:
     if event.name in _PARTS and isinstance(event.owner, Instance) and event.owner.is_a(NETWORK):
         _network_parts(judge).add(event.value)

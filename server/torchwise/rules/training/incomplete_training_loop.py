@@ -45,7 +45,7 @@ from torchwise.library.optim import OPTIMIZER, SCALER
 from torchwise.library.training.schedulers import SCHEDULER
 from torchwise.project import reads
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.statements import insert_after, named, receiver_text, share_scope
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
@@ -56,9 +56,9 @@ _METHODS = frozenset({
 })  # fmt: skip
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, to_api(*_METHODS))
 def _uncalled(event: AttributeRead, judge: Judge) -> Iterator[Report]:
-    if event.value.api in _METHODS and event.at.is_discarded:
+    if event.at.is_discarded:
         message = f"`{event.name}` is not called here, so this statement does nothing."
         fix = edits.fix("Call it", edits.suffix(event.at, "()"), safe=False)
         yield Report(WARNING, message, event.at, fixes=[fix], raises=False, is_intrinsic=True)

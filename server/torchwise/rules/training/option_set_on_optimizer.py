@@ -39,7 +39,7 @@ from torchwise.engine.values import Value
 from torchwise.library.optim import OPTIMIZER
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 
 RULE = Rule("TW627", "option-set-on-optimizer", __doc__)
 _OPTIONS = {"lr": "lr", "learning_rate": "lr", "momentum": "momentum", "weight_decay": "weight_decay", "betas": "betas"}
@@ -71,10 +71,10 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, message, event.at, fixes=fixes, raises=False, is_intrinsic=True, unless=unless)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, named("param_groups"))
 def _read(event: AttributeRead, judge: Judge) -> None:
     """A program that also handles the groups keeps the attribute for its own use."""
-    if event.name == "param_groups" and (store := judge.recall(RULE, dict[Value, Place]).get(event.owner)):
+    if store := judge.recall(RULE, dict[Value, Place]).get(event.owner):
         statement = event.at.statement.node
         if isinstance(statement, ast.For | ast.Assign):
             judge.evidence.add((_READ, store))

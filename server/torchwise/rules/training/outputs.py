@@ -43,7 +43,7 @@ class Output(NamedTuple):
 def keep_outputs(rule: Rule) -> None:
     """Subscribes through one rule on behalf of the others."""
     rule.on(Computed)(_computed)
-    rule.on(Called)(_called)
+    rule.on(Called, lambda topic: topic.api.rpartition(".")[2] in _REARRANGING)(_called)
     rule.on(ModuleRan)(_gathered)
 
 
@@ -87,7 +87,7 @@ def _computed(event: Computed, judge: Judge) -> None:
 
 def _called(event: Called, judge: Judge) -> None:
     callee = event.callee
-    if isinstance(callee, Builtin) and (callee.api or "").rpartition(".")[2] in _REARRANGING:
+    if isinstance(callee, Builtin):
         _mark(judge, event.result, output_of(callee.receiver))
 
 

@@ -45,7 +45,7 @@ from torchwise.engine.heap import Learned, learned
 from torchwise.engine.values import Call, Value
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.calls import CLIPS
 from torchwise.rules.wording import quoted, sentence
 
@@ -69,7 +69,7 @@ def _consume(given: Value | None, call: Call, outcome: str, judge: Judge) -> Ite
     yield Report(WARNING, message, call.at, notes, [fix], given.at, raises=False, is_intrinsic=True)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_LAZY, *CLIPS))
 def _called(event: Called, judge: Judge) -> Iterator[Report] | None:
     if event.callee.api in _LAZY and isinstance(event.result, List):
         judge.it.heap.write(event.result, _IS_LAZY, Learned(True))

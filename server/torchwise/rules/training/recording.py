@@ -9,7 +9,7 @@ from torchwise.library import process
 from torchwise.library.events import Backward, Escaped, GradRead, ModuleRan, Written
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import HandedOver, ParametersGiven
-from torchwise.rules.rule import Judge, Rule
+from torchwise.rules.rule import Judge, Rule, named
 from torchwise.rules.training.calls import RECORDERS, note_act, record_backward, record_call
 from torchwise.rules.training.layers import mode_dependent
 from torchwise.rules.training.statements import called_name
@@ -25,7 +25,7 @@ def keep_timeline(rule: Rule) -> None:
     rule.on(GradRead)(_read)
     rule.on(Written)(_written)
     rule.on(AttributeStored)(_stored)
-    rule.on(AttributeRead)(_attribute)
+    rule.on(AttributeRead, named("grad", *RECORDERS))(_attribute)
     rule.on(HandedOver)(_handed_over)
     rule.on(Escaped)(_escaped)
 

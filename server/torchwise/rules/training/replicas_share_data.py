@@ -49,16 +49,15 @@ from torchwise.library.data import LOADER, SUBSET
 from torchwise.library.events import Finished
 from torchwise.library.loading.sampling import ITERABLE
 from torchwise.library.nn.parallel import DISTRIBUTED
-from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, Judge, Report, Rule, to_api
 from torchwise.rules.training.timeline import Kind, timeline_of
 
 RULE = Rule("TW626", "replicas-share-data", __doc__)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(LOADER))
 def _note(event: Called, judge: Judge) -> None:
-    if event.callee.api == LOADER:
-        judge.recall(RULE, list[Call]).append(event.call)
+    judge.recall(RULE, list[Call]).append(event.call)
 
 
 def _may_divide(loader: Call) -> bool:

@@ -58,7 +58,7 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.statements import called_name, share_scope
 from torchwise.rules.training.timeline import Act, Kind, new_act, timeline_of
 
@@ -67,13 +67,12 @@ _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distribute
 _SETS_EPOCH = r"""\.set_epoch\b(?!\(\d+\))|["']set_epoch["']|sampler\.epoch\s*\+?="""
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(*_SAMPLERS))
 def _note(event: Called, judge: Judge) -> None:
     call = event.call
-    if event.callee.api in _SAMPLERS:
-        is_reseeded = bool(judge.it.loops) and call.get(4, "seed") is not None
-        if not is_reseeded and condition_of(judge.it, call.arg(3, "shuffle", default=TRUE)).truth:
-            judge.recall(RULE, list[Act]).append(new_act(judge, Kind.HOLD, event.result, call))
+    is_reseeded = bool(judge.it.loops) and call.get(4, "seed") is not None
+    if not is_reseeded and condition_of(judge.it, call.arg(3, "shuffle", default=TRUE)).truth:
+        judge.recall(RULE, list[Act]).append(new_act(judge, Kind.HOLD, event.result, call))
 
 
 def _is_told(judge: Judge, sampler: Act) -> bool:

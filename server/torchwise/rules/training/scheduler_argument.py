@@ -40,7 +40,7 @@ from torchwise.library.ops.scalars import Scalar
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.schedulers import PLATEAU, SCHEDULER
 from torchwise.rules import edits
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW617", "scheduler-argument", __doc__)
@@ -54,10 +54,10 @@ def _is_metric(value: Value, kind: str) -> bool:
     return is_fraction and (isinstance(value, Scalar) or kind in _STEPPED_IN_WHOLE_EPOCHS)
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api(f"{SCHEDULER}.step"))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     callee, call = event.callee, event.call
-    if callee.api != f"{SCHEDULER}.step" or not isinstance(callee, Builtin) or call.partial:
+    if not isinstance(callee, Builtin) or call.partial:
         return
     scheduler = callee.receiver
     if not isinstance(scheduler, Instance) or isinstance(scheduler.cls, Class):

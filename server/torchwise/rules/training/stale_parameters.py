@@ -50,7 +50,7 @@ from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.statements import named, optimizer_text
 from torchwise.rules.training.timeline import Act, Kind, Timeline, new_act, timeline_of
 from torchwise.rules.wording import quoted, sentence
@@ -81,12 +81,11 @@ def _weights(value: Value | None) -> frozenset[Tensor]:
     return frozenset([value] if isinstance(value, Tensor) and value.is_parameter else [])
 
 
-@RULE.on(Called)
+@RULE.on(Called, to_api("torch.nn.Parameter"))
 def _wrapped(event: Called, judge: Judge) -> None:
-    if event.callee.api == "torch.nn.Parameter":
-        data = event.call.get(0, "data")
-        if isinstance(data, Tensor) and isinstance(event.result, Tensor) and data.grad.is_leaf:
-            _notes(judge).wrapped[event.result] = data, event.call.source(data)
+    data = event.call.get(0, "data")
+    if isinstance(data, Tensor) and isinstance(event.result, Tensor) and data.grad.is_leaf:
+        _notes(judge).wrapped[event.result] = data, event.call.source(data)
 
 
 @RULE.on(Applied)

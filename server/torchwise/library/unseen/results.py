@@ -1,0 +1,47 @@
+"""What can be said of a value that comes from code we cannot see, should it prove to be a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Builtin, Call, Unknown, Value
+from torchwise.library import process
+from torchwise.library.facts.device import Device, How, Origin
+from torchwise.library.hints import Hint, hint, set_hint
+from torchwise.library.ops.moves import read_target
+from torchwise.library.registry import getter
+from torchwise.library.tensor import Tensor
+
+
+def _somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
+    return set_hint(it, Symbolic("it", at).derive("op", at), Hint(device))
+
+
+def result_of_library(it: Interpreter, call: Call) -> Value:
+    """A library's function that is given a tensor first gives its results on the same device."""
+    first = call.arg(0).current(it)
+    device = first.facts.device if isinstance(first, Tensor) else None
+    if isinstance(first, Symbolic) and hint(it, first).is_array:
+        device = hint(it, first).device
+    it.forget(*call.values())
+    if device is None or not device.follows:
+        return Unknown()
+    return _somewhere(it, call.at, replace(device, is_chosen=False))
+
+
+def _move(name: str, it: Interpreter, call: Call) -> Value:
+    target = read_target(it, name, call)
+    if target.device is None or target.is_vague or call.at.is_discarded:
+        return Unknown()
+    if not target.device.is_gpu and not target.device.follows:
+        return Unknown()
+    origin = Origin(How.PLACED, call.at)
+    return _somewhere(it, call.at, process.resolve(it, target.device).from_(origin))
+
+
+for _name in ("to", "cuda"):
+    getter(f"<unknown>.{_name}")(lambda it, at, name=_name: Builtin(partial(_move, name)))  # type: ignore[misc]

@@ -1,0 +1,110 @@
+"""`forward` updates a running value from its activations without detaching them.
+
+The value then holds the graph of every call so far. Memory grows with each step, and if the value feeds the loss, the
+second step raises "Trying to backward through the graph a second time". Only registered buffers are reported: a
+plain attribute may be a recurrent state that is meant to keep its graph.
+
+## Bad
+
+```python
+import torch
+from torch import nn
+
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x):
+        x = self.fc(x)
+        self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+        return x - self.mean
+```
+
+## Good
+
+```python
+import torch
+from torch import nn
+
+class Centred(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.register_buffer("mean", torch.zeros(4))
+
+    def forward(self, x):
+        x = self.fc(x)
+        self.mean = (0.9 * self.mean + 0.1 * x.mean(0)).detach()
+        return x - self.mean
+```
+
+## Fix
+
+Detach the update. It is not marked safe, because gradients stop flowing through the running value.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.events import AttributeStored
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library import process
+from torchwise.library.events import Written
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor
+from torchwise.project import reads
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import edits
+from torchwise.rules.module.surroundings import as_module, is_users, running_module
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
+
+RULE = Rule("TW311", "graph-kept-in-buffer", __doc__)
+_RELEASED = r"\.{name}(?:\.detach_\(|\s*=\s*\w+\.{name}\.(?:detach|data)\b)"
+
+
+@RULE.on(AttributeStored)
+def _assigned(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    module, statement = as_module(event.owner) if isinstance(event.value, Tensor) else None, event.at.statement
+    if module is not None and isinstance(statement.node, ast.Assign) and statement.node.targets == [event.at.node]:
+        value = statement.to(statement.node.value)
+        if any(dotted_name(node) == event.at.text for node in ast.walk(value.node)):
+            yield from _check(judge, module, event.name, event.value, event.at, value)
+
+
+@RULE.on(Written)
+def _updated(event: Written, judge: Judge) -> Iterator[Report]:
+    module, op = running_module(judge.it.frame), event.op
+    if module is None or op is None or op.name not in ("add", "lerp") or not event.write.is_versioned:
+        return
+    name = next((name for name, value in module.attributes() if value is event.target), None)
+    if name is not None and len(op.operands) > 1:
+        yield from _check(judge, module, name, op.operands[1].tensor, event.write.at, op.operands[1].source)
+
+
+def _method_text(at: Place) -> str:
+    return (edits.function_around(at) or at).text
+
+
+def _check(
+    judge: Judge, module: Instance, name: str, update: Value, at: Place, source: Place | None
+) -> Iterator[Report]:
+    it, record = judge.it, members.stored(module, name)
+    is_forward = "modules" in it.contexts or getattr(it.entry, "name", "") == "forward"
+    if record is None or not record.is_buffer or not is_forward or not isinstance(update, Tensor):
+        return
+    if not update.grad.is_computed or not process.grad_mode(it) or not is_users(at):
+        return
+    if update.grad.assumed == "input" and not members.parameters(module) and ".detach()" not in _method_text(at):
+        return  # a module that knows nothing of graphs may be there to normalise raw data
+    if it.reads.ask(reads.file_matches, at.file.path, _RELEASED.format(name=re.escape(name))):
+        return
+    message = f"The buffer `{name}` is updated with a graph attached, so it keeps the graphs of all earlier calls."
+    fix = edits.fix("Detach the update", edits.suffix(source, ".detach()"), safe=False)
+    yield Report(WARNING, message, at, [(update.grad.at, "This requires grad")], [fix], raises=False)
