@@ -44,6 +44,7 @@ class ModuleFile:
         self.tree = parsed.tree
         self.problems = parsed.problems
         self._parents: dict[ast.AST, ast.AST] = {}
+        self._walked: set[ast.AST] = set()
         self._members: dict[ast.AST, dict[str, list[ast.stmt]]] = {}
         self._generators: dict[ast.AST, bool] = {}
         self._stores: dict[ast.AST, frozenset[str]] = {}
@@ -118,6 +119,9 @@ class ModuleFile:
         """The node around this one, within its unit."""
         if node not in self._parents:
             for root in self.unit_at(getattr(node, "lineno", 1)).nodes:
+                if root in self._walked:  # A unit's own statement has no parent, and is asked about often.
+                    continue
+                self._walked.add(root)
                 for outer in ast.walk(root):
                     for inner in ast.iter_child_nodes(outer):
                         self._parents[inner] = outer
