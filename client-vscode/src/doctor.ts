@@ -43,7 +43,10 @@ export async function runDoctor(extensionPath: string, discovery: Discovery, pag
             else reject(new Error(`The doctor failed: ${trouble.trim().split("\n").at(-1) || error?.message}`));
           },
         );
-        cancellation.onCancellationRequested(() => child.kill());
+        const stop = () => child.kill();
+        cancellation.onCancellationRequested(stop);
+        process.once("exit", stop);
+        child.once("exit", () => process.off("exit", stop));
       }),
   );
   if (markdown) await pages.show({ title: "torchwise doctor", markdown });

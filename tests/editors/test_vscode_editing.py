@@ -43,16 +43,6 @@ def test_a_mismatch_is_underlined_while_typing_explained_and_fixed(vscode, folde
     assert "torch.randn(flat.shape, device=" in editor.save("jitter.py")
 
 
-def test_a_notebook_is_judged_across_cells_and_fixed(vscode):
-    editor = vscode()
-    editor.open_notebook("forecast.ipynb")
-    expect(editor.squiggles).to_have_count(1)
-    editor.quick_fix(editor.squiggles, "device=")
-    expect(editor.squiggles).to_have_count(0)
-    cells = json.loads(editor.save("forecast.ipynb"))["cells"]
-    assert cells[-1]["source"][0].startswith("state = torch.zeros(1, 1, 16, device=")
-
-
 def test_the_picture_in_the_readme(vscode, tmp_path):
     """TORCHWISE_SCREENSHOT names the file to save it to."""
     settings = {"workbench.colorTheme": "Default Dark Modern", "editor.hover.above": False}

@@ -89,7 +89,8 @@ class Survey:
     def edited(self, path: Path) -> None:
         """An open file changed, or was closed."""
         if self._mirror is not None:
-            readers = [other for other, seen in self._seen.items() if other == path or path in seen.reads]
+            closed = ((other, seen) for other, seen in self._seen.items() if other not in self._scheduler.buffers)
+            readers = [other for other, seen in closed if other == path or path in seen.reads]
             self._pending = {**dict.fromkeys(readers), **self._pending}
             self._start()
 
