@@ -31,10 +31,10 @@ async def test_a_variable_links_to_the_lines_that_made_it(tmp_path):
     (folder := tmp_path / "a (é)").mkdir()
     (folder / "helper.py").write_text(HELPER)
     async with start_editor(folder) as editor:
-        uri = editor.open(folder / "main.py", USER)
+        uri = editor.open(folder / "main.py", USER + "y.sum()\n")
         shown = await editor.hover(uri, editor.find(uri, "x = ").start)
         assert editor.text_at(uri, shown.range) == "x" and "(2, 3)" in shown.contents.value
-        assert {f"{(folder / 'helper.py').as_uri()}#L4", f"{uri}#L3"} == await links(editor, uri, "y = ")
+        assert {f"{(folder / 'helper.py').as_uri()}#L4", f"{uri}#L3"} == await links(editor, uri, "y.sum")
 
 
 async def test_a_module_names_what_a_move_leaves_behind(tmp_path):
