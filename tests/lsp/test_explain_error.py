@@ -21,6 +21,8 @@ async def test_the_page_has_our_finding_in_the_unsaved_text(tmp_path):
         result = await editor.execute("torchwise.explainError", traceback(file))
         assert (result["isError"], result["place"]) == (True, {"uri": uri, "cell": None, "line": 4})
         assert "TW101" in result["markdown"] and f"{uri}#L4" in result["markdown"]
+        assert result["markdown"].count("c = a + b") == 1
+        assert result["markdown"].index("TW101") < result["markdown"].index("## Cause")
         [shown] = editor.client.shown_documents
         assert file_path(shown.uri).read_text(encoding="utf-8") == result["markdown"]
 

@@ -31,7 +31,7 @@ def as_markdown(report: Report) -> str:
             blocks += [fenced(_detail(check), "text")] if check.detail else []
             blocks += [f"> **Fix:** {prose(check.remedy)}"] if check.remedy else []
     if fine := _at(report, "ok"):
-        blocks += ["## In order", "\n".join(f"- {prose(check.message)}" for check in fine)]
+        blocks += ["## Fine", "\n".join(f"- {prose(check.message)}" for check in fine)]
     return "\n\n".join(blocks) + "\n"
 
 

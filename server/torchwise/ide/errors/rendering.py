@@ -66,10 +66,15 @@ def as_markdown(
         blocks.append(fenced(quoted, "text"))
     if explanation.via:
         blocks.append(prose(_via(explanation)))
-    blocks += [*(["## Cause"] if explanation.status == "known" else []), prose(explanation.cause)]
+    general = [*(["## Cause"] if explanation.status == "known" else []), prose(explanation.cause)]
     if explanation.fixes:
-        blocks += ["## Fix", "\n".join(f"- {prose(fix)}" for fix in _fixes(explanation))]
+        general += ["## Fix", "\n".join(f"- {prose(fix)}" for fix in _fixes(explanation))]
+    # A finding on the failing line says more than the general advice, so it goes first and stands for that frame.
+    on_frame = next((item.location for item in explanation.findings if item.relation == "frame"), None)
+    blocks += [] if on_frame else general
     for heading, frame in _frames(explanation):
+        if on_frame and frame.location and _name(frame.location, base) == _name(on_frame, base):
+            continue
         where = place(frame.location) if frame.location else code(f"{frame.frame.path}:{frame.frame.line}")
         function = f", in {code(frame.frame.function)}" if frame.frame.function else ""
         blocks += [f"## {heading}", where + function + _absent(frame)]
@@ -77,7 +82,7 @@ def as_markdown(
     for item in explanation.findings:
         finding = item.finding
         blocks += [
-            f"## Finding, {_RELATIONS[item.relation]}",
+            "## In your code" if item.location == on_frame else f"## Finding, {_RELATIONS[item.relation]}",
             f"{place(item.location)}: {finding.severity.value} {finding.code} {code(finding.rule)}",
             fenced([_cut(item.location.source)], "python"),
             prose(finding.message),
@@ -85,6 +90,7 @@ def as_markdown(
         items = [f"- {place(location)}: {prose(message)}" for location, message in item.related]
         items += [f"- Quick fix: {prose(fix.title)}" for fix in finding.fixes]
         blocks += ["\n".join(items)] if items else []
+    blocks += general if on_frame else []
     if explanation.notes:
         blocks += ["## Notes", *map(prose, explanation.notes)]
     return "\n\n".join(blocks) + "\n"
