@@ -172,8 +172,8 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
     if spec.vararg:
         it.is_assuming = call.partial = True
         whole = it.registry.assumptions.parameter(it, at, spec.vararg, owner) if not spec.vararg.annotation else None
-        rest = (whole or Symbolic(spec.vararg.arg, at.to(spec.vararg))).iterate(it, at)
-        call.spread = Items(tuple(call.args)) + rest
+        rest = (whole or Symbolic(spec.vararg.arg, at.to(spec.vararg))).unpack(it, 2, at)
+        call.spread = Items((*call.args, *rest), exact=False)
     return call
 
 

@@ -35,7 +35,7 @@ class Symbolic(Value, Holder):
         return Symbolic(label or self.label, at, self, step)
 
     def _part(self, it: Interpreter, key: Hashable, step: str, at: Place, label: str | None = None) -> Symbolic:
-        part: Symbolic = it.remember((self, key), lambda: self.derive(step, at, label))
+        part: Symbolic = it.remember((self, "part", key), lambda: self.derive(step, at, label))
         part.born = self.born  # it was there all along, whichever path first asks for it
         return part
 

@@ -22,7 +22,7 @@ from torchwise.library.nn.module import method
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
-from torchwise.library.registry import REGISTRY
+from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_facts
 
 _DATASETS = {
@@ -88,6 +88,14 @@ def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     return Tensor(
         unknown_facts().but(device=meet(op, operands, allows_scalars=True), shape=Shape.unknown(True)), call.at
     )
+
+
+@function("torchvision.utils.make_grid")
+def _grid(it: Interpreter, call: Call) -> Value:
+    images = as_tensor(it, call.arg(0, "tensor"), is_required=False)
+    if images is None:
+        return Unknown()
+    return Tensor(unknown_facts().but(device=images.facts.device, shape=Shape.of_rank(3)), call.at)
 
 
 def _by_name(name: str) -> Model | None:

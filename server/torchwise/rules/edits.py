@@ -133,12 +133,19 @@ def insert_before(statement: Place, line: str) -> Edits | None:
     return None if indent is None else [Edit(start(statement), f"{line}\n{indent}")]
 
 
+def indent_step(statement: Place) -> str:
+    """One more level, in the style of the statement's own line or else of the file's first block."""
+    own = indentation(statement)
+    lines = [own] if own else (line for line in statement.file.document.lines if line[:1] in " \t" and line.strip())
+    return "\t" if next(iter(lines), "").startswith("\t") else "    "
+
+
 def enclose(statement: Place, header: str) -> Edits | None:
     """Put a simple statement under a `with` header."""
     indent, span = indentation(statement), statement.span
     if indent is None or (span.line != span.end_line and ('"""' in statement.text or "'''" in statement.text)):
         return None
-    step = "\t" if "\t" in indent else "    "
+    step = indent_step(statement)
     later = [Edit(Span(span.path, line, 0, line, 0), step) for line in range(span.line + 1, span.end_line + 1)]
     return [Edit(start(statement), f"{header}\n{indent}{step}"), *later]
 

@@ -8,7 +8,7 @@ from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import Call, Plain, Value, constant
+from torchwise.engine.values import Call, Choice, Plain, Value, constant
 from torchwise.library import process
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape
@@ -26,6 +26,8 @@ def data_shape(it: Interpreter, data: Value, depth: int = 0) -> Shape:
         return SCALAR if depth and isinstance(data, Tensor) else data.shape
     if isinstance(data, Plain) and data.kind != "str":
         return SCALAR
+    if isinstance(data, Choice) and depth <= MAX_DEPTH:
+        return reduce(Shape.join, [data_shape(it, option, depth) for option in data.options()])
     if not isinstance(data, Ordered | Range | ShapeValue) or depth > MAX_DEPTH:
         return Shape.unknown()
     count = data.length(it)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import TRUE, Call, Const, Model, Number, Plain, Unknown, Value
+from torchwise.engine.values import TRUE, Call, Choice, Const, Model, Number, Plain, Unknown, Value
 from torchwise.library import autograd, process
 from torchwise.library.events import FromNumpy
 from torchwise.library.facts import dtypes, graph
@@ -46,7 +46,10 @@ def _inherited_device(it: Interpreter, data: Value) -> Device | None:
         return data.facts.device
     if isinstance(data, Symbolic):
         return UNKNOWN if hint(it, data).is_array else None
-    return None if isinstance(data, _NEVER_TENSORS) else UNKNOWN
+    if isinstance(data, Choice):
+        return UNKNOWN if any(_inherited_device(it, option) for option in data.options()) else None
+    is_likely_data = isinstance(data, Unknown) and it.is_assuming and not it.is_exhausted  # torch warns of a tensor
+    return None if is_likely_data or isinstance(data, _NEVER_TENSORS) else UNKNOWN
 
 
 def _copied(it: Interpreter, call: Call, name: str) -> Value:

@@ -47,7 +47,7 @@ def run(op: Op) -> Value:
     op.it.emit(Applied(op))
     device, shapes = result_device(op, row, out), _shapes(op, row)
     if row.returns == "other" or not row.outputs:
-        return Unknown()
+        return Plain("bool") if op.name in ("allclose", "equal") else Unknown()
     if row.returns == "list":
         parts = shapes if isinstance(shapes, Parts) else Parts([None, None], exact=False)
         results = [_output(op, row, row.outputs[0], device, shape) for shape in parts.shapes]

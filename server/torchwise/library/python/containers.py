@@ -170,7 +170,7 @@ def _string_method(name: str) -> Model:
         text, *arguments = map(constant, call.args)
         is_known = None not in arguments and not call.kwargs and not call.partial
         if name == "format" and not (is_known and text.count("{") == text.count("{}") == len(arguments)):
-            return Text(text.partition("{")[0])
+            return Text(str(text or "").partition("{")[0])
         try:
             result = getattr(text, name)(*arguments) if is_known else None
         except (TypeError, ValueError):

@@ -35,6 +35,7 @@ device. Elsewhere the loaded tensors may have to be moved afterwards.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
@@ -52,6 +53,8 @@ from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judg
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _SAVES = r"torch\.save\("
+_OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
+"""A path such as `args.resume`, which the user gives."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
 _CHOOSES_GPU = r"(?i)\bif [\w. ]*(?:cuda|gpu)\w*:\s+.*\.cuda\(\)"
 
@@ -86,7 +89,10 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     """Whether the same program may have written it, on this very machine."""
     it = judge.it
     sees_part = it.entry is not None or it.is_exhausted
-    return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, _SAVES))
+    path = edits.argument(load.call.at, 0, "f")
+    is_option = path is not None and _OPTION.fullmatch(path.text)
+    saves = rf"{_SAVES}[\s\S]{{0,400}}?{re.escape(path.text)}" if path and is_option else _SAVES
+    return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves))
 
 
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:

@@ -123,7 +123,10 @@ def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
     if function is None or write.how not in ("item", "method") or judge.it.frame.loops:
         return
     for keeper, value in judge.it.frame.scope.fields.items():
-        if keeper == name or not isinstance(keeper, str) or value.current(judge.it) is not event.target:
+        is_shared = isinstance(value, Tensor) and any(
+            value.facts.memory.only is own for own, _ in event.memory.storages
+        )
+        if keeper == name or not isinstance(keeper, str) or not is_shared:
             continue
         copied = _last_assignment(function.node, keeper, written.node.lineno)
         later = _next_read(function.node, keeper, write.at.span.end_line)

@@ -25,8 +25,9 @@ net(torch.randn(2, 1, 8, 8))
 
 ## Fix
 
-Where one number in a layer's arguments is wrong, the fix changes it. It is not marked safe, because the input may
-be what is wrong, and old checkpoints stop fitting.
+Where one number in a layer's arguments is wrong, the fix changes it. Channels that come last are moved, and a binary
+loss's target gains or loses a last dimension of 1. None is marked safe: the mistake may lie elsewhere, and old
+checkpoints stop fitting a resized layer.
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ from torchwise.library import table
 from torchwise.library.events import ModuleRan, Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
+from torchwise.library.shapes.base import spatial_rank
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, Judge, Note, Report, Rule
@@ -94,7 +96,30 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     ][:2]
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
-    yield Report(ERROR, message, op.at, notes, [fix])
+    yield Report(ERROR, message, op.at, notes, [fix or _channels_first(op) or _like_the_scores(op)])
+
+
+def _channels_first(op: Op) -> Fix | None:
+    """Only for a batch whose last dimension, and no other, has the size that a convolution expects."""
+    if not op.name.startswith("conv") or op.layer is None or op.input is None:
+        return None
+    sizes, channels = op.input.shape.dims, op.size("in_channels")
+    is_last = op.input.shape.rank == spatial_rank(op) + 2 and sizes[-1] == channels and channels not in sizes[1:-1]
+    changes = edits.suffix(op.operands[0].source, ".movedim(-1, 1)") if is_last else None
+    return edits.fix("Move the channels to dimension 1", changes, safe=False)
+
+
+def _like_the_scores(op: Op) -> Fix | None:
+    scores, target = op.operand("input"), op.operand("target")
+    if not op.name.startswith("binary_cross_entropy") or scores is None or target is None:
+        return None
+    ours, theirs = scores.tensor.shape, target.tensor.shape
+    if ours.rest or theirs.rest:
+        return None
+    change = ".unsqueeze(-1)" if ours.dims == (*theirs.dims, 1) else ".squeeze(-1)"
+    is_column = ours.dims == (*theirs.dims, 1) or theirs.dims == (*ours.dims, 1)
+    changes = edits.suffix(target.source, change) if is_column else None
+    return edits.fix("Give the target the shape of the scores", changes, safe=False)
 
 
 def _resize(event: SizeMismatch, built: Place) -> Fix | None:
@@ -118,7 +143,6 @@ def _resize(event: SizeMismatch, built: Place) -> Fix | None:
 
 
 def _view_instead(op: Op) -> Fix | None:
-
     receiver = op.operands[0].source if op.operands else None
     if op.name != "resize" or receiver is None or not isinstance(receiver.node, ast.Name):
         return None

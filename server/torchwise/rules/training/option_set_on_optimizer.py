@@ -53,7 +53,7 @@ def _in_groups(event: AttributeStored) -> Fix | None:
         return None
     if not isinstance(at.node, ast.Attribute) or edits.is_bound_at("group", at):
         return None
-    step = "\t" if "\t" in indent else "    "
+    step = edits.indent_step(statement)
     loop = f"for group in {at.to(at.node.value).text}.param_groups:"
     text = f'{loop}\n{indent}{step}group["{_OPTIONS[event.name]}"]'
     return edits.fix("Set it in each group", edits.replace(at, text), safe=False)
