@@ -87,14 +87,18 @@ class Client:
 
     def actions(self, uri: str, line: int, only: str = "quickfix") -> Any:
         context = {"diagnostics": [], "only": [only]}
-        return self.request("textDocument/codeAction", textDocument={"uri": uri}, range=lines(line, line), context=context)
+        return self.request(
+            "textDocument/codeAction", textDocument={"uri": uri}, range=lines(line, line), context=context
+        )
 
     def settled(self, uri: str) -> None:
         """Fix-all waits for the whole analysis."""
         self.actions(uri, 0, "source.fixAll")
 
     def hover(self, uri: str, line: int, column: int) -> Any:
-        return self.request("textDocument/hover", textDocument={"uri": uri}, position={"line": line, "character": column})
+        return self.request(
+            "textDocument/hover", textDocument={"uri": uri}, position={"line": line, "character": column}
+        )
 
     def megabytes(self, field: str = "VmRSS") -> float:
         """Linux only."""

@@ -40,7 +40,11 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
     client.replace(uri, line, line, mismatch(indent, 0) + f"{indent}probe = torch.ones(1)\n")
     client.hover(uri, line, len(indent))
     length = 1
-    endings = {"within a line": [""], "adding or removing a line": ["\n", ""], "with a syntax error": [f"{indent}a = (\n"]}
+    endings = {
+        "within a line": [""],
+        "adding or removing a line": ["\n", ""],
+        "with a syntax error": [f"{indent}a = (\n"],
+    }
     for label, tails in endings.items():
         first, last = [], []
         for number in range(EDITS):

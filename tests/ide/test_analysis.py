@@ -48,8 +48,8 @@ class Editor:
         self.texts[name] = text
         self.analyzer.project.open(Document(self.root / name, text))
 
-    def analyze(self, name="model.py"):
-        return self.analyzer.analyze(self.root / name)
+    def analyze(self, name="model.py", **options):
+        return self.analyzer.analyze(self.root / name, **options)
 
     def fresh(self, name="model.py"):
         project = Project(self.root)
@@ -131,7 +131,7 @@ def test_a_cancelled_analysis_keeps_what_it_finished(editor):
 
 def test_only_torch_names_are_recorded_as_apis(tmp_path):
     text = "import torch\n\ndef f(table):\n    table.to('csv').reshape(2)\n    torch.ones(2).view(-1)\n"
-    names = {use.name for use in Editor(tmp_path, {"model.py": text}).analyze().apis}
+    names = {use.name for use in Editor(tmp_path, {"model.py": text}).analyze(facts=True).apis}
     assert names == {"torch.ones", "torch.Tensor.view"}
 
 
@@ -170,7 +170,7 @@ def test_a_method_sees_nothing_that_an_earlier_one_stored(tmp_path):
 
 def test_a_renamed_import_is_recorded_as_an_api(tmp_path):
     text = "from torch.nn.parallel import DistributedDataParallel as DDP\nDDP(None)\n"
-    (use,) = Editor(tmp_path, {"model.py": text}).analyze().apis
+    (use,) = Editor(tmp_path, {"model.py": text}).analyze(facts=True).apis
     assert use.name.endswith(".DistributedDataParallel")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -10,11 +9,15 @@ from pathlib import Path
 
 from torchwise.engine.entries import Entry, entry_points
 from torchwise.engine.interpreter import Interrupted
+from torchwise.ide import garbage
 from torchwise.ide.anchors import Anchor
 from torchwise.ide.facts.index import FileFacts
+from torchwise.ide.outcomes import Outcomes
 from torchwise.ide.running import Frozen, Outcome, Runner
+from torchwise.project.ledger import Basis, Ledger
+from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
-from torchwise.project.reads import Question, Reads
+from torchwise.project.reads import Question, Reads, wide
 from torchwise.rules.finding import Edit, Finding, Fix, Related
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, INFORMATION
 from torchwise.source.document import Document
@@ -22,8 +25,10 @@ from torchwise.source.parsing import SyntaxProblem
 from torchwise.source.span import Span
 
 RECURSION_LIMIT = 6000
-GC_THRESHOLDS = (50_000, 20, 100)
-"""A run makes many short-lived objects, and with the default each collection also walks the syntax trees."""
+SPARE_STEPS = 600
+"""What a draft may spend on entry points that could wait. It saves most small files a second publication."""
+_CHARACTERS_PER_STEP = 10
+"""To guess the cost of a file that has never been run."""
 MAX_CALLER_FILES = 6
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -49,12 +54,18 @@ class FileAnalysis:
     """In source order, before settings and suppressions."""
     problems: tuple[SyntaxProblem, ...]
     apis: tuple[ApiUse, ...]
+    """Only with facts."""
     reads: frozenset[Path]
     """The other files that the result depends on."""
     facts: FileFacts | None = field(default=None, compare=False, repr=False)
     """For hover and inlay hints, if they were asked for."""
     site_packages: tuple[Path, ...] = ()
     """Where the user's own torch is, for its signatures."""
+    basis: Basis = field(default_factory=Basis, compare=False, repr=False)
+    is_draft: bool = False
+    """Whether entry points that an edit may have affected have yet to run."""
+    steps: int = field(default=0, compare=False)
+    """What running all of the file's entry points costs."""
 
 
 class Analyzer:
@@ -66,7 +77,7 @@ class Analyzer:
         """The default for `analyze`."""
         self.runs = 0
         """How many entry points have been run rather than found in the cache."""
-        self._cache: dict[Path, dict[Hashable, Outcome]] = {}
+        self._cache: dict[Path, Outcomes] = {}
 
     def analyze(
         self,
@@ -75,78 +86,126 @@ class Analyzer:
         cancelled: Callable[[], bool] = lambda: False,
         focus: int | None = None,
         facts: bool | None = None,
+        draft: bool = False,
     ) -> FileAnalysis:
         """Raises `UnreadableError` and `CancelledError`. The entry point at line `focus` runs first.
 
         With `facts`, the result has what hover and inlay hints show, and entry points cached without them run again.
+        With `draft`, the result may be one: the edited code is run, and its callers keep their last findings.
         """
         facts = self._facts if facts is None else facts
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
-        gc.set_threshold(*GC_THRESHOLDS)
+        garbage.prepare()
         self.project.distrust_disk()
-        file, session = self.project.module(path), _Session(self, path if facts else None, cancelled)
+        file = self.project.module(path)
+        session = _Session(self, path if facts else None, cancelled, SPARE_STEPS if draft and not facts else None)
         try:
             outcomes = [outcome for _, outcome in session.outcomes(path, focus)]
             findings = [_finding(self.project, report) for report in session.unrepeated(path)]
         except Interrupted:
             raise CancelledError from None
-        apis = {use for outcome in outcomes for use in outcome.apis}
-        tables = [outcome.facts for outcome in outcomes if outcome.facts]
-        files = {other: self.project.module(other) for other in {path}.union(*(table.paths for table in tables))}
+        finally:
+            if not draft:
+                garbage.after_file()
+        apis = {use for outcome in outcomes for use in outcome.apis} if facts else ()
+        basis = session.basis()
         return FileAnalysis(
             file.document,
             tuple(sorted(findings, key=lambda finding: (finding.span[1:], finding.code, finding.message))),
             file.problems,
             tuple(ApiUse(*use) for use in sorted((anchor.within(file), name) for anchor, name in apis)),
-            frozenset(session.paths() - {path}),
-            FileFacts(file, tables, files) if facts else None,
+            frozenset(basis.documents) - {path},
+            self._file_facts(file, outcomes) if facts else None,
+            basis=basis,
+            is_draft=session.is_draft,
+            steps=sum(outcome.steps for outcome in outcomes),
         )
+
+    def _file_facts(self, file: ModuleFile, outcomes: list[Outcome]) -> FileFacts:
+        tables = [outcome.facts for outcome in outcomes if outcome.facts]
+        paths = {file.path}.union(*(table.paths for table in tables))
+        return FileFacts(file, tables, {path: self.project.module(path) for path in paths})
 
 
 class _Session:
     """One look at the project, during which no file changes."""
 
-    def __init__(self, analyzer: Analyzer, subject: Path | None, cancelled: Callable[[], bool]) -> None:
+    def __init__(
+        self, analyzer: Analyzer, subject: Path | None, cancelled: Callable[[], bool], spare: int | None
+    ) -> None:
         self._subject = subject
         """The file whose facts are wanted. Others are run only for their evidence."""
+        self._spare = spare
+        """The steps left for work that could wait. None if nothing may."""
+        self.is_draft = False
         self._analyzer, self._project, self._cancelled = analyzer, analyzer.project, cancelled
         self._answers: dict[Question, Hashable] = {}
+        self._reads = Reads(self._project, self._answers)
         self._outcomes: dict[Path, list[tuple[Entry, Outcome]]] = {}
+        self._judged: dict[Path, dict[Hashable, Frozen]] = {}
 
-    def paths(self) -> set[Path]:
-        asked = (argument for _, arguments in self._answers for argument in arguments)
-        return {*self._outcomes, *(argument for argument in asked if isinstance(argument, Path))}
+    def basis(self) -> Basis:
+        own = Ledger()
+        own.add(self._reads.asked, self._project)
+        for path in self._outcomes:
+            if path in self._analyzer._cache:
+                own.basis.include(self._analyzer._cache[path].ledger.basis)
+            own.basis.documents[path] = self._project.readable_document(path)
+        return own.basis
 
     def _poll(self) -> None:
         if self._cancelled():
             raise Interrupted
 
+    def _puts_off(self, steps: int) -> bool:
+        if self._spare is None:
+            return False
+        self._spare -= steps
+        self.is_draft |= self._spare < 0
+        return self.is_draft
+
     def outcomes(self, path: Path, focus: int | None = None) -> list[tuple[Entry, Outcome]]:
-        file = self._project.readable_module(path)
-        if path not in self._outcomes and file is not None:
-            entries, cache = entry_points(file), self._analyzer._cache.setdefault(path, {})
-            facts = path == self._subject
-            runner = Runner(self._project, file, self._answers, self._poll, facts=facts)
-            reads = Reads(self._project, self._answers)
-            for entry in sorted(entries, key=lambda entry: not entry.covers(focus)):
-                known = cache.get(entry.key)
-                if known is None or (facts and not known.is_recorded) or not reads.still_hold(known.asked):
-                    self._poll()
-                    cache[entry.key] = runner.run(entry)
-                    self._analyzer.runs += 1
-            self._analyzer._cache[path] = {entry.key: cache[entry.key] for entry in entries}
-            self._outcomes[path] = [(entry, cache[entry.key]) for entry in entries]
-        return self._outcomes.get(path, [])
+        if path not in self._outcomes:
+            file = self._project.readable_module(path)
+            self._outcomes[path] = self._run(file, focus) if file else []
+        return self._outcomes[path]
+
+    def _run(self, file: ModuleFile, focus: int | None) -> list[tuple[Entry, Outcome]]:
+        entries, cache = entry_points(file), self._analyzer._cache.setdefault(file.path, Outcomes())
+        cache.review(entries, self._reads)
+        facts = file.path == self._subject
+        due = [e for e in entries if not cache.is_current(e) or (facts and not cache.by_key[e.key].is_recorded)]
+        if self._spare is not None:
+            patient = {entry for entry in due if cache.can_wait(entry, file, self._reads)}
+            if patient and self._puts_off(sum(cache.by_key[entry.key].steps for entry in patient)):
+                due = [entry for entry in due if entry not in patient]
+        runner = Runner(self._project, file, self._answers, self._poll, facts=facts)
+        for entry in sorted(due, key=lambda entry: not entry.covers(focus)):
+            self._poll()
+            if self._spare is None:
+                garbage.after_run()
+            cache.store(entry.key, runner.run(entry), self._project)
+            self._analyzer.runs += 1
+        return [(entry, cache.by_key[entry.key]) for entry in entries]
 
     def judged(self, path: Path) -> dict[Hashable, Frozen]:
         """The gravest report for each cause. Among equals, one from a run with real arguments says the most."""
+        if path in self._judged or not self.outcomes(path):
+            return self._judged.get(path, {})
         best: dict[Hashable, Frozen] = {}
+        cache, refuted = self._analyzer._cache[path], set[Hashable]()
         for entry, outcome in self.outcomes(path):
             for report in outcome.reports:
-                if report.severity.is_loud and self._is_refuted(path, entry, outcome, report):
-                    report = replace(report, severity=INFORMATION)
+                if report.severity.is_loud:
+                    likeness = entry.key, report.rule.code, *(part for part in report.message if isinstance(part, str))
+                    is_refuted = not self.is_draft and self._is_refuted(path, entry, outcome, report)
+                    # A draft keeps the last verdict, so that a squiggle does not change colour with each key.
+                    if likeness in cache.refuted if self.is_draft else is_refuted:
+                        refuted.add(likeness)
+                        report = replace(report, severity=INFORMATION)
                 if report.key not in best or _standing(report) < _standing(best[report.key]):
                     best[report.key] = report
+        cache.refuted, self._judged[path] = refuted, best
         return best
 
     def unrepeated(self, path: Path) -> list[Frozen]:
@@ -163,14 +222,17 @@ class _Session:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        users, is_device = self._users(path, entry), report.doubt[0] == AGREED
-        stays_on_host = is_device and not self._may_use_accelerator(path)
+        users, is_device = self._reads.ask(_users, path, _known_as(entry)), report.doubt[0] == AGREED
+        stays_on_host = is_device and not self._reads.ask(_may_use_accelerator, path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
         is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
-        for user in [path] * own_file_counts + users[:MAX_CALLER_FILES]:
+        for user in (path,) * own_file_counts + users[:MAX_CALLER_FILES]:
+            is_new = user not in self._analyzer._cache
+            if is_new and self._puts_off(len(self._project.index.text(user)) // _CHARACTERS_PER_STEP):
+                return False
             for caller, seen in self.outcomes(user):
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
                 if not is_caller or any(other.key == report.key for other in seen.reports):
@@ -182,19 +244,25 @@ class _Session:
                     return True
         return False
 
-    def _may_use_accelerator(self, path: Path) -> bool:
-        """A package that is made to be installed has users whom we cannot see."""
-        root = self._project.root
-        is_installable = any((root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
-        is_packaged = is_installable and path.with_name("__init__.py").is_file()
-        return is_packaged or bool(self._project.index.files_matching(_ACCELERATOR))
 
-    def _users(self, path: Path, entry: Entry) -> list[Path]:
-        """The other files that import this one and name the function; for `forward` and the like, its class."""
-        name, index = entry.function.name if entry.function else "", self._project.index
-        if entry.cls is not None and (name == "forward" or name.startswith("_")):
-            name = entry.cls.name
-        return [user for user in index.files_naming(name) if index.imports(user, path)]
+@wide
+def _may_use_accelerator(project: Project, path: Path) -> bool:
+    """A package that is made to be installed has users whom we cannot see."""
+    is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+    is_packaged = is_installable and path.with_name("__init__.py").is_file()
+    return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
+
+
+@wide
+def _users(project: Project, path: Path, name: str) -> tuple[Path, ...]:
+    """The other files that import this one and hold the name."""
+    return tuple(user for user in project.index.files_naming(name) if project.index.imports(user, path))
+
+
+def _known_as(entry: Entry) -> str:
+    """The name that a caller uses: for `forward` and the like, that of the class."""
+    name = entry.function.name if entry.function else ""
+    return entry.cls.name if entry.cls is not None and (name == "forward" or name.startswith("_")) else name
 
 
 def _standing(report: Frozen) -> tuple[int, str, bool, bool]:

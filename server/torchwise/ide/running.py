@@ -85,6 +85,8 @@ class Outcome:
     asked: dict[Question, Hashable] = field(default_factory=dict)
     entered: Anchor | None = None
     """How others' evidence names this entry point's function."""
+    steps: int = 0
+    """What it cost."""
 
 
 class _Run:
@@ -187,11 +189,13 @@ class Runner:
             outcome.evidence |= {
                 (topic, Anchor.of(span, reads)) for topic, span in spans if world is None or topic == ENTERED
             }
-            outcome.apis |= {
-                (Anchor.of(name_span(self._file, node), reads), name)
-                for node, name in (*it.apis.items(), *(run.recorder.apis if run.recorder else ()))
-                if _is_named_api(self._file, node, name)
-            }
+            if run.recorder is not None:
+                outcome.apis |= {
+                    (Anchor.of(name_span(self._file, node), reads), name)
+                    for node, name in (*it.apis.items(), *run.recorder.apis)
+                    if _is_named_api(self._file, node, name)
+                }
+            outcome.steps += it.steps
             reads.asked.update(it.reads.asked)
         everywhere = set.intersection(*({report.key for report in reports} for reports in found))
         for world, reports in zip(worlds, found, strict=True):

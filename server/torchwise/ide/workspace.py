@@ -68,7 +68,7 @@ class Workspace:
         self._options = options
         self._settings.clear()
         self._keys.clear()
-        wanted = {self._key(path) for path in self._buffers}
+        wanted = {self.project_key(path) for path in self._buffers}
         self._analyzers = {key: analyzer for key, analyzer in self._analyzers.items() if key in wanted}
 
     def open(self, document: Document) -> None:
@@ -115,13 +115,13 @@ class Workspace:
         cancelled: Callable[[], bool] = lambda: False,
         focus: int | None = None,
         facts: bool | None = None,
+        draft: bool = False,
     ) -> Checked:
-        """Raises `UnreadableError` and `CancelledError`. `facts` overrides the option of that name."""
+        """Raises `UnreadableError` and `CancelledError`. See `Analyzer.analyze`; `facts` overrides the option."""
         analyzer = self._analyzer(path)
-        analysis = analyzer.analyze(
-            path, cancelled=cancelled, focus=focus, facts=self._options.facts if facts is None else facts
-        )
-        analysis = replace(analysis, site_packages=self._key(path)[2])
+        facts = self._options.facts if facts is None else facts
+        analysis = analyzer.analyze(path, cancelled=cancelled, focus=focus, facts=facts, draft=draft)
+        analysis = replace(analysis, site_packages=self.project_key(path)[2])
         findings = diagnose(analysis, self.selection(path), syntax_errors=syntax_errors)
         mentioned = {finding.span.path for finding in findings}
         mentioned.update(related.span.path for finding in findings for related in finding.related)
@@ -147,7 +147,11 @@ class Workspace:
                 self._settings[folder] = Settings(), Selection.of(Settings(), self._options.overrides)
         return self._settings[folder]
 
-    def _key(self, path: Path) -> _ProjectKey:
+    def project(self, path: Path) -> Project:
+        return self._analyzer(path).project
+
+    def project_key(self, path: Path) -> _ProjectKey:
+        """The root, the extra paths, the site-packages and the chosen version of torch."""
         if path.parent not in self._keys:
             root = discovery.project_root(path, self._options.folders)
             own = next((found for folder, found in self._options.folder_packages if folder in path.parents), ())
@@ -157,7 +161,7 @@ class Workspace:
         return self._keys[path.parent]
 
     def _analyzer(self, path: Path) -> Analyzer:
-        key = self._key(path)
+        key = self.project_key(path)
         if key not in self._analyzers:
             project = Project(key[0], search_paths=key[1], site_packages=key[2], torch_version=key[3])
             for document in self._buffers.values():

@@ -7,12 +7,17 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from torchwise.source.parsing import BROKEN
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_GLOBAL = re.compile(r"\bglobal[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
+_SCOPES = (*_DEFINITIONS, ast.Lambda, ast.comprehension)
+_GLOBAL = re.compile(r"global(?<!\wglobal)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "pop", "add", "setdefault", "clear", "remove"})
+_FILLED = re.compile(
+    rf"\n[ \t]+(\w+)(?=(?:\[.*\]|\.[\w.]+) *[-+*]?=[^=]|(?:\[.*\])?\.(?:{'|'.join(sorted(_MUTATORS))})\()"
+)
 
 
 def root_name(node: ast.AST) -> str | None:
@@ -51,18 +56,36 @@ def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozens
     return frozenset(names)
 
 
-def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Walk a statement without entering the scopes inside it."""
-    yield node
-    if not isinstance(node, (*_DEFINITIONS, ast.Lambda, ast.comprehension)):
-        for child in ast.iter_child_nodes(node):
-            yield from own_nodes(child)
+def own_nodes(node: ast.AST, *, values: bool = True) -> Iterator[ast.AST]:
+    """Walk a statement without entering the scopes inside it. Without `values`, skip expressions but targets."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            inner = children(node)[::-1]
+            pending += inner if values else [child for child in inner if not _is_value(child)]
 
 
-def names_written(statement: ast.stmt) -> set[str]:
-    """Names that a statement binds, or whose value it visibly changes."""
+def children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, and quicker."""
+    found: list[ast.AST] = []
+    for name in node._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
+def _is_value(node: ast.AST) -> bool:
+    return isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def names_written(statement: ast.stmt, *, walrus: bool = True) -> set[str]:
+    """Names that a statement binds, or whose value it visibly changes. It is quicker if there can be no `walrus`."""
     names: set[str | None] = set()
-    for node in own_nodes(statement):
+    for node in own_nodes(statement, values=walrus):
         if isinstance(node, _DEFINITIONS):
             names.add(node.name)
         elif isinstance(node, ast.alias):
@@ -80,13 +103,14 @@ def names_written(statement: ast.stmt) -> set[str]:
 class Bindings:
     def __init__(self, tree: ast.Module, text: str) -> None:
         self._text = text.replace("\r", "\n")
+        self._walrus = ":=" in text
         self._writers: dict[str, list[ast.stmt]] = defaultdict(list)
         self.stars: list[ast.ImportFrom] = []
         self.imported: set[str] = set()
         for statement in tree.body:
-            for name in names_written(statement):
+            for name in names_written(statement, walrus=self._walrus):
                 self._writers[name].append(statement)
-            for node in () if isinstance(statement, _DEFINITIONS) else own_nodes(statement):
+            for node in () if isinstance(statement, _DEFINITIONS) else own_nodes(statement, values=False):
                 if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
                     self.stars.append(node)
                 elif isinstance(node, ast.alias):
@@ -94,7 +118,6 @@ class Bindings:
         self.rebound = frozenset(name.strip() for names in _GLOBAL.findall(text) for name in names.split(","))
         """Globals that a function declares, and so may assign at any time."""
         self._slices: dict[str, list[ast.stmt]] = {}
-        self._filled: dict[str, bool] = {}
 
     def slice(self, name: str) -> list[ast.stmt]:
         """The top level, reduced to the statements that write `name` and the conditions around them."""
@@ -105,7 +128,7 @@ class Bindings:
     def _reduce(self, body: list[ast.stmt], name: str) -> list[ast.stmt]:
         kept: list[ast.stmt] = []
         for statement in body:
-            if name not in names_written(statement):
+            if name not in names_written(statement, walrus=self._walrus):
                 continue
             if isinstance(statement, ast.If):
                 statement = copy.copy(statement)
@@ -125,11 +148,11 @@ class Bindings:
 
     def may_be_filled(self, name: str) -> bool:
         """Whether code inside a function or loop seems to change the object that `name` holds."""
-        if name not in self._filled:
-            mutators = "|".join(sorted(_MUTATORS))
-            pattern = rf"^[ \t]+{re.escape(name)}(?:(?:\[.*\]|\.[\w.]+) *[-+*]?=[^=]|(?:\[.*\])?\.(?:{mutators})\()"
-            self._filled[name] = re.search(pattern, self._text, re.MULTILINE) is not None
-        return self._filled[name]
+        return name in self._filled
+
+    @cached_property
+    def _filled(self) -> frozenset[str]:
+        return frozenset(_FILLED.findall(f"\n{self._text}"))
 
 
 def _binds(statement: ast.stmt, name: str) -> bool:

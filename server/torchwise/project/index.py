@@ -10,7 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from torchwise.project import patterns
+
 MAX_FILES = 10_000
+_MAX_PATTERNS = 4_000
+"""Whose matches are remembered. Many hold a name, which changes with each key while it is typed."""
 _SKIPPED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.*)", re.MULTILINE)
 _LIBRARIES = frozenset({"torch", "torchvision", "numpy", *sys.stdlib_module_names})
@@ -39,13 +43,14 @@ def _offers(path: Path, names: set[str], want: _Want) -> bool:
 
 class _Text:
     def __init__(self, text: str) -> None:
+        self.source = text
         self.text = re.sub(r"\r(?!\n)", "\n", text) if "\r" in text else text
         self.wants: frozenset[_Want] | None = None
         self._matches: dict[str, bool] = {}
 
     def matches(self, pattern: str) -> bool:
         if pattern not in self._matches:
-            self._matches[pattern] = re.search(pattern, self.text) is not None
+            self._matches[pattern] = patterns.pattern(pattern).occurs_in(self.text)
         return self._matches[pattern]
 
     @cached_property
@@ -66,36 +71,51 @@ class Index:
         self._root = root
         self._read = read
         self._buffers = buffers
-        self._paths: list[Path] | None = None
+        self._paths: dict[Path, int] = {}
+        """Each with its place in their order."""
+        self._is_listed = False
         self._texts: dict[Path, _Text] = {}
-        self._hits: dict[str, tuple[Path, ...]] = {}
+        self._doubted: set[Path] = set()
+        """Files whose text may have changed."""
+        self._edits: dict[Path, int] = {}
+        """When each last changed, by a count of all changes."""
+        self._clock = 0
+        self._hits: dict[str, tuple[int, tuple[Path, ...]]] = {}
+        """Each with the count at which it was right."""
         self._by_name: dict[str, list[Path]] = {}
         self._offers: dict[_Want, frozenset[Path]] = {}
         self._reached: dict[Path, set[Path]] = {}
 
     def clear(self) -> None:
-        self._paths = None
-        self._texts.clear()
-        self._reached.clear()
-        self._hits.clear()
+        """Any file may have changed, appeared or vanished."""
+        self._is_listed = False
+        self._doubted.update(self._texts)
 
     def changed(self, path: Path) -> None:
-        self._texts.pop(path, None)
-        self._reached.clear()
-        self._hits.clear()
-        if self._paths is not None and path not in self._paths and not is_test(path, self._root):
-            self._paths = None
+        self._doubted.add(path)
+        if path not in self._paths and not is_test(path, self._root):
+            self._is_listed = False
 
     def files_matching(self, pattern: str) -> tuple[Path, ...]:
-        if pattern not in self._hits:
-            self._hits[pattern] = tuple(path for path in self._files() if self._text(path).matches(pattern))
-        return self._hits[pattern]
+        files = self._files()
+        known = self._hits.get(pattern)
+        if known is not None and known[0] == self._clock:
+            return known[1]
+        if len(self._hits) > _MAX_PATTERNS:
+            self._hits.clear()
+        occurs_in = patterns.pattern(pattern).occurs_in
+        if known is None:
+            hits = tuple(path for path in files if occurs_in(self._text(path).text))
+        else:
+            hits = known[1]
+            for path, time in self._edits.items():
+                if time > known[0] and path in files and self._text(path).matches(pattern) != (path in set(hits)):
+                    hits = tuple(sorted({path}.symmetric_difference(hits), key=files.__getitem__))
+        self._hits[pattern] = self._clock, hits
+        return hits
 
     def files_naming(self, name: str) -> list[Path]:
-        candidates = [path for path in self._files() if name in self._text(path).text]
-        return [
-            path for path in candidates if self._text(path).matches(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})")
-        ]
+        return list(self.files_matching(rf"{re.escape(name)}\b(?<!\w{re.escape(name)})"))
 
     def text(self, path: Path) -> str:
         return self._text(path).text
@@ -109,6 +129,7 @@ class Index:
 
     def reaches(self, importer: Path, path: Path) -> bool:
         """Whether a chain of imports may lead from one file to the other."""
+        self._files()
         if importer not in self._reached:
             seen, pending, met = {importer}, [importer], set[_Want]()
             while pending:
@@ -150,16 +171,35 @@ class Index:
         return self._offers[want]
 
     def _text(self, path: Path) -> _Text:
-        if path not in self._texts:
-            self._texts[path] = _Text(self._read(path))
-        return self._texts[path]
+        if self._doubted:
+            self._reread()
+        text = self._texts.get(path)
+        if text is None:
+            text = self._texts[path] = _Text(self._read(path))
+        return text
 
-    def _files(self) -> list[Path]:
-        if self._paths is None:
-            self._by_name.clear()
-            self._offers.clear()
-            found = {*self._walk(), *self._buffers()}
-            self._paths = sorted(path for path in found if not is_test(path, self._root))
+    def _reread(self) -> None:
+        while self._doubted:
+            old = self._texts.get(path := self._doubted.pop())
+            if old is None or old.source == (source := self._read(path)):
+                continue
+            new = self._texts[path] = _Text(source)
+            self._clock += 1
+            self._edits[path] = self._clock
+            if old.wants is not None and new.imports == old.imports:
+                new.wants = old.wants
+            elif old.wants is not None:
+                self._reached.clear()
+
+    def _files(self) -> dict[Path, int]:
+        self._reread()
+        if not self._is_listed:
+            paths = sorted(path for path in {*self._walk(), *self._buffers()} if not is_test(path, self._root))
+            if paths != list(self._paths):
+                self._paths = {path: place for place, path in enumerate(paths)}
+                for table in (self._by_name, self._offers, self._reached, self._hits, self._edits):
+                    table.clear()
+            self._is_listed = True
         return self._paths
 
     def _walk(self) -> list[Path]:

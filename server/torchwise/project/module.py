@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from torchwise.project.bindings import Bindings, names_written, own_nodes, stored_attributes
+from torchwise.project.bindings import Bindings, children, names_written, own_nodes, stored_attributes
 from torchwise.source.document import Document
-from torchwise.source.parsing import parse
+from torchwise.source.parsing import Parsed, parse
 from torchwise.source.span import Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
@@ -37,17 +37,20 @@ def first_line(node: ast.stmt) -> int:
 
 
 class ModuleFile:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, earlier: ModuleFile | None = None) -> None:
+        """An earlier version of the file only saves time."""
         self.document = document
         self.path: Path = document.path
-        parsed = parse(document)
-        self.tree = parsed.tree
-        self.problems = parsed.problems
+        self._parsed: Parsed = parse(document, earlier._parsed if earlier else None)
+        self.tree = self._parsed.tree
+        self.problems = self._parsed.problems
         self._parents: dict[ast.AST, ast.AST] = {}
         self._walked: set[ast.AST] = set()
         self._members: dict[ast.AST, dict[str, list[ast.stmt]]] = {}
         self._generators: dict[ast.AST, bool] = {}
         self._stores: dict[ast.AST, frozenset[str]] = {}
+        self._stores_by_text: dict[Hashable, frozenset[str]] = {}
+        self._earlier_stores: dict[Hashable, frozenset[str]] = earlier._stores_by_text if earlier else {}
 
     @cached_property
     def bindings(self) -> Bindings:
@@ -122,14 +125,18 @@ class ModuleFile:
                 if root in self._walked:  # A unit's own statement has no parent, and is asked about often.
                     continue
                 self._walked.add(root)
-                for outer in ast.walk(root):
-                    for inner in ast.iter_child_nodes(outer):
+                pending: list[ast.AST] = [root]
+                for outer in pending:
+                    for inner in children(outer):
                         self._parents[inner] = outer
+                        pending.append(inner)
         return self._parents.get(node)
 
     def stored_attributes(self, method: FunctionNode) -> frozenset[str]:
         if method not in self._stores:
-            self._stores[method] = stored_attributes(method)
+            text = (method.col_offset, *self.document.lines[first_line(method) - 1 : method.end_lineno])
+            known = self._earlier_stores.get(text)
+            self._stores[method] = self._stores_by_text[text] = stored_attributes(method) if known is None else known
         return self._stores[method]
 
     def members(self, cls: ast.ClassDef) -> dict[str, list[ast.stmt]]:

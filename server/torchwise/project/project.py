@@ -94,11 +94,17 @@ class Project:
         self._verified.add(path)
         return self._disk[path][1]
 
+    def readable_document(self, path: Path) -> Document | None:
+        try:
+            return self.document(path)
+        except UnreadableError:
+            return None
+
     def module(self, path: Path) -> ModuleFile:
         """Raises `UnreadableError`."""
         document, module = self.document(path), self._modules.get(path)
         if module is None or (module.document is not document and module.document != document):
-            module = self._modules[path] = ModuleFile(document)
+            module = self._modules[path] = ModuleFile(document, module)
         return module
 
     def readable_module(self, path: Path) -> ModuleFile | None:
@@ -111,7 +117,5 @@ class Project:
         return path in self._buffers or os.path.isfile(path)
 
     def _text(self, path: Path) -> str:
-        try:
-            return self.document(path).text
-        except UnreadableError:
-            return ""
+        document = self.readable_document(path)
+        return document.text if document else ""

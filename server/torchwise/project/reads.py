@@ -12,6 +12,22 @@ from torchwise.project.project import Project
 
 Answer = TypeVar("Answer", bound=Hashable)
 Question = tuple[Callable[..., Hashable], tuple[Any, ...]]
+Asker = TypeVar("Asker", bound=Callable[..., Hashable])
+
+_UNASKED: Hashable = object()
+_WIDE: set[Callable[..., Hashable]] = set()
+
+
+def wide(question: Asker) -> Asker:
+    """Marks a question that takes a path first, and yet depends on more than that file's text."""
+    _WIDE.add(question)
+    return question
+
+
+def only_file(question: Question) -> Path | None:
+    """The file whose text alone decides the answer, if there is one."""
+    function, arguments = question
+    return arguments[0] if arguments and isinstance(arguments[0], Path) and function not in _WIDE else None
 
 
 class Reads:
@@ -22,18 +38,28 @@ class Reads:
         self.asked: dict[Question, Hashable] = {}
 
     def ask(self, question: Callable[..., Answer], *arguments: Hashable) -> Answer:
-        """`question` takes the project, then the arguments, and depends on nothing else."""
+        """`question` takes the project, then the arguments, and depends on nothing else.
+
+        If the first argument is a path, it may depend only on that file's text, unless it is marked `wide`.
+        """
         key = (question, arguments)
-        if key not in self._answers:
-            self._answers[key] = question(self.project, *arguments)
-        answer = self.asked[key] = self._answers[key]
+        answer = self.asked.get(key, _UNASKED)
+        if answer is _UNASKED:
+            answer = self.asked[key] = self.answer(key)
         return answer  # type: ignore[return-value]
+
+    def answer(self, question: Question) -> Hashable:
+        """Without recording it."""
+        answer = self._answers.get(question, _UNASKED)
+        if answer is _UNASKED:
+            answer = self._answers[question] = question[0](self.project, *question[1])
+        return answer
 
     def unit(self, file: ModuleFile, line: int) -> None:
         self.ask(unit_digest, file.path, file.unit_at(line).key)
 
-    def still_hold(self, asked: dict[Question, Hashable]) -> bool:
-        return all(self.ask(question, *arguments) == answer for (question, arguments), answer in asked.items())
+    def first_changed(self, asked: dict[Question, Hashable]) -> Question | None:
+        return next((question for question, answer in asked.items() if self.answer(question) != answer), None)
 
 
 def unit_digest(project: Project, path: Path, key: Hashable) -> int | None:
@@ -100,27 +126,30 @@ def _assigns_below(statement: ast.stmt, name: str, line: int) -> bool:
     )
 
 
+@wide
 def module_path(project: Project, importer: Path, name: str, level: int) -> Path | None:
-    file = project.readable_module(importer)
-    return project.importer.find(file.document, name, level) if file else None
+    document = project.readable_document(importer)
+    return project.importer.find(document, name, level) if document else None
 
 
+@wide
 def submodule_path(project: Project, package: Path, name: str) -> Path | None:
     return project.importer.inside(package, name)
 
 
 def is_readable(project: Project, path: Path) -> bool:
-    return project.readable_module(path) is not None
+    return project.readable_document(path) is not None
 
 
 def file_matches(project: Project, path: Path, pattern: str) -> bool:
-    return project.index.matches(path, pattern)
+    return project.readable_document(path) is not None and project.index.matches(path, pattern)
 
 
 def project_matches(project: Project, pattern: str) -> bool:
     return bool(project.index.files_matching(pattern))
 
 
+@wide
 def program_matches(project: Project, path: Path, pattern: str) -> bool:
     """Whether another file that runs in the same program as this one matches."""
     index = project.index

@@ -9,15 +9,17 @@ likewise, but is no problem.
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchwise.source.broken import BROKEN
 from torchwise.source.document import Document
 from torchwise.source.limits import MAX_CODE, MAX_SYNTAX_ERRORS, TOO_DEEP, too_large
 from torchwise.source.nesting import cut_deep_statements
+from torchwise.source.notebook import NotebookDocument
 from torchwise.source.recovery import TooBrokenError, recover
+from torchwise.source.reparsing import Valid, reparse
 from torchwise.source.span import Span
-from torchwise.source.statements import parse_python, sections
+from torchwise.source.statements import parse_lines, sections
 
 __all__ = ["BROKEN", "Parsed", "SyntaxProblem", "parse"]
 
@@ -35,21 +37,26 @@ class SyntaxProblem:
 class Parsed:
     tree: ast.Module
     problems: tuple[SyntaxProblem, ...] = ()
+    last_valid: Valid | None = field(default=None, compare=False, repr=False)
+    """What the next version of the file is compared with."""
 
 
-def parse(document: Document) -> Parsed:
-    """Never raises. Every statement that parses keeps its true position."""
+def parse(document: Document, earlier: Parsed | None = None) -> Parsed:
+    """Never raises. Every statement that parses keeps its true position. An earlier version only saves time."""
     if len(document.text) > MAX_CODE:
         return _refused(document, too_large(MAX_CODE))
+    is_valid = not isinstance(document, NotebookDocument)
+    valid = earlier.last_valid if earlier and is_valid else None
+    if valid and (tree := reparse(valid, document)):
+        return Parsed(tree, (), Valid(document, tree))
     tree = ast.Module([], [])
     problems: list[SyntaxProblem] = []
     for section in sections(document):
-        text = "\n" * (section.start - 1) + "".join(document.lines[section.start - 1 : section.stop - 1])
         try:
-            tree.body += parse_python(text.replace("\r\n", "\n").replace("\r", "\n")).body
+            tree.body += parse_lines(document, section).body
             continue
         except SyntaxError:
-            pass
+            is_valid = False
         try:
             statements, faults = recover(document, section, MAX_SYNTAX_ERRORS - len(problems))
         except TooBrokenError:
@@ -58,7 +65,7 @@ def parse(document: Document) -> Parsed:
         problems += (_problem(document, line.first, len(line.indent), line.last, message) for line, message in faults)
     for node in cut_deep_statements(tree, document):
         problems.append(_problem(document, node.lineno, document.column(node.lineno, node.col_offset), node.lineno))
-    return Parsed(tree, tuple(problems))
+    return Parsed(tree, tuple(problems), Valid(document, tree) if is_valid and not problems else valid)
 
 
 def _problem(document: Document, line: int, column: int, last: int, message: str = TOO_DEEP) -> SyntaxProblem:

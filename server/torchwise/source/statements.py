@@ -86,6 +86,12 @@ def parse_python(text: str) -> ast.Module:
         raise SyntaxError("invalid character") from error
 
 
+def parse_lines(document: Document, section: range) -> ast.Module:
+    """As `parse_python`, with the lines numbered as in the document."""
+    text = "\n" * (section.start - 1) + "".join(document.lines[section.start - 1 : section.stop - 1])
+    return parse_python(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
 @lru_cache(maxsize=1 << 15)
 def syntax_error(code: str, keyword: str = "") -> str | None:
     """Why one logical line does not parse. Cached, since few lines change between keystrokes."""

@@ -1,0 +1,25 @@
+"""Collects garbage where it is cheapest: between runs, when their heaps are dead and need no tracing."""
+
+from __future__ import annotations
+
+import gc
+
+_THRESHOLDS = (400_000, 10, 200)
+"""Only a very long run reaches the first. A full collection also walks every syntax tree, so it is rare."""
+_WORTH_COLLECTING = 20_000
+
+
+def prepare() -> None:
+    gc.set_threshold(*_THRESHOLDS)
+
+
+def after_run() -> None:
+    if gc.get_count()[0] > _WORTH_COLLECTING:
+        gc.collect(0)
+
+
+def after_file() -> None:
+    """Also frees the instances that outlived a collection, as the methods of a class share one."""
+    young, collections, _ = gc.get_count()
+    if collections or young > _WORTH_COLLECTING:
+        gc.collect(1)

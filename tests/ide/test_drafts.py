@@ -1,0 +1,100 @@
+import pytest
+
+from torchwise.ide import analysis
+from torchwise.ide.analysis import Analyzer
+from torchwise.project.project import Project
+from torchwise.source.document import Document
+
+TEXT = """\
+import torch
+
+
+def make():
+    return torch.ones(3)
+
+
+def sound():
+    return make() + torch.ones(3)
+
+
+def broken():
+    return make() + torch.ones(3).cuda()
+
+
+def apart():
+    sound()
+    return torch.ones(2) + torch.ones(2).cuda()
+"""
+
+
+@pytest.fixture
+def analyze(tmp_path, monkeypatch):
+    monkeypatch.setattr(analysis, "SPARE_STEPS", 0)
+    analyzer, path = Analyzer(Project(tmp_path)), tmp_path / "main.py"
+
+    def analyze(text, draft=False, fresh=False):
+        used = Analyzer(Project(tmp_path)) if fresh else analyzer
+        used.project.open(Document(path, text))
+        before, result = used.runs, used.analyze(path, draft=draft)
+        analyze.runs = used.runs - before
+        return result
+
+    return analyze
+
+
+def lines(result):
+    return [finding.span.line for finding in result.findings if finding.severity.is_loud]
+
+
+def test_a_draft_has_the_edited_function_and_keeps_the_rest_in_place(analyze):
+    assert lines(analyze(TEXT)) == [13, 18]
+    edited = TEXT.replace(
+        "    return make() + torch.ones(3)\n", "    a = torch.ones(3).cuda()\n    return make() + a\n"
+    )
+    draft = analyze(edited, draft=True)
+    assert (draft.is_draft, analyze.runs, lines(draft)) == (True, 1, [10, 14, 19])
+    assert analyze(edited) == analyze(edited, fresh=True)
+
+
+def test_a_caller_whose_finding_points_into_the_edit_does_not_wait(analyze):
+    analyze(TEXT)
+    edited = TEXT.replace("    return torch.ones(3)\n", "    size = 3\n    return torch.ones(size)\n")
+    draft = analyze(edited, draft=True)
+    assert (draft.is_draft, analyze.runs) == (True, 2)
+    assert draft.findings == analyze(edited, fresh=True).findings
+
+
+def test_what_a_draft_put_off_is_found_afterwards(analyze):
+    analyze(TEXT)
+    edited = TEXT.replace("return torch.ones(3)\n", "return torch.ones(3).cuda()\n")
+    assert lines(analyze(edited, draft=True)) == [18]
+    assert lines(analyze(edited)) == [9, 18]
+
+
+def test_undoing_an_edit_spares_the_callers_that_waited(analyze):
+    first = analyze(TEXT)
+    analyze(TEXT.replace("return make() + torch.ones(3)\n", "return 1\n"), draft=True)
+    assert (analyze(TEXT), analyze.runs) == (first, 1)
+
+
+def test_a_refuted_finding_keeps_its_level_in_a_draft(analyze):
+    text = "import torch\n\ndef shift(x: torch.Tensor):\n    return x + torch.ones(3)\n\nshift(torch.ones(3))\n"
+    (settled,) = analyze(text).findings
+    draft = analyze(text.replace("ones(3)\n", "ones(3)  # edited\n"), draft=True)
+    assert draft.is_draft and not settled.severity.is_loud
+    assert draft.findings == (settled,)
+
+
+def test_little_work_is_not_put_off(analyze, monkeypatch):
+    monkeypatch.setattr(analysis, "SPARE_STEPS", 600)
+    analyze(TEXT)
+    edited = TEXT.replace("return torch.ones(3)\n", "return torch.ones(3).cuda()\n")
+    assert analyze(edited, draft=True) == analyze(edited, fresh=True)
+
+
+def test_a_long_session_stays_equal_to_a_fresh_one(analyze):
+    for number in range(80):
+        edited = TEXT.replace("return torch.ones(3)\n", f"return torch.ones(3){'.cuda()' * (number % 2)}  # {number}\n")
+        result = analyze(edited, draft=number % 3 == 1)
+        assert result.is_draft or lines(result) == [(13, 9)[number % 2], 18]
+    assert analyze(edited) == analyze(edited, fresh=True)
