@@ -8,9 +8,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchwise.cli.cache import Cache
 from torchwise.cli.checker import Checker, Outcome
 from torchwise.cli.progress import Progress
 from torchwise.ide.stack import call_deep
@@ -27,14 +29,20 @@ _CHUNKS_PER_WORKER = 6
 _log = logging.getLogger("torchwise")
 
 
-def check_files(files: Sequence[Path], options: Options, jobs: int | None, seconds: float) -> list[Outcome]:
-    """One outcome a file, in order. The findings do not depend on `jobs`."""
-    outcomes: dict[Path, Outcome] = {}
-    workers = min(jobs or _useful_workers(files), len(files))
-    with Progress(len(files)) as progress:
+def check_files(
+    files: Sequence[Path], options: Options, jobs: int | None, seconds: float, cache_folder: Path | None = None
+) -> list[Outcome]:
+    """One outcome a file, in order. The findings depend on neither `jobs` nor the cache."""
+    cache = Cache(cache_folder, options) if cache_folder else None
+    outcomes = call_deep(lambda: {path: known for path in files if cache and (known := cache.load(path))})
+    due = [path for path in files if path not in outcomes]
+    workers = min(jobs or _useful_workers(due), len(due))
+    with Progress(len(due)) as progress:
 
         def keep(outcome: Outcome) -> None:
-            outcomes[outcome.path] = outcome
+            if cache:
+                cache.save(outcome)
+            outcomes[outcome.path] = replace(outcome, proof=None)
             progress.advance()
 
         def check_the_rest() -> None:
@@ -44,8 +52,10 @@ def check_files(files: Sequence[Path], options: Options, jobs: int | None, secon
                     keep(checker.check(path))
 
         if workers > 1:
-            _Pool(options, seconds, keep).run(files, workers)
+            _Pool(options, seconds, keep).run(due, workers)
         call_deep(check_the_rest)
+    if cache:
+        cache.close()
     return [outcomes[path] for path in files]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torchwise.cli import machine_formats, text_formats
 from torchwise.cli.batch import check_files
+from torchwise.cli.cache_folder import default_folder
 from torchwise.cli.checker import Outcome, log_to_stderr
 from torchwise.cli.records import Record, display_path
 from torchwise.cli.text_formats import count, printable
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fix", action="store_true", help="apply safe fixes, then report what is left")
     add("--unsafe-fixes", action="store_true", help="with --fix or --diff, also use fixes that may change behaviour")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
-    add("--no-cache", action="store_true", help="use no cache on disk (none is kept at present)")
+    add("--no-cache", action="store_true", help="neither read nor write the cache on disk")
     add("--jobs", type=_positive, metavar="N", help="worker processes (default: by the amount of code)")
     add(
         "--time-limit",
@@ -73,7 +74,8 @@ def run(args: argparse.Namespace) -> int:
         _say(f"torchwise: {error}")
         return 2
 
-    outcomes = check_files(files, options, args.jobs, args.time_limit)
+    cache = None if args.no_cache else default_folder()
+    outcomes = check_files(files, options, args.jobs, args.time_limit, cache)
     failed = False
     if args.fix or args.diff:
         fixer, failed = call_deep(lambda: _fix(outcomes, options, unsafe=args.unsafe_fixes))
@@ -81,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
             _print_diff(fixer, outcomes)
         elif fixer.after:
             failed |= not _write(fixer)
-            outcomes = check_files(files, options, args.jobs, args.time_limit)
+            outcomes = check_files(files, options, args.jobs, args.time_limit, cache)
     records = _records(outcomes)
     if not args.diff:
         _report(records, args.output_format, len(files))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchwise.cli.proofs import Proof, Prover
 from torchwise.cli.records import Record, display_path, to_record
 from torchwise.ide.deadline import OutOfTime, call_within
 from torchwise.ide.diagnostics import not_checked, unreadable
@@ -21,6 +22,8 @@ class Outcome:
     path: Path
     records: tuple[Record, ...]
     crashed: bool = False
+    proof: Proof | None = field(default=None, compare=False, repr=False)
+    """Only if the outcome may be cached."""
 
 
 def log_to_stderr() -> None:
@@ -33,8 +36,10 @@ class _Shortages(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self.lacking: str | None = None
+        self.has_logged = False
 
     def filter(self, record: logging.LogRecord) -> bool:
+        self.has_logged = True
         error = record.exc_info[1] if record.exc_info else None
         if not isinstance(error, MemoryError | RecursionError):
             return True
@@ -48,6 +53,7 @@ class Checker:
     def __init__(self, options: Options, seconds: float) -> None:
         self._options, self._seconds = options, seconds
         self._workspace = Workspace(options)
+        self._prover: Prover | None = Prover()
 
     def check(self, path: Path) -> Outcome:
         shortages = _Shortages()
@@ -69,11 +75,13 @@ class Checker:
             return self.failure(path, f"torchwise failed with {type(error).__name__}, which is a bug", crashed=True)
         finally:
             _log.removeFilter(shortages)
+            if shortages.has_logged:  # Other files may reuse the run that failed, and would log nothing.
+                self._prover = None
         records = tuple(to_record(finding, checked.document) for finding in checked.findings)
         if shortages.lacking:
             message = f"Part of this file was not checked: torchwise ran out of {shortages.lacking}."
             records += self._shown(not_checked(path, message))
-        return Outcome(path, records)
+        return Outcome(path, records, proof=self._prover.proof(checked.analysis.basis) if self._prover else None)
 
     def failure(self, path: Path, reason: str, *, crashed: bool = False) -> Outcome:
         return Outcome(path, self._shown(not_checked(path, f"This file was not checked: {reason}.")), crashed)
