@@ -49,7 +49,7 @@ def lines(result):
 def test_a_draft_has_the_edited_function_and_keeps_the_rest_in_place(analyze):
     assert lines(analyze(TEXT)) == [13, 18]
     edited = TEXT.replace(
-        "    return make() + torch.ones(3)\n", "    a = torch.ones(3).cuda()\n    return make() + a\n"
+        "    return make() + torch.ones(3)\n", "    a = make().cuda()\n    return torch.ones(3) + a\n"
     )
     draft = analyze(edited, draft=True)
     assert (draft.is_draft, analyze.runs, lines(draft)) == (True, 1, [10, 14, 19])
