@@ -167,10 +167,12 @@ def _update(it: Interpreter, target: Dict, call: Call) -> Value:
 
 def _string_method(name: str) -> Model:
     def run(it: Interpreter, call: Call) -> Value:
-        text, *arguments = map(constant, call.args)
+        text, *arguments = map(constant, call.args or [NONE])
+        if not isinstance(text, str):  # `str.format(template)`
+            return Unknown()
         is_known = None not in arguments and not call.kwargs and not call.partial
         if name == "format" and not (is_known and text.count("{") == text.count("{}") == len(arguments)):
-            return Text(str(text or "").partition("{")[0])
+            return Text(text.partition("{")[0])
         try:
             result = getattr(text, name)(*arguments) if is_known else None
         except (TypeError, ValueError):
