@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from torchwise.ide.doctor.report import Check, Report
-from torchwise.ide.errors.markup import code, fenced, inert, prose, wrapped
+from torchwise.ide.markup import code, fenced, inert, prose, wrapped
 
 _DETAIL_LINES = 6
 _MARGIN = " " * 9

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchwise.ide.errors.explanation import Evidence, Explanation, Location, UserFrame
-from torchwise.ide.errors.markup import code, fenced, inert, prose, wrapped
+from torchwise.ide.markup import code, fenced, inert, prose, wrapped
 
 _MESSAGE_LINES = 6
 _MAX_LINE = 600

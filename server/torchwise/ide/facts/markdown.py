@@ -23,6 +23,7 @@ from torchwise.ide.facts.seen import (
     listed,
     usual,
 )
+from torchwise.ide.markup import escaped
 from torchwise.library.process import NO_GPU
 from torchwise.source.span import Span
 
@@ -172,7 +173,7 @@ class Writer:
         return self._facts.span(anchor)[:2] != span[:2]
 
     def _where(self, anchor: Anchor) -> str:
-        label, uri = _escaped(self._facts.describe(anchor)), self._link(self._facts.span(anchor))
+        label, uri = escaped(self._facts.describe(anchor)), self._link(self._facts.span(anchor))
         return f"[{label}]({quote(uri, safe='%/:#?&=@,;+~!$*')})" if uri else label
 
 
@@ -195,7 +196,3 @@ def _assumptions(shown: Sequence[Route], shapes: str, text: str) -> list[str]:
 
 def _capital(text: str) -> str:
     return text[0].upper() + text[1:]
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>&|~$])", r"\\\1", " ".join(text.split()))

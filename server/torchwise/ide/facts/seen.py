@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from torchwise.ide import markup
 from torchwise.ide.anchors import Anchor
 from torchwise.library.process import NO_GPU
 
@@ -87,11 +87,7 @@ class Table:
 
 def code(text: str) -> str:
     """The user's text as a code span, whatever it contains."""
-    text = " ".join(text.replace(LINK, "").split())
-    if "`" not in text:
-        return f"`{text}`"
-    fence = "`" * (max(map(len, re.findall("`+", text))) + 1)
-    return f"{fence} {text} {fence}"
+    return markup.code(" ".join(text.replace(LINK, "").split()))
 
 
 def usual(world: str | None) -> str:

@@ -28,7 +28,12 @@ def wrapped(text: str, first: str = "  ") -> str:
 
 def prose(text: str) -> str:
     parts = _CODE.split(inert(text).strip().replace("``", "` `"))  # Touching spans would merge.
-    return "".join(code(part) if index % 2 else _MARKUP.sub(r"\\\g<0>", part) for index, part in enumerate(parts))
+    return "".join(code(part) if index % 2 else escaped(part) for index, part in enumerate(parts))
+
+
+def escaped(text: str) -> str:
+    """Plain text, which no Markdown reader takes for markup or a link."""
+    return _MARKUP.sub(r"\\\g<0>", inert(text))
 
 
 def code(text: str) -> str:
