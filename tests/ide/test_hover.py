@@ -256,7 +256,7 @@ def test_an_origin_in_another_file_is_linked_and_its_text_is_at_hand(tmp_path):
     (tmp_path / "main.py").write_text("from my_lib import make\nx = make()\n")
     checked = Workspace(Options(folders=(tmp_path,), facts=True)).check(tmp_path / "main.py")
     _, text = hover(checked.analysis, 2, 0, lambda span: checked.document(span.path).path.name)
-    assert r"tensor from [my\_lib.py line 4](my_lib.py)" in text
+    assert r"tensor from [my\_lib\.py line 4](my_lib.py)" in text
 
 
 def test_the_users_text_stays_text(shown):

@@ -225,8 +225,10 @@ def key_of(value: Value) -> Hashable | None:
     return ("api", value.api) if value.api else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Entries(Mergeable):
+    """A dict's contents; never changed."""
+
     known: dict[Hashable, tuple[Value, Value]]
     """Keys and values. A key that only some paths stored has a value that may be `ABSENT`."""
     others: tuple[Value, ...] = ()

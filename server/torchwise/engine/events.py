@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from torchwise.engine.values import Call, Value
 
 
-@dataclass
+@dataclass(slots=True)
 class Invoked:
     """One of the user's functions is about to run."""
 
@@ -20,7 +20,7 @@ class Invoked:
     call: Call
 
 
-@dataclass
+@dataclass(slots=True)
 class Called:
     """A call in the source has returned."""
 
@@ -30,7 +30,7 @@ class Called:
     result: Value
 
 
-@dataclass
+@dataclass(slots=True)
 class Constructed:
     """An instance's `__init__` has returned."""
 
@@ -38,7 +38,7 @@ class Constructed:
     call: Call
 
 
-@dataclass
+@dataclass(slots=True)
 class AttributeRead:
     owner: Value
     name: str
@@ -46,7 +46,7 @@ class AttributeRead:
     at: Place
 
 
-@dataclass
+@dataclass(slots=True)
 class AttributeStored:
     """An attribute is about to be assigned."""
 
@@ -56,7 +56,7 @@ class AttributeStored:
     at: Place
 
 
-@dataclass
+@dataclass(slots=True)
 class NameMissing:
     """A name is bound nowhere that we can see."""
 
@@ -64,6 +64,6 @@ class NameMissing:
     at: Place
 
 
-@dataclass
+@dataclass(slots=True)
 class ImportRun:
     at: Place

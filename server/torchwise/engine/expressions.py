@@ -70,8 +70,12 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
         if isinstance(argument, ast.Starred):
             items = it.evaluate(argument.value).iterate(it, it.at(argument.value))
         else:
-            items = Items((it.evaluate(argument),))
-            sources.append((items.values[0], argument))
+            value = it.evaluate(argument)
+            sources.append((value, argument))
+            if call.spread is None:
+                call.args.append(value)
+                continue
+            items = Items((value,))
         if call.spread is None and items.exact:
             call.args += items.values
         else:

@@ -146,7 +146,7 @@ class Heap:
         self.write(holder, key, Log((*entries(holder, key)[-self.MAX_LOG :], entry)))
 
     def mark(self) -> Mark:
-        return Mark(len(self._trail), now())
+        return tuple.__new__(Mark, (len(self._trail), now()))
 
     def checkpoint(self) -> Mark:
         """A mark that `undo` can return to exactly."""

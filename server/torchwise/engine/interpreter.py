@@ -28,6 +28,9 @@ from torchwise.project.reads import Reads
 log = logging.getLogger("torchwise")
 Result = TypeVar("Result")
 
+_new = tuple.__new__
+"""Makes a named tuple without the cost of its own constructor."""
+
 MAX_CALL_DEPTH = 40
 MAX_RECURSION = 3
 SIDE_BUDGET = 120
@@ -97,7 +100,8 @@ class Interpreter:
         self.entered, self.entered_blind, self.apis = set(), set(), {}
 
     def at(self, node: ast.AST) -> Place:
-        return Place(self.frame.file, node, self.frame.via)
+        frame = self.frame
+        return _new(Place, (frame.file, node, frame.via))
 
     def switch(self, name: str) -> bool:
         """A yes-or-no fact about the machine or command line. The entry point is run with each answer."""

@@ -41,4 +41,4 @@ class Place(NamedTuple):
         return isinstance(self.file.parent(self.node), ast.Expr)
 
     def to(self, node: ast.AST) -> Place:
-        return Place(self.file, node, self.via)
+        return tuple.__new__(Place, (self.file, node, self.via))

@@ -28,8 +28,19 @@ class Symbolic(Value, Holder):
         self.step = step
         """How it came from its parent: `.name`, `[]`, `()`, `iter`, `unpack` or `op`."""
         self.root: Symbolic = parent.root if parent else self
-        self.size: Size = fresh(label if label.replace(".", "").isidentifier() else "?")
-        """Its value, should it be an integer."""
+        self._size: Size | None = None
+
+    @property
+    def size(self) -> Size:
+        """Its value, should it be an integer. What is computed from an argument does not share its name."""
+        if self._size is None:
+            is_named = self.step[:1] in ("", ".") and self.label.replace(".", "").isidentifier()
+            self._size = fresh(self.label if is_named else "?")
+        return self._size
+
+    @size.setter
+    def size(self, size: Size) -> None:
+        self._size = size
 
     def derive(self, step: str, at: Place, label: str | None = None) -> Symbolic:
         return Symbolic(label or self.label, at, self, step)

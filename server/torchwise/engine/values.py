@@ -265,7 +265,8 @@ class Text(Plain):
 
 class Const(Plain):
     def __init__(self, value: Any, at: Place | None = None) -> None:
-        super().__init__(type(value).__name__)
+        kind = self.kind = type(value).__name__
+        self.types = _types_of(kind)
         self.value = value
         self.at = at
         """The literal that it came from."""
@@ -328,9 +329,9 @@ class Slice(Value):
         return slice(*map(constant, parts)) if known else None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Items(Mergeable):
-    """What iteration yields. Unless `exact`, the values are samples in order, each of any multiplicity."""
+    """What iteration yields; never changed. Unless `exact`, these are samples in order, each of any multiplicity."""
 
     values: tuple[Value, ...]
     exact: bool = True
@@ -401,7 +402,7 @@ def widened(it: Interpreter, earlier: Value, later: Value, final: bool) -> Value
     return result
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     at: Place
     args: list[Value]
@@ -416,7 +417,10 @@ class Call:
     def get(self, position: int | None, *names: str) -> Value | None:
         if position is not None and position < len(self.args):
             return self.args[position]
-        return next((self.kwargs[name] for name in names if name in self.kwargs), None)
+        for name in names:
+            if name in self.kwargs:
+                return self.kwargs[name]
+        return None
 
     def arg(self, position: int | None, *names: str, default: Value | None = None) -> Value:
         """Like `get`, but an argument that `*args` or `**kwargs` may hide is unknown."""
@@ -434,7 +438,10 @@ class Call:
         return Call(self.at, list(args), sources=self.sources)
 
     def source(self, value: Value) -> Place | None:
-        return next((self.at.to(node) for known, node in self.sources if known is value), None)
+        for known, node in self.sources:
+            if known is value:
+                return self.at.to(node)
+        return None
 
     def values(self) -> list[Value]:
         return [*(self.spread.present() if self.spread else self.args), *self.kwargs.values()]

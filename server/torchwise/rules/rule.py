@@ -66,9 +66,10 @@ class Judge:
 
     def recall(self, key: Hashable, make: Callable[[], Event]) -> Event:
         """A rule's own notes, kept for the length of the run."""
-        if key not in self._memory:
-            self._memory[key] = make()
-        kept: Event = self._memory[key]
+        try:
+            kept: Event = self._memory[key]
+        except KeyError:
+            kept = self._memory[key] = make()
         return kept
 
     def notes(self, kind: type[Event]) -> Event:

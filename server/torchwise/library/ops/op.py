@@ -51,7 +51,10 @@ class Op:
         return self.call.at
 
     def operand(self, *names: str) -> Operand | None:
-        return next((operand for operand in self.operands if operand.name in names), None)
+        for operand in self.operands:
+            if operand.name in names:
+                return operand
+        return None
 
     def tensor(self, *names: str) -> Tensor | None:
         operand = self.operand(*names)
@@ -74,8 +77,10 @@ class Op:
         return None if mode is None else condition_of(self.it, mode).truth
 
     def given(self, *names: str) -> Value | None:
-        value = next((self.args[name] for name in names if name in self.args), None)
-        return None if is_none(value) else value
+        for name in names:
+            if name in self.args:
+                return None if is_none(self.args[name]) else self.args[name]
+        return None
 
     def constant(self, *names: str, default: object = None) -> object:
         """Raises `Undecided` unless the argument is a constant, or is certainly left out."""

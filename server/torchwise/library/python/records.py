@@ -14,7 +14,7 @@ from torchwise.library.registry import REGISTRY, function
 NAMESPACE = REGISTRY.classes["argparse.Namespace"] = NativeClass("argparse.Namespace")
 REGISTRY.aliases["types.SimpleNamespace"] = "argparse.Namespace"
 REGISTRY.classes["typing.NamedTuple"] = NativeClass("typing.NamedTuple")
-PARSER = REGISTRY.classes["argparse.ArgumentParser"] = NativeClass("argparse.ArgumentParser")
+REGISTRY.classes["argparse.ArgumentParser"] = NativeClass("argparse.ArgumentParser")
 
 _ACCELERATOR_FLAG = re.compile(r"cuda|gpu|accel|cpu")
 """Both settings of such a flag are analysed. Other options keep their defaults."""
