@@ -85,8 +85,8 @@ class Client:
 
         self.wait(is_wanted)
 
-    def actions(self, uri: str, line: int, only: str = "quickfix") -> Any:
-        context = {"diagnostics": [], "only": [only]}
+    def actions(self, uri: str, line: int, only: str | None = None, *, automatic: bool = False) -> Any:
+        context = {"diagnostics": [], **({"triggerKind": 2} if automatic else {"only": [only or "quickfix"]})}
         return self.request(
             "textDocument/codeAction", textDocument={"uri": uri}, range=lines(line, line), context=context
         )

@@ -59,7 +59,8 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
         show("  to the end of the analysis", last, parse)
     requests = {
         "hover": lambda: client.hover(uri, line + 1, len(indent)),
-        "code action": lambda: client.actions(uri, line + 1),
+        "code action, as the cursor moves,": lambda: client.actions(uri, line + 1, automatic=True),
+        "quick fix, asked for,": lambda: client.actions(uri, line + 1),
     }
     for label, request in requests.items():
         times = []

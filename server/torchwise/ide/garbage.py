@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _THRESHOLDS = (400_000, 10, 200)
 """Only a very long run reaches the first. A full collection also walks every syntax tree, so it is rare."""
 _WORTH_COLLECTING = 20_000
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """For a process's imports, which make no garbage and whose objects stay for good."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def prepare() -> None:
