@@ -31,7 +31,10 @@ async def on_code_action(ls: Server, params: types.CodeActionParams) -> list[typ
     def wanted(kind: str) -> bool:
         return not only or any(f"{kind}.".startswith(prefix + ".") for prefix in only)
 
-    analysed = await ls.analysed(uri) if wanted(QUICK_FIX) else None
+    # A client asks by itself whenever the cursor moves, and again when a squiggle appears under it.
+    is_idle = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic and not params.context.diagnostics
+    is_skipped = is_idle and (found := ls.find(uri)) and ls.scheduler.is_busy_with_large(found[0].document.path)
+    analysed = await ls.analysed(uri, draft=True) if wanted(QUICK_FIX) and not is_skipped else None
     offered = _quick_fixes(ls, params, *analysed) if analysed else []
     # Working out every fix is too much for each move of the cursor.
     if only or params.context.trigger_kind == types.CodeActionTriggerKind.Invoked:

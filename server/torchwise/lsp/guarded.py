@@ -22,7 +22,13 @@ class GuardedWorkspace(Workspace):
     """Each with the version that ran out of time, so that every save does not spend that time again."""
 
     def examine(
-        self, path: Path, cancelled: Callable[[], bool], *, focus: int | None = None, facts: bool = False
+        self,
+        path: Path,
+        cancelled: Callable[[], bool],
+        *,
+        focus: int | None = None,
+        facts: bool = False,
+        draft: bool = False,
     ) -> Checked:
         """Raises `CancelledError` only."""
         seconds, reason = deadline.SECONDS_PER_FILE, ""
@@ -30,7 +36,9 @@ class GuardedWorkspace(Workspace):
             if not self._too_slow or (path, self._version(path)) not in self._too_slow:
                 return deadline.call_within(
                     seconds,
-                    lambda: self.check(path, syntax_errors=False, cancelled=cancelled, focus=focus, facts=facts),
+                    lambda: self.check(
+                        path, syntax_errors=False, cancelled=cancelled, focus=focus, facts=facts, draft=draft
+                    ),
                 )
         except CancelledError:
             raise

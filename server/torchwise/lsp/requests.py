@@ -7,27 +7,54 @@ import re
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
+from torchwise.ide.workspace import Checked
 from torchwise.lsp.server import Server
+from torchwise.lsp.sync import Buffer, Part
+from torchwise.source.reparsing import count_same
 
 _LINE_START = re.compile(r"[ \t]*(\w+)")
+_OUTDATED = "(From before the latest change, which is still being analysed.)"
 
 
 async def on_hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
+    uri, at = params.text_document.uri, params.position
+    if (found := ls.find(uri)) and (earlier := _earlier_facts(ls, *found, at)):
+        return _hover(ls, found[1], at, *earlier)
+    analysed = await ls.analysed(uri, facts=True)
+    return _hover(ls, analysed[1], at, analysed[2]) if analysed else None
+
+
+def _earlier_facts(ls: Server, buffer: Buffer, part: Part, at: types.Position) -> tuple[Checked, int] | None:
+    """While a large file is analysed: its last facts, and the line as they number it, unless that line was edited."""
+    path = buffer.document.path
+    checked = ls.scheduler.last_detailed.get(path)
+    if checked is None or not ls.scheduler.is_busy_with_large(path, facts=True):
+        return None
+    old, new, line = checked.analysis.document.lines, buffer.document.lines, part.first_line + at.line
+    if line <= count_same(old, new):
+        return checked, line
+    return (checked, line + len(old) - len(new)) if 0 <= len(new) - line < count_same(old[::-1], new[::-1]) else None
+
+
+def _hover(
+    ls: Server, part: Part, at: types.Position, checked: Checked, earlier_line: int | None = None
+) -> types.Hover | None:
     from torchwise.ide.hover import hover
 
-    analysed = await ls.analysed(params.text_document.uri, facts=True)
-    if analysed is None:
+    if at.line >= len(part.document.lines):
         return None
-    _, part, checked = analysed
-    line, converter = params.position.line, ls.converter(checked)
-    if line >= len(part.document.lines):
-        return None
+    line, converter = part.first_line + at.line, ls.converter(checked)
     formats = ls.supports("text_document.hover.content_format") or [types.MarkupKind.Markdown]
     kind = types.MarkupKind.Markdown if types.MarkupKind.Markdown in formats else types.MarkupKind.PlainText
-    link = converter.link if kind == types.MarkupKind.Markdown else lambda span: None
-    column = ls.positions.from_client(part.document.line_text(line + 1), params.position.character)
-    found = hover(checked.analysis, part.first_line + line, column, link, ls.signatures)
-    return types.Hover(types.MarkupContent(kind, found[1]), converter.location(found[0]).range) if found else None
+    link = converter.link if kind == types.MarkupKind.Markdown and earlier_line is None else lambda span: None
+    column = ls.positions.from_client(part.document.line_text(at.line + 1), at.character)
+    found = hover(checked.analysis, earlier_line or line, column, link, ls.signatures)
+    if found is None:
+        return None
+    span, text = found
+    if earlier_line is not None:
+        span, text = span._replace(line=line, end_line=line), f"{text}\n\n{_OUTDATED}"
+    return types.Hover(types.MarkupContent(kind, text), converter.location(span).range)
 
 
 async def on_inlay_hint(ls: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
@@ -73,7 +100,8 @@ def on_completion(ls: Server, params: types.CompletionParams) -> types.Completio
 
 
 async def on_diagnostic(ls: Server, params: types.DocumentDiagnosticParams) -> types.DocumentDiagnosticReport:
-    await ls.analysed(params.text_document.uri, follow_edits=True)
+    # A draft will do only if the client can be told to ask again.
+    await ls.analysed(params.text_document.uri, follow_edits=True, draft=ls.publisher.can_refresh)
     found = ls.find(params.text_document.uri)
     if found is None:
         return types.RelatedFullDocumentDiagnosticReport(items=[])

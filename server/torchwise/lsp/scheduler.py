@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torchwise.ide import garbage
 from torchwise.ide.analysis import CancelledError
 from torchwise.ide.stack import start_deep_thread
 from torchwise.ide.workspace import Checked
@@ -24,6 +25,10 @@ from torchwise.lsp.sync import Buffer
 T = TypeVar("T")
 
 DEBOUNCE_SECONDS = 0.04
+"""The longest wait for another edit. There is none after a pause, and little if the last analysis was quick."""
+LARGE_STEPS = 3_000
+"""From this cost on, what a user did not ask for by name does not wait for a file's analysis."""
+_BURST_SECONDS = 0.15
 QUIET_SECONDS = 0.3
 """How long after the last change background work may start."""
 
@@ -35,8 +40,17 @@ class Result:
     buffer: Buffer
     checked: Checked | None
     """None if even reporting a failure failed."""
+    generation: int
     detailed: Checked | None = None
     """The same with hover facts, once they have been asked for."""
+
+    @property
+    def is_draft(self) -> bool:
+        return self.checked is not None and self.checked.analysis.is_draft
+
+    @property
+    def is_large(self) -> bool:
+        return self.checked is not None and self.checked.analysis.steps >= LARGE_STEPS
 
     @property
     def reads(self) -> frozenset[Path]:
@@ -47,14 +61,17 @@ class Scheduler:
     def __init__(self, workspace: GuardedWorkspace, on_result: Callable[[Result], None]) -> None:
         self.buffers: dict[Path, Buffer] = {}
         self.results: dict[Path, Result] = {}
+        self.last_detailed: dict[Path, Checked] = {}
+        """The latest with hover facts, which may be of an earlier text."""
         self._workspace = workspace
         self._on_result = on_result
         self._stale: dict[Path, int | None] = {}
-        """Each with the line last edited. The last entry is the most urgent."""
+        """Each with the line last edited, until its draft is out. The last entry is the most urgent."""
         self._generation = 0
         """Rises with every change, which makes the analysis in progress worthless."""
         self._submitted = 0
         self._not_before = 0.0
+        self._last_duration = 0.0
         self._pump: asyncio.Task[None] | None = None
         self._recording: tuple[Path, int, asyncio.Future[Checked | None]] | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -105,12 +122,13 @@ class Scheduler:
         path = buffer.document.path
         self.buffers[path] = buffer
         self.submit(lambda workspace: workspace.open(buffer.document))
-        self.invalidate(self.readers([path]), delay=0 if edited_line is None else DEBOUNCE_SECONDS)
+        is_typing = edited_line is not None and asyncio.get_running_loop().time() < self._not_before + _BURST_SECONDS
+        self.invalidate(self.readers([path]), delay=min(self._last_duration, DEBOUNCE_SECONDS) if is_typing else 0)
         self._stale.pop(path, None)
         self._stale[path] = edited_line
 
     def close(self, path: Path) -> None:
-        for table in (self.buffers, self.results, self._stale):
+        for table in (self.buffers, self.results, self.last_detailed, self._stale):
             table.pop(path, None)
         self.submit(lambda workspace: workspace.close(path))
         self.invalidate(self.readers([path]))
@@ -134,10 +152,16 @@ class Scheduler:
         self._generation += 1
         self._wake_waiters()
 
-    async def current(self, buffer: Buffer) -> Checked | None:
-        """Wait for a buffer's analysis. None if the buffer was edited or closed meanwhile."""
+    def is_busy_with_large(self, path: Path, *, facts: bool = False) -> bool:
+        result = self.results.get(path)
+        return result is not None and result.is_large and (path in self._stale or (facts and not result.detailed))
+
+    async def current(self, buffer: Buffer, *, draft: bool = False) -> Checked | None:
+        """Wait for a buffer's analysis, or only for its `draft`. None if the buffer was edited or closed meanwhile."""
         path = buffer.document.path
         while self.buffers.get(path) is buffer and path in self._stale:
+            if draft and path in self.results and self.results[path].generation == self._generation:
+                break
             self._stale[path] = self._stale.pop(path)
             waiter = asyncio.get_running_loop().create_future()
             self._waiters.append(waiter)
@@ -158,6 +182,8 @@ class Scheduler:
                 if generation != self._generation:
                     continue
                 result.detailed = checked
+                if checked is not None:
+                    self.last_detailed[path] = checked
             return result.detailed
         return None
 
@@ -168,15 +194,22 @@ class Scheduler:
                 await asyncio.sleep(pause)
                 continue
             path, generation = next(reversed(self._stale)), self._generation
-            checked = await asyncio.wrap_future(self._check(path, self._stale[path], generation))
+            focus, started = self._stale[path], loop.time()
+            checked = await asyncio.wrap_future(self._check(path, focus, generation))
+            if focus is not None:
+                self._last_duration = loop.time() - started
             if generation == self._generation:
-                del self._stale[path]
-                self.results[path] = Result(self.buffers[path], checked)
+                self.results[path] = Result(self.buffers[path], checked, generation)
+                if self.results[path].is_draft:
+                    self._stale[path] = None
+                else:
+                    del self._stale[path]
                 try:
                     self._on_result(self.results[path])
                 except Exception:
                     _log.exception("could not publish the findings in %s", path)
             self._wake_waiters()
+        self._jobs.put((lambda _: garbage.after_file(), Future()))
 
     def _check(self, path: Path, focus: int | None, generation: int, *, facts: bool = False) -> Future[Checked | None]:
         def cancelled() -> bool:
@@ -187,7 +220,7 @@ class Scheduler:
                 return None
             workspace.distrust_disk()
             try:
-                checked = workspace.examine(path, cancelled, focus=focus, facts=facts)
+                checked = workspace.examine(path, cancelled, focus=focus, facts=facts, draft=focus is not None)
             except CancelledError:
                 return None
             return replace(checked, findings=()) if workspace.is_excluded(path) else checked

@@ -72,6 +72,7 @@ class Server(LanguageServer):
         self._unvisited: set[Path] = set()
         """Open files whose first findings have not been published."""
         self._preparing: asyncio.Task[None] | None = None
+        self._renewing: dict[Path, asyncio.Task[None]] = {}
         self._editor: int | None = None
         self._start_folder = absolute(".")
         self._complaints: set[str] = set()
@@ -165,11 +166,12 @@ class Server(LanguageServer):
         return None
 
     async def analysed(
-        self, uri: str, *, follow_edits: bool = False, facts: bool = False
+        self, uri: str, *, follow_edits: bool = False, facts: bool = False, draft: bool = False
     ) -> tuple[Buffer, Part, Checked] | None:
         """None if it is not open, or was edited while we waited. `follow_edits` then waits for the new text."""
         while found := self.find(uri):
-            if checked := await (self.scheduler.detailed if facts else self.scheduler.current)(found[0]):
+            waited = self.scheduler.detailed(found[0]) if facts else self.scheduler.current(found[0], draft=draft)
+            if checked := await waited:
                 return *found, checked
             if not follow_edits or self.scheduler.buffers.get(found[0].document.path) is found[0]:
                 break
@@ -230,10 +232,14 @@ class Server(LanguageServer):
             found[buffer.part_at(finding.span.line)[0].uri].append(converter.diagnostic(finding))
         reports = (Report(part.uri, found[part.uri], part.version) for part in buffer.parts.values())
         self.publisher.show_open(buffer.document.path, reports)
+        if result.is_draft:
+            return
         self.hints.analysed(buffer)
         if buffer.document.path in self._unvisited:
             self._unvisited.remove(buffer.document.path)
             self._preparing = asyncio.create_task(self._prepare_hovers(buffer))
+        elif result.is_large and buffer.document.path not in self._renewing:
+            self._renewing[buffer.document.path] = asyncio.create_task(self._renew_facts(buffer.document.path))
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """To the log: the user can do nothing with a pop-up."""
@@ -248,6 +254,13 @@ class Server(LanguageServer):
 
             names = (use.name for use in checked.analysis.apis if use.name not in cards())
             self.signatures.load(names, checked.analysis.site_packages)
+
+    async def _renew_facts(self, path: Path) -> None:
+        """Until this is done, a hover in a large file shows what was known before the edit."""
+        await self.scheduler.idle()
+        del self._renewing[path]
+        if buffer := self.scheduler.buffers.get(path):
+            await self.scheduler.detailed(buffer)
 
     def _refresh_hints(self) -> None:
         if self.supports("workspace.inlay_hint.refresh_support"):
