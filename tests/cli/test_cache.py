@@ -71,6 +71,16 @@ def test_only_the_changed_file_and_its_readers_are_analysed(check):
     assert check.analysed == {"helpers.py", "train.py", "book.ipynb"}
 
 
+def test_a_reader_is_analysed_only_if_what_it_ran_has_changed(check):
+    helpers = HELPERS.replace("(3)", "(3, device='cuda')") + "\n\ndef other():\n    return 1\n"
+    write({"helpers.py": helpers, "book.ipynb": None})
+    clean = check("--jobs", "2", "train.py", "helpers.py")
+    write({"helpers.py": "# moved\n" + helpers.replace("return 1", "return 2")})
+    assert (check("train.py", "helpers.py"), check.analysed) == (clean, {"helpers.py"})
+    write({"helpers.py": helpers.replace("cuda", "cpu")})
+    assert check("train.py", "helpers.py") == check("train.py", "helpers.py", "--no-cache") != clean
+
+
 CHANGES = {
     "an edit to an imported file": {"helpers.py": HELPERS.replace("(3)", "(3).cuda()")},
     "a moved cause": {"helpers.py": f"\n\n{HELPERS}"},
@@ -147,10 +157,10 @@ DAMAGE = {
     "not JSON": lambda data: zlib.compress(b"{"),
     "another file's": lambda data: zlib.compress(json.dumps(["0" * 40, [[{}, {}], []]]).encode()),
     "a number": rewritten(lambda value: 1),
-    "no proof": rewritten(lambda value: [[{}, {}], []]),
+    "no proof": rewritten(lambda value: [[{}, value[0][1]], []]),
     "bad records": rewritten(lambda value: [value[0], [[1]]]),
-    "a foreign function": rewritten(lambda value: [[value[0][0], {'["os:mkdir", ["made"]]': ""}], []]),
-    "not a question": rewritten(lambda value: [[value[0][0], {'["torchwise.project.reads:wide", []]': ""}], []]),
+    "a foreign function": rewritten(lambda value: [[value[0][0], ['["os:mkdir", ["made"]]', ""]], []]),
+    "not a question": rewritten(lambda value: [[value[0][0], ['["torchwise.project.reads:wide", []]', ""]], []]),
 }
 
 

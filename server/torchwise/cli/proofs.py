@@ -6,17 +6,20 @@ import hashlib
 import importlib
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-from torchwise.project.ledger import Basis
+from torchwise.project.ledger import Answers, Basis
 from torchwise.project.project import Project
+from torchwise.project.reads import Question
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
 
-Proof = tuple[dict[str, str | None], dict[str, str]]
-"""The digests of files by their paths, and those of answers by their questions."""
+Questions = tuple[str, str]
+"""Their JSON, one to a line, and the digest of their answers."""
+Proof = tuple[dict[str, tuple[str | None, Questions | None]], Questions]
+"""For each file its digest and what was asked about it; then what was asked about the project."""
 
 _QUESTION = re.compile(r"(torchwise\.(?:project|engine|library|rules|ide)\.[\w.]+):(\w+)")
 
@@ -28,19 +31,28 @@ def digest(text: str) -> str:
 class Prover:
     def __init__(self) -> None:
         self._digests: dict[Path, tuple[Document, str]] = {}
+        self._written: dict[Question, tuple[Hashable, str, str]] = {}
 
     def proof(self, basis: Basis) -> Proof | None:
         """None if a question or its answer has no stable form."""
+        files: dict[str, tuple[str | None, Questions | None]] = {}
         try:
-            answers = {
-                json.dumps([f"{function.__module__}:{function.__qualname__}", _plain(arguments)]): _answer_digest(
-                    answer
-                )
-                for (function, arguments), answer in basis.answers.items()
-            }
+            for path, document in basis.documents.items():
+                asked = None if isinstance(document, NotebookDocument) else basis.by_file.get(path)
+                files[str(path)] = (self._digest(document) if document else None, self._pack(asked) if asked else None)
+            return files, self._pack(basis.answers)
         except TypeError:
             return None
-        return {str(path): self._digest(text) if text else None for path, text in basis.documents.items()}, answers
+
+    def _pack(self, asked: Answers) -> Questions:
+        written = []
+        for question, answer in asked.items():
+            known = self._written.get(question)
+            if known is None or known[0] != answer:
+                name = f"{question[0].__module__}:{question[0].__qualname__}"
+                known = self._written[question] = answer, _json((name, question[1])), _json(answer)
+            written.append(known)
+        return "\n".join(known[1] for known in written), _joint_digest(known[2] for known in written)
 
     def _digest(self, document: Document) -> str:
         known = self._digests.get(document.path)
@@ -59,10 +71,12 @@ class Verifier:
 
     def holds(self, proof: Proof) -> bool:
         """May raise anything if the proof is malformed."""
-        documents, answers = proof
-        return all(self._document(path) == known for path, known in documents.items()) and all(
-            self._answer(question) == known for question, known in answers.items()
-        )
+        files, project = proof
+        changed = [asked for path, (known, asked) in files.items() if self._document(path) != known]
+        return all(changed) and all(asked and self._are_unchanged(*asked) for asked in (*changed, project))
+
+    def _are_unchanged(self, questions: str, answers: str) -> bool:
+        return _joint_digest(map(self._answer, questions.splitlines())) == answers
 
     def _document(self, path: str) -> str | None:
         if path not in self._documents:
@@ -77,7 +91,7 @@ class Verifier:
             function = match and getattr(importlib.import_module(match[1]), match[2])
             if not function or next(iter(function.__annotations__.values())) != "Project":
                 raise ValueError(f"{name} is not a question")
-            self._answers[question] = _answer_digest(function(self._project, *_restored(arguments)))
+            self._answers[question] = _json(function(self._project, *_restored(arguments)))
         return self._answers[question]
 
 
@@ -86,8 +100,12 @@ def _document_digest(document: Document) -> str:
     return digest(f"{cells}{document.text}")
 
 
-def _answer_digest(answer: Hashable) -> str:
-    return digest(json.dumps(_plain(answer)))[:20]
+def _joint_digest(answers: Iterable[str]) -> str:
+    return digest("\n".join(answers))
+
+
+def _json(value: object) -> str:
+    return json.dumps(_plain(value))
 
 
 def _plain(value: object) -> object:

@@ -101,14 +101,16 @@ class Analyzer:
         session = _Session(self, path if facts else None, cancelled, SPARE_STEPS if draft and not facts else None)
         try:
             outcomes = [outcome for _, outcome in session.outcomes(path, focus)]
-            findings = [_finding(self.project, report) for report in session.unrepeated(path)]
+            reports = session.unrepeated(path)
         except Interrupted:
             raise CancelledError from None
         finally:
             if not draft:
                 garbage.after_file()
         apis = {use for outcome in outcomes for use in outcome.apis} if facts else ()
-        basis = session.basis()
+        findings, basis = [_finding(self.project, report) for report in reports], session.basis()
+        for shown in {path, *(anchor.path for report in reports for anchor in report.anchors())}:
+            basis.by_file.pop(shown, None)  # Its lines are counted and quoted, so all of its text matters.
         return FileAnalysis(
             file.document,
             tuple(sorted(findings, key=lambda finding: (finding.span[1:], finding.code, finding.message))),

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 
 from torchwise.engine.entries import Entry
-from torchwise.ide.anchors import Anchor
-from torchwise.ide.running import Frozen, Outcome
+from torchwise.ide.running import Outcome
 from torchwise.project.ledger import Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
@@ -63,12 +62,5 @@ class Outcomes:
         own: Question = (top_level_digest, (file.path,))
         if entry.function is not None:
             own = (unit_digest, (file.path, file.unit_at(entry.function.lineno).key))
-        pointed = ((unit_digest, (at.path, at.unit)) for report in outcome.reports for at in _anchors(report))
+        pointed = ((unit_digest, (at.path, at.unit)) for report in outcome.reports for at in report.anchors())
         return all(key in outcome.asked and reads.answer(key) == outcome.asked[key] for key in (own, *pointed))
-
-
-def _anchors(report: Frozen) -> Iterator[Anchor]:
-    yield from (report.at, report.site, report.cause)
-    yield from (part for part in report.message if isinstance(part, Anchor))
-    yield from (anchor for anchor, _ in report.notes)
-    yield from (anchor for _, edits, _ in report.fixes for anchor, _ in edits)

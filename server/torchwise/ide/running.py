@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -72,6 +72,13 @@ class Frozen:
     @property
     def key(self) -> Hashable:
         return self.rule.group or self.rule.code[:3], self.cause
+
+    def anchors(self) -> Iterator[Anchor]:
+        """Those that the user gets to see."""
+        yield from (self.at, self.site, self.cause)
+        yield from (part for part in self.message if isinstance(part, Anchor))
+        yield from (anchor for anchor, _ in self.notes)
+        yield from (anchor for _, edits, _ in self.fixes for anchor, _ in edits)
 
 
 @dataclass

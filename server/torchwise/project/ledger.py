@@ -21,17 +21,21 @@ class Basis:
     """None for a file that could not be read."""
     answers: Answers = field(default_factory=dict)
     """To the questions that are about more than one file's text."""
+    by_file: dict[Path, Answers] = field(default_factory=dict)
+    """A file that is listed here may change too, if these answers about it stay the same."""
 
     def include(self, other: Basis) -> None:
         self.documents.update(other.documents)
         self.answers.update(other.answers)
+        for path, answers in other.by_file.items():
+            self.by_file.setdefault(path, {}).update(answers)
 
 
 class Ledger:
     def __init__(self) -> None:
         self.basis = Basis()
         self._questions: set[Question] = set()
-        self._by_file: dict[Path, Answers] = {}
+        self._by_file = self.basis.by_file
 
     def add(self, asked: Answers, project: Project) -> None:
         """The project must not have changed since `take_changed`."""

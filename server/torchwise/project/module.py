@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -29,6 +30,12 @@ class Unit:
     end_line: int
     digest: int
     nodes: tuple[ast.stmt, ...]
+
+
+def digest_of(value: object) -> int:
+    """Of a text, or of tuples of texts and numbers. Unlike `hash`, it is the same in every process."""
+    data = (value if isinstance(value, str) else repr(value)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "big")
 
 
 def first_line(node: ast.stmt) -> int:
@@ -65,7 +72,7 @@ class ModuleFile:
             if isinstance(node, ast.Import | ast.ImportFrom)
             for alias in node.names
         ]
-        return hash(tuple(entry for entry in imported if (entry[0] or entry[1]).partition(".")[0] in _USED_BY_FIXES))
+        return digest_of([entry for entry in imported if (entry[0] or entry[1]).partition(".")[0] in _USED_BY_FIXES])
 
     @cached_property
     def units(self) -> list[Unit]:
@@ -76,7 +83,7 @@ class ModuleFile:
             if units and line <= units[-1].end_line:  # `a; b`, or a class on one line
                 shared = units.pop()
                 line, nodes = shared.line, (*shared.nodes, node)
-            digest = hash("".join(self.document.lines[line - 1 : end_line]))
+            digest = digest_of("".join(self.document.lines[line - 1 : end_line]))
             label = name or digest
             seen[label] += 1
             units.append(Unit((label, seen[label]), line, end_line, digest, nodes))
@@ -167,4 +174,4 @@ class ModuleFile:
                 parts.append((unit.key, self.decorators(node)))
             else:
                 parts.append((unit.key, unit.digest, self.outline(node.body) if isinstance(node, ast.ClassDef) else 0))
-        return hash(tuple(parts))
+        return digest_of(parts)

@@ -65,7 +65,7 @@ class Reads:
 def unit_digest(project: Project, path: Path, key: Hashable) -> int | None:
     file = project.readable_module(path)
     unit = file and file.by_key.get(key)
-    return hash((unit.digest, file.spellings)) if file and unit else None
+    return unit.digest ^ file.spellings if file and unit else None
 
 
 def top_level_digest(project: Project, path: Path) -> Hashable:
