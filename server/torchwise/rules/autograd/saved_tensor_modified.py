@@ -39,10 +39,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.events import Invoked
 from torchwise.engine.heap import Path, contradict, implies
+from torchwise.engine.place import Place
+from torchwise.library import process
 from torchwise.library.events import Backward
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
+from torchwise.library.nn.members import ASSUMED_MODE
 from torchwise.rules import edits
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
@@ -50,6 +54,7 @@ from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW201", "saved-tensor-modified", __doc__)
+_FOR_INFERENCE = "for inference"
 
 
 @RULE.on(Backward)
@@ -80,9 +85,26 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     message = f"{action}, which {saver} ({judge.line(node.at)}) keeps{role} for backward. `backward()` will raise"
     message += "." if kept.is_certain else " with some of torch's kernels."
     notes = [(node.at, "This keeps the tensor for backward"), (event.at if event.call else None, "Backward fails here")]
-    return Report(
-        ERROR if is_certain else WARNING, message, write.at, notes, [_clone_operand(write, node) or out_of_place(write)]
-    )
+    fixes, receiver = [_clone_operand(write, node) or out_of_place(write)], _first_parameter(event.at)
+    doubt = (_FOR_INFERENCE, receiver) if receiver and event.root.grad.assumed == "input" else None
+    return Report(ERROR if is_certain else WARNING, message, write.at, notes, fixes, doubt=doubt)
+
+
+def _first_parameter(function: Place) -> Place | None:
+    """Stands for the function in evidence."""
+    parameters = function.node.args.args if isinstance(function.node, ast.FunctionDef) else []
+    return function.to(parameters[0]) if parameters else None
+
+
+@RULE.on(Invoked)
+def _note_inference(event: Invoked, judge: Judge) -> None:
+    """A module without weights, such as one that clips boxes, may never be part of training."""
+    it, function = judge.it, event.function
+    if getattr(function.node, "name", "") != "forward":
+        return
+    is_inference = it.path.get(it.memo.get(ASSUMED_MODE)) is False or process.grad_mode(it) is False
+    if is_inference and (receiver := _first_parameter(Place(function.file, function.node))):
+        judge.evidence.add((_FOR_INFERENCE, receiver))
 
 
 def _clone_operand(write: Write, node: Node) -> Fix | None:

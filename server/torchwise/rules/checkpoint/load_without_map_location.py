@@ -29,7 +29,8 @@ def restore(model, path):
 ## Fix
 
 Load onto the CPU. This is safe where the result goes straight to `load_state_dict`, which copies it to the model's
-device. Elsewhere the loaded tensors may have to be moved afterwards.
+device. Elsewhere the fix uses the program's own device if a variable holds one; if none does, the loaded tensors may
+have to be moved afterwards.
 """
 
 from __future__ import annotations
@@ -45,13 +46,16 @@ from torchwise.library import process
 from torchwise.library.checkpoints.events import FileLoaded, StateLoaded
 from torchwise.library.checkpoints.opaque import Loaded
 from torchwise.library.data import DATASET
+from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict, statements_around
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
+_DEVICES = "devices at loads"
 _SAVES = r"torch\.save\("
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
@@ -77,6 +81,17 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
         return  # the function's own analysis reports it, which this run then shows to be harmless
     if not any(isinstance(frame.receiver, Instance) and frame.receiver.is_a(DATASET) for frame in it.frames):
         judge.recall(RULE, list[FileLoaded]).append(event)
+        variables = (name for name, value in it.frame.scope.fields.items() if isinstance(value, DeviceValue))
+        usable = next((str(name) for name in variables if edits.is_bound_at(str(name), call.at)), None)
+        judge.recall(_DEVICES, dict[Place, str | None])[call.at] = usable
+
+
+def _fix(judge: Judge, at: Place) -> Fix | None:
+    """What is used as it is loaded must still reach the GPU where there is one."""
+    is_copied, device = goes_to_load_state_dict(at), judge.recall(_DEVICES, dict[Place, str | None]).get(at)
+    if device and not is_copied:
+        return edits.fix(f"Load onto `{device}`", edits.set_keyword(at, "map_location", device), safe=False)
+    return edits.fix("Load onto the CPU", edits.set_keyword(at, "map_location", '"cpu"'), safe=is_copied)
 
 
 @RULE.on(StateLoaded)
@@ -118,7 +133,5 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         else:
             severity = INFORMATION
             message = "Without `map_location`, tensors saved from a GPU can be loaded only where that GPU exists."
-        changes = edits.set_keyword(at, "map_location", '"cpu"')
-        fix = edits.fix("Load onto the CPU", changes, safe=goes_to_load_state_dict(at))
         notes = [(load.saved.call.at, "It is saved here")] if load.saved else []
-        yield Report(severity, message, at, notes, [fix], is_intrinsic=load.saved is not None)
+        yield Report(severity, message, at, notes, [_fix(judge, at)], is_intrinsic=load.saved is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchwise.engine.place import Place
+from torchwise.library import process
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import REPLICA, Device, How, Origin
 from torchwise.library.ops.op import Operand
@@ -25,7 +26,8 @@ def device(operand: Operand) -> Device:
 def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
     """How the CPU operand came about, if in one of these ways, and if the code has not checked its devices."""
     stray, it = device(event.stray), judge.it
-    if device(event.other).follows and it.is_conditional and "device tested" in it.state.fields:
+    is_tested = it.is_conditional and "device tested" in it.state.fields
+    if device(event.other).follows and (is_tested or it.world == process.NO_GPU):
         return None
     return stray.origin if stray.is_cpu and stray.how in kinds else None
 

@@ -32,6 +32,7 @@ Take the device from the tensor that it meets. This is safe: where the code ran 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -44,10 +45,12 @@ from torchwise.rules import edits
 from torchwise.rules.device.blame import device, mismatch, origin_note, where
 from torchwise.rules.device.device_text import device_text, usable
 from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.module.surroundings import tests_around
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW110", "hard-coded-device", __doc__)
+_IF_AVAILABLE = "on gpu if available"
 _CHOOSES_DEVICE = (
     r"""is_available\(\)[^\n]*\belse\b[^\n]*cpu|device\(["']cpu["']\)[^\n]*\bif\b|else torch\.device\(["']cpu"""
 )
@@ -114,10 +117,22 @@ def _note_gpu(event: Placed, judge: Judge) -> None:
         judge.notes(_Notes).fallbacks.append(at)
     if event.device.is_gpu:
         judge.evidence.add((ON_GPU, at))
+        if _asks_for_availability(judge, at):
+            judge.evidence.add((_IF_AVAILABLE, at))
     if origin is not None and origin.is_literal:
         judge.evidence.add((OTHER_WORLD, at))
         if it.world == process.NO_GPU and "caught" not in it.contexts:
             judge.notes(_Notes).fixed.append(at)
+
+
+def _asks_for_availability(judge: Judge, at: Place) -> bool:
+    """Whether a test around the place is `is_available()`, or names a variable that was set from it."""
+    for test in tests_around(at):
+        names = "|".join(re.findall(r"\w+", test.text))
+        assigned = rf"\b(?:{names}) *=[^=\n].*is_available\("
+        if "is_available(" in test.text or judge.it.reads.ask(reads.file_matches, at.file.path, assigned):
+            return True
+    return False
 
 
 @RULE.on(Finished)
@@ -125,14 +140,17 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     """The program moves less to the GPU when there is none, so it means to run there."""
     fixed: list[Place] = judge.notes(_Notes).fixed
     here = {(topic, place.span) for topic, place in judge.evidence}
-    if not fixed or not event.is_complete or not any(topic == ON_GPU for topic, _ in judge.baseline - here):
-        return
     fallback: Place | None = next(iter(judge.notes(_Notes).fallbacks), None)
+    is_skipped = any(topic == _IF_AVAILABLE for topic, _ in judge.baseline - here)
+    if not fixed or not event.is_complete or not (fallback or is_skipped):
+        return
     chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))
-    for at in dict.fromkeys(fixed):
+    places = list(dict.fromkeys(fixed))
+    for at in places if fallback else places[:1]:  # with no device to follow, the program needs one decision
         fix = _follow(at, usable(chosen, at))
+        others = [(other, "This asks for one too") for other in places[1:] if not fallback]
         message = (
             "This always asks for a GPU, although the program falls back to the CPU when there is none. "
             "It fails on such a machine."
         )
-        yield Report(WARNING, message, at, [(fallback, "This follows the machine")], [fix])
+        yield Report(WARNING, message, at, [(fallback, "This follows the machine"), *others], [fix])

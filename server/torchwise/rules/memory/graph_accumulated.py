@@ -50,6 +50,7 @@ from torchwise.library.facts.memory import Storage
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
+from torchwise.rules.module.surroundings import running_module
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted
 
@@ -63,6 +64,8 @@ class _Kept(NamedTuple):
     holder: Node | None
     """The node through which a later backward would use what is kept."""
     time: int
+    is_part_of_model: bool = False
+    """The loop is one over a model's layers or steps, whose whole graph is as large as any forward pass."""
 
 
 @dataclass
@@ -86,7 +89,8 @@ def _long_loop(judge: Judge) -> Loop | None:
 def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
     is_new = kept.term.born > loop.turn_mark.time or "spent" in kept.term.fields
     if is_new and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
-        judge.notes(_Notes).kept.setdefault(at, []).append(kept)
+        is_in_model = any(map(running_module, judge.it.frames))
+        judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(is_part_of_model=is_in_model))
 
 
 @RULE.on(Computed)
@@ -150,6 +154,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         is_idle = all(
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )
+        is_idle &= not kept.is_part_of_model and kept.term.grad.base is None
         is_idle &= "backward ran" in judge.it.state.fields or judge.notes(_Notes).evaluations != []
         is_whole_program = event.is_complete and not judge.it.is_assuming and not judge.it.is_exhausted
         if backward is not None or (is_idle and is_whole_program):

@@ -39,6 +39,7 @@ from dataclasses import dataclass, field
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size
 from torchwise.library import table
@@ -48,7 +49,7 @@ from torchwise.library.ops.op import Op
 from torchwise.library.shapes.base import spatial_rank
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, Judge, Note, Report, Rule
+from torchwise.rules.rule import ERROR, INFORMATION, Judge, Note, Report, Rule
 from torchwise.rules.wording import layer_name, operand_name, sentence
 
 RULE = Rule("TW401", "size-mismatch", __doc__)
@@ -96,7 +97,19 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     ][:2]
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
-    yield Report(ERROR, message, op.at, notes, [fix or _channels_first(op) or _like_the_scores(op)])
+    severity = INFORMATION if _rests_on_unequal_sizes(judge.it) else ERROR
+    yield Report(severity, message, op.at, notes, [fix or _channels_first(op) or _like_the_scores(op)])
+
+
+def _rests_on_unequal_sizes(it: Interpreter) -> bool:
+    """The path takes two sizes that we cannot relate to differ, as in `if channels_in != channels_out`."""
+    return any(
+        not outcome
+        and isinstance(key, tuple)
+        and key[0] == "eq"
+        and not any(isinstance(side, tuple) for side in key[1:])
+        for key, outcome in it.path.items()
+    )
 
 
 def _channels_first(op: Op) -> Fix | None:

@@ -35,7 +35,7 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
-from torchwise.engine.events import AttributeRead, AttributeStored
+from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value, constant
@@ -159,6 +159,13 @@ def _read(event: AttributeRead, judge: Judge) -> None:
         is_tested = not isinstance(event.at.statement.node, ast.Expr)
         if store is not None and is_tested and (event.name != "requires_grad" or members.is_module(event.owner)):
             judge.evidence.add((_HARMLESS, store))
+
+
+@RULE.on(Called, named("eval", "train"))
+def _mode_set_properly(event: Called, judge: Judge) -> None:
+    module = getattr(event.callee, "receiver", None)
+    if module and (store := judge.recall(RULE, dict[tuple[Value, str], Place]).get((module, "training"))):
+        judge.evidence.add((_HARMLESS, store))
 
 
 @RULE.on(Finished)
