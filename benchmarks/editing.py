@@ -4,11 +4,13 @@ Usage: python benchmarks/editing.py PROJECT FILE FUNCTION   (such as train, or B
        python benchmarks/editing.py --cells 200             (a generated notebook)
 
 Each edit writes a new device mismatch as the function's first statement. Nothing is written to disk.
+The variable EDITS sets how many there are of each kind.
 """
 
 from __future__ import annotations
 
 import ast
+import os
 import sys
 import tempfile
 import time
@@ -17,7 +19,7 @@ from pathlib import Path
 from client import Client
 from measuring import cells, parse_seconds, show
 
-EDITS = 20
+EDITS = int(os.environ.get("EDITS", "20"))
 PAUSE = 0.35
 """Between edits. Keystrokes that come faster are debounced."""
 

@@ -1,6 +1,6 @@
 import pytest
 
-from torchwise.ide import analysis
+from torchwise.ide import analysis, outcomes
 from torchwise.ide.analysis import Analyzer
 from torchwise.project.project import Project
 from torchwise.source.document import Document
@@ -62,6 +62,17 @@ def test_a_caller_whose_finding_points_into_the_edit_does_not_wait(analyze):
     draft = analyze(edited, draft=True)
     assert (draft.is_draft, analyze.runs) == (True, 2)
     assert draft.findings == analyze(edited, fresh=True).findings
+
+
+def test_the_finding_of_a_costly_caller_moves_with_its_lines(analyze, monkeypatch):
+    monkeypatch.setattr(outcomes, "CHEAP_STEPS", 0)
+    analyze(TEXT)
+    edited = TEXT.replace("def make():\n", "def make():\n    print()\n")
+    draft, fresh = analyze(edited, draft=True), analyze(edited, fresh=True)
+    places = [[(f.span, f.message, f.related, [x.edits for x in f.fixes]) for f in r.findings] for r in (draft, fresh)]
+    assert draft.is_draft and places[0] == places[1]
+    for gone in ("return torch.ones(3)\n", "make():"):
+        assert lines(analyze(TEXT.replace(gone, f"_{gone}"), draft=True))[-1:] == [18]
 
 
 def test_what_a_draft_put_off_is_found_afterwards(analyze):

@@ -188,7 +188,7 @@ class _Session:
                 garbage.after_run()
             cache.store(entry.key, runner.run(entry), self._project)
             self._analyzer.runs += 1
-        return [(entry, cache.by_key[entry.key]) for entry in entries]
+        return [(entry, cache.best_known(entry, self._project)) for entry in entries]
 
     def judged(self, path: Path) -> dict[Hashable, Frozen]:
         """The gravest report for each cause. Among equals, one from a run with real arguments says the most."""

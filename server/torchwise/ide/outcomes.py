@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from torchwise.engine.entries import Entry
+from torchwise.ide.carrying import UnitTexts, carried, unit_texts
 from torchwise.ide.running import Outcome
 from torchwise.project.ledger import Ledger
 from torchwise.project.module import ModuleFile
@@ -12,6 +14,8 @@ from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads, top_level_digest, unit_digest
 
 _RUNS_PER_CLEANING = 200
+CHEAP_STEPS = 300
+"""An entry point that costs no more runs at once if its reports point into an edit."""
 
 
 class Outcomes:
@@ -23,11 +27,14 @@ class Outcomes:
         self._stale: dict[Hashable, Question] = {}
         """Each with a question whose answer has changed."""
         self._replaced = 0
+        self._texts: dict[Hashable, UnitTexts] = {}
+        """What each outcome's reports pointed at."""
 
     def review(self, entries: Sequence[Entry], reads: Reads) -> None:
         """Call this first after any change to the project."""
         self.by_key = {entry.key: self.by_key[entry.key] for entry in entries if entry.key in self.by_key}
         self._stale = {key: question for key, question in self._stale.items() if key in self.by_key}
+        self._texts = {key: self._texts[key] for key in self.by_key}
         if changed := self.ledger.take_changed(reads):
             for key, outcome in self.by_key.items():
                 if key not in self._stale and (hit := changed - changed.difference(outcome.asked)):
@@ -50,17 +57,27 @@ class Outcomes:
 
     def store(self, key: Hashable, outcome: Outcome, project: Project) -> None:
         self.ledger.add(outcome.asked, project)
-        self.by_key[key] = outcome
+        self.by_key[key], self._texts[key] = outcome, unit_texts(outcome.reports, project)
         self._stale.pop(key, None)
         self._replaced += 1
 
     def can_wait(self, entry: Entry, file: ModuleFile, reads: Reads) -> bool:
-        """Whether a stale outcome can stand in for now: neither its own code nor any that it points at was edited."""
+        """Whether a stale outcome can stand in for now: it cannot if its own code was edited."""
         outcome = self.by_key.get(entry.key)
         if outcome is None:
             return False
         own: Question = (top_level_digest, (file.path,))
         if entry.function is not None:
             own = (unit_digest, (file.path, file.unit_at(entry.function.lineno).key))
-        pointed = ((unit_digest, (at.path, at.unit)) for report in outcome.reports for at in report.anchors())
-        return all(key in outcome.asked and reads.answer(key) == outcome.asked[key] for key in (own, *pointed))
+        if own not in outcome.asked or reads.answer(own) != outcome.asked[own]:
+            return False
+        return outcome.steps > CHEAP_STEPS or self._texts[entry.key] == unit_texts(outcome.reports, reads.project)
+
+    def best_known(self, entry: Entry, project: Project) -> Outcome:
+        outcome = self.by_key[entry.key]
+        if entry.key not in self._stale or not outcome.reports:
+            return outcome
+        old, new = self._texts[entry.key], unit_texts(outcome.reports, project)
+        if old == new:
+            return outcome
+        return replace(outcome, reports=[kept for report in outcome.reports if (kept := carried(report, old, new))])
