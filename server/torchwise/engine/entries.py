@@ -161,6 +161,7 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
             default is not None
             and not _is_scalar(default)
             and not _selects_branch(it, function, parameter.arg, default)
+            and not it.registry.assumptions.is_open(default)
         ):
             value = function.default(it, parameter.arg, default)
         else:

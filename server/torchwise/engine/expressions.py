@@ -11,7 +11,7 @@ from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, NameMissing
-from torchwise.engine.loops import RUNAWAY_STEPS
+from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import LARGEST, LONGEST, NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
@@ -157,11 +157,16 @@ def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element:
     generator, started = generators[0], it.steps
     items = it.evaluate(generator.iter).iterate(it, it.at(generator.iter))
     values: list[Value] = []
+    is_cut_short = False
     exact, whole = items.exact, len(generators) == 1 and not generator.ifs
     for turn, item in enumerate(items.present()):
-        if it.steps - started > (MAX_COMPREHENSION_STEPS if items.uniform and turn >= 2 else RUNAWAY_STEPS):
+        if is_cut_short or it.steps - started > RUNAWAY_STEPS:
             exact = False
             break
+        is_cut_short = (
+            items.uniform and 2 <= turn < len(items.values) - 1 and it.steps - started > MAX_COMPREHENSION_STEPS
+        )
+        item = or_later(item) if is_cut_short else item
         it.steps += 1
         assign(it, generator.target, item)
         tests = [condition(it, test) for test in generator.ifs]

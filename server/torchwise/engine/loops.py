@@ -95,7 +95,7 @@ def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
         gives_up = not is_last and loop.turns > 0 and (it.is_exhausted or (items.uniform and loop.is_costly))
         if gives_up:
             loop.widen(final=False)
-        if not loop.turn(partial(body, _or_later(item) if gives_up and items.uniform else item)):
+        if not loop.turn(partial(body, or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
         gives_up = gives_up or loop.is_runaway
         if gives_up or not items.exact:
@@ -105,10 +105,10 @@ def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
     return loop.finish(alive=True)
 
 
-def _or_later(item: Value) -> Value:
+def or_later(item: Value) -> Value:
     """The last turn that is followed stands for all the rest, so its counter is no longer known."""
     if isinstance(item, Tuple) and item.items.exact:
-        return Tuple(map(_or_later, item.items.values), item.names)
+        return Tuple(map(or_later, item.items.values), item.names)
     count = constant(item)
     return Number(fresh(least=1 if count > 0 else None)) if type(count) is int else item
 

@@ -161,7 +161,8 @@ def _equal(left: Value, right: Value) -> bool | None:
     if isinstance(left, AnyClass) or isinstance(right, AnyClass):
         return left is right if isinstance(left, AnyClass) and isinstance(right, AnyClass) else None
     if isinstance(left, External) and isinstance(right, External):
-        return left.name == right.name if left.name.startswith("builtins.") else None
+        is_certain = left.name == right.name or any(side.name.startswith("builtins.") for side in (left, right))
+        return left.name == right.name if is_certain else None
     if isinstance(left, Ordered) and isinstance(right, Ordered) and left.items.exact and right.items.exact:
         answers = list(map(equal, left.items.values, right.items.values))
         if len(left.items.values) != len(right.items.values) or False in answers:

@@ -23,6 +23,9 @@ class Assumptions(Protocol):
 
     def parameter(self, it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value: ...
 
+    def is_open(self, default: ast.expr) -> bool:
+        """Whether callers are as likely to pass something else as to keep this default."""
+
     def attribute(self, it: Interpreter, value: Symbolic, name: str, at: Place) -> Value | None: ...
 
     def call(self, it: Interpreter, value: Symbolic, call: Call) -> Value: ...

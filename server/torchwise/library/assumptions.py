@@ -32,6 +32,11 @@ class TorchAssumptions:
     def parameter(self, it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
         return parameter_value(it, function, parameter, owner)
 
+    def is_open(self, default: ast.expr) -> bool:
+        """`device="cpu"`."""
+        inner = default.args[0] if isinstance(default, ast.Call) and default.args else default
+        return isinstance(inner, ast.Constant) and inner.value == "cpu"
+
     def attribute(self, it: Interpreter, value: Symbolic, name: str, at: Place) -> Value | None:
         known = hint(it, value)
         if name == "device":

@@ -29,7 +29,7 @@ def result_grad(op: Op, row: Row, output: Output, dtype: str | None) -> Grad:
         return autograd.cut(lost, op.name, op.at)
     is_partial = op.name in _PARTLY_TRACKED and not all(grad.requires for grad in inputs)
     inputs += [Grad(False, cut=value.cut) for _, value in op.others if isinstance(value, Scalar) and value.cut]
-    has_unknown = any(not isinstance(value, Plain) for _, value in op.others)
+    has_unknown = not op.operands or any(not isinstance(value, Plain) for _, value in op.others)
     grad = autograd.derived(op.it, op.name, op.at, inputs, has_unknown)
     if grad.node is None:
         return grad

@@ -189,6 +189,8 @@ def _dtype_by_rule(op: Op, output: Output) -> str | None:
 
 
 def result_dtype(op: Op, output: Output) -> str | None:
+    if op.name == "view" and isinstance(op.given("size", "shape"), dtypes.DType):
+        return dtypes.named(op.given("size", "shape"))
     may_be_named = op.call.partial and op.call.spread is None
     if op.layer is None and (op.given("dtype") is not None or may_be_named):
         return dtypes.named(op.given("dtype"))

@@ -89,6 +89,8 @@ def _type(it: Interpreter, call: Call) -> Value:
     value = call.arg(0)
     if isinstance(value, Instance) and value.stand_in is None:
         return value.cls
+    if isinstance(value, Tensor) and value.types == ("torch.Tensor",):
+        return external(it, "torch.Tensor", call.at)
     is_builtin = isinstance(value, Const | List | Dict) or type(value) is Tuple and not value.names
     return external(it, value.types[0], call.at) if is_builtin and value.types else Unknown()
 
@@ -96,7 +98,9 @@ def _type(it: Interpreter, call: Call) -> Value:
 @function("builtins.super")
 def _super(it: Interpreter, call: Call) -> Value:
     frame = it.frame
-    cls = call.get(0) or (frame.function and frame.function.owner)
+    cls = call.get(0)
+    if not isinstance(cls, AnyClass):
+        cls = frame.function and frame.function.owner
     receiver = call.get(1) or frame.receiver
     return Super(cls, receiver) if isinstance(cls, AnyClass) and receiver else Unknown()
 

@@ -111,6 +111,8 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if device is None:
         return set_hint(it, result, _of_own_layer(it, callee, call))
     is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
+    if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
+        device = device.from_(Origin(How.ARGUMENT, call.at))
     if not device.follows:
         device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
     return set_hint(it, result, Hint(replace(device, is_chosen=device.is_chosen and is_model), is_array=True))

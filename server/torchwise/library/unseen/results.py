@@ -30,7 +30,8 @@ def result_of_library(it: Interpreter, call: Call) -> Value:
     it.forget(*call.values())
     if device is None or not device.follows:
         return Unknown()
-    return _somewhere(it, call.at, replace(device, is_chosen=False))
+    origin = device.origin if device.how is How.ARGUMENT else Origin(How.ARGUMENT, call.at)
+    return _somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
 
 
 def _move(name: str, it: Interpreter, call: Call) -> Value:

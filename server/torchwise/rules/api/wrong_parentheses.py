@@ -30,6 +30,7 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeRead
+from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
@@ -71,8 +72,15 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, f"{subject} is not called, so this does nothing.", at, fixes=[fix], is_intrinsic=True)
     elif is_torchs and name in _QUESTIONS and _is_tested(at, outer.node):
         yield Report(WARNING, f"{subject} is not called, so it is always true.", at, fixes=[fix], is_intrinsic=True)
-    elif is_torchs and _needs_result(name, at, outer):
+    elif is_torchs and _is_method_for_certain(event, judge) and _needs_result(name, at, outer):
         yield Report(ERROR, f"{subject} is not called, and the method itself cannot be used here.", at, fixes=[fix])
+
+
+def _is_method_for_certain(event: AttributeRead, judge: Judge) -> bool:
+    """`torch.cpu` is a module, `aten.sum` has overloads, and a kernel's arguments are no tensors."""
+    if isinstance(event.owner, External):
+        return event.name in _CONTEXTS
+    return not (judge.it.is_assuming and judge.it.contexts.get("opaque"))
 
 
 def _called_attribute(name: str, at: Place, call: Place) -> Report:

@@ -36,6 +36,7 @@ from torchwise.library.events import GradRead, Optimized
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
+from torchwise.rules.module.surroundings import tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -47,6 +48,9 @@ def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
     grad, made = event.tensor.grad, event.tensor.at
     if not grad.is_computed or grad.is_retained or grad.assumed == "input":
         return
+    is_given = judge.it.frame.function is not None and event.tensor.born < judge.it.frame.scope.born
+    if is_given and any(".grad is not None" in test.text for test in tests_around(event.at)):
+        return  # a helper that allows for `None` is meant for any tensor
     name = quoted(event.at.to(getattr(event.at.node, "value", event.at.node)), "this tensor")
     statement = made.statement
     target = (

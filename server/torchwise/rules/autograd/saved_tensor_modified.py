@@ -109,6 +109,8 @@ def _note_inference(event: Invoked, judge: Judge) -> None:
 
 def _clone_operand(write: Write, node: Node) -> Fix | None:
     """In `x[:, 0] *= x[:, 1]`, the product keeps the very memory that it writes to."""
+    if write.how == "item" and node.at.statement == write.at.statement and len(node.inputs) == 1:
+        return edits.fix("Clone what is read", edits.suffix(node.inputs[0][1], ".clone()"), safe=True)
     if node.at != write.at or not isinstance(write.at.node, ast.AugAssign):
         return None
     return edits.fix("Clone the right side", edits.suffix(write.at.to(write.at.node.value), ".clone()"), safe=True)

@@ -36,6 +36,7 @@ from torchwise.library.events import Reshaped
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import operand_name
 
 RULE = Rule("TW403", "view-as-transpose", __doc__)
@@ -52,6 +53,8 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         and event.source.facts.layout.strides
     ):
         return
+    if called_name(event.source.at) in ("cat", "pad"):
+        return  # padding and then relabelling shifts each row by one, as relative attention does on purpose
     if "-1" in op.at.text.rpartition(op.name)[2] and not all(isinstance(size, int) for size in old.dims):
         return
     remaining = list(enumerate(old.dims))

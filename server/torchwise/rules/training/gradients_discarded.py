@@ -38,9 +38,11 @@ Move `zero_grad()` to just after the step. It is not marked safe, because it cha
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
+from torchwise.engine.classes import Class, Instance
 from torchwise.library.events import Finished
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
@@ -53,6 +55,8 @@ RULE = Rule("TW602", "gradients-discarded", __doc__)
 
 
 def _clears_all(clear: Act, step: Act) -> bool:
+    if not re.search("zero|None", clear.at.statement.text):  # any write to a gradient is on the timeline as a clearing
+        return False
     return clear.subject is step.subject or (step.is_whole and step.tensors <= clear.tensors)
 
 
@@ -73,7 +77,8 @@ def _emptied(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
         return None
     earlier = timeline.previous(clear, Kind.BACKWARD)
     if earlier is not None and earlier.is_within(step) and earlier.is_sure_with(step):
-        if any(act.subject is step.subject for act in timeline.between(earlier, clear, Kind.STEP)):
+        is_torchs = isinstance(step.subject, Instance) and not isinstance(step.subject.cls, Class)
+        if any(act.subject is step.subject or not is_torchs for act in timeline.between(earlier, clear, Kind.STEP)):
             return None
         message = (
             f"This clears the gradients from {judge.line(earlier.at)} before the step on {judge.line(step.at)} "
