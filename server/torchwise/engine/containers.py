@@ -241,7 +241,7 @@ class Entries(Mergeable):
         if filed is not None:
             return Entries(self.known, (Unknown(),))
         known = {at: (name, value.join(it, old, (object(), True))) for at, (name, old) in self.known.items()}
-        return Entries(known, (*self.others[-1:], value))
+        return Entries(known, (value,))  # it may have replaced any earlier sample
 
     def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:
         known = {}
