@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.project.index import is_test
 from torchwise.rules.finding import Fix, Severity
 from torchwise.source.span import Span
 
@@ -63,6 +64,12 @@ class Judge:
         """Stands for "line 13" in a message, and stays right when the code moves."""
         self.lines.append(place)
         return f"\0{len(self.lines) - 1}\0"
+
+    @property
+    def is_in_test(self) -> bool:
+        """Tests pair inputs with models in ways that are hard to follow, and some mean to fail."""
+        it = self.it
+        return it.entry is not None and is_test(it.file.path, it.reads.project.root)
 
     def recall(self, key: Hashable, make: Callable[[], Event]) -> Event:
         """A rule's own notes, kept for the length of the run."""

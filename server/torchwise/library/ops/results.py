@@ -121,7 +121,7 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
         shape = _table_shape(op, row, output) if found is None else found
         view = View(shape, _layout(op, output, shape), object())
     source, alias = op.input, view.alias or output.alias
-    dtype = result_dtype(op, output)
+    dtype = None if op.has_failed else result_dtype(op, output)
     grad, memory = result_grad(op, row, output, dtype), Memory.new()
     if source is not None and alias == "view":
         memory = source.facts.memory if view.step is None else source.facts.memory.narrowed(view.step)

@@ -36,12 +36,18 @@ from collections.abc import Iterator
 
 from torchwise.engine.heap import implies
 from torchwise.library.events import Applied
+from torchwise.library.ops.op import Op
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW310", "compared-with-itself", __doc__)
 _COMPARISONS = frozenset({"sub", "eq", "ne", "equal", "allclose", "isclose", "dist", "mse_loss", "l1_loss"})
+
+
+def _is_surrogate(op: Op) -> bool:
+    first, second = (operand.source.text if operand.source else "" for operand in op.operands)
+    return second == f"{first}.detach()"
 
 
 @RULE.on(Applied)
@@ -57,8 +63,8 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         return
     writes = [write for write in first.only.writes if write.is_certain and implies(judge.it.path, write.path)]
     earlier = [operand for operand in op.operands if writes and operand.tensor.born < writes[-1].time]
-    if not earlier:
-        return
+    if not earlier or _is_surrogate(op):
+        return  # `x - x.detach()` is zero on purpose, and has the gradient of `x`
     snapshot, write = max(earlier, key=lambda operand: operand.tensor.born), writes[-1]
     is_view = op.operands[0].tensor is not op.operands[1].tensor and not snapshot.tensor.is_parameter
     made = snapshot.tensor.at if is_view else None

@@ -202,6 +202,12 @@ def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
     owner, name, assigned = hidden.owner, re.escape(hidden.name), getattr(hidden.at.statement.node, "value", None)
     if not is_users(hidden.at) or any(weight.grad.requires is False for weight in hidden.weights):
         return True
+    if (
+        isinstance(assigned, ast.Dict)
+        and len(leaves(hidden.holder)) == 1
+        and getattr(hidden.item, "born", 0) < owner.born
+    ):
+        return True
     if isinstance(assigned, ast.List | ast.Tuple) and len(assigned.elts) == len(leaves(hidden.holder)) == 1:
         item = hidden.item
         is_plain_layer = isinstance(item, Instance) and item.cls.api is not None and item.at.node is assigned.elts[0]
