@@ -85,15 +85,18 @@ class Client:
 
         self.wait(is_wanted)
 
-    def actions(self, uri: str, line: int, only: str | None = None, *, automatic: bool = False) -> Any:
-        context = {"diagnostics": [], **({"triggerKind": 2} if automatic else {"only": [only or "quickfix"]})}
+    def actions(self, uri: str, line: int, only: str = "quickfix", *, automatic: bool = False) -> Any:
+        context = {"diagnostics": [], **({"triggerKind": 2} if automatic else {"only": [only]})}
         return self.request(
             "textDocument/codeAction", textDocument={"uri": uri}, range=lines(line, line), context=context
         )
 
     def settled(self, uri: str) -> None:
-        """Fix-all waits for the whole analysis."""
-        self.actions(uri, 0, "source.fixAll")
+        """For a script, a notebook's fix-all waits for the whole analysis and then does nothing.
+
+        An edit to a cell's top level leaves no caller to wait for, so there a draft is as good.
+        """
+        self.actions(uri, 0, "notebook.source.fixAll" if uri.startswith("file:") else "quickfix")
 
     def hover(self, uri: str, line: int, column: int) -> Any:
         return self.request(

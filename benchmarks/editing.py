@@ -40,6 +40,7 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
     client.settled(uri)
     print(f"one parse {parse * 1e3:.1f} ms; first analysis {time.perf_counter() - started:.2f} s")
     client.replace(uri, line, line, mismatch(indent, 0) + f"{indent}probe = torch.ones(1)\n")
+    client.settled(uri)
     client.hover(uri, line, len(indent))
     length = 1
     endings = {
