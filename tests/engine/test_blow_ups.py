@@ -20,6 +20,7 @@ PROGRAMS = {
     "comprehensions": "x = " + "[" * 30 + "1" + " for _ in u]" * 30 + "\n",
     "tuples": "x = (1,)\n" + "x = (x, x)\n" * 60 + "y = x if u else (x, x)\n",
     "modules": "x = torch.nn.Linear(1, 1)\n" + "x = torch.nn.Sequential(x, x, x)\n" * 50 + "x.state_dict()\n",
+    "layers": "x = torch.nn.ReLU()\n" + "x = torch.nn.Sequential(x, x)\n" * 50 + "x(torch.ones(1))\n",
     "strings": "s = 'ab'\n" + "s = f'{s}{s}'\n" * 60,
     "conjunction": "x = " + " and ".join(f"u{number}" for number in range(5000)) + "\n",
     "globals": "v0 = 1\n" + "".join(f"v{n + 1} = v{n} + 1\n" for n in range(3000)) + "def f():\n    return v3000\n",
@@ -31,6 +32,7 @@ PROGRAMS = {
 def test_it_ends_and_the_rest_is_checked(name, tmp_path, caplog, monkeypatch):
     for module in (loops, expressions):
         monkeypatch.setattr(module, "RUNAWAY_STEPS", 3000)
+    monkeypatch.setattr(entries, "SCRIPT_BUDGET", 3000)
     path = tmp_path / "main.py"
     path.write_text(f"import torch\n{PROGRAMS[name]}torch.zeros(3).cuda() + torch.ones(3)\n")
     project = Project(tmp_path)
@@ -41,4 +43,4 @@ def test_it_ends_and_the_rest_is_checked(name, tmp_path, caplog, monkeypatch):
     it = Interpreter(catalogue.load(), Reads(project, {}), project.module(path), None)
     process.start(it)
     call_deep(lambda: entries.run_script(it))
-    assert it.steps < entries.SCRIPT_BUDGET
+    assert it.steps < 25_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Value, constant, is_none, widened
+from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Unknown, Value, constant, is_none, widened
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
 from torchwise.library.nn.module import method
 from torchwise.library.python.containers import updated
@@ -14,6 +14,7 @@ from torchwise.library.tensor import Tensor
 
 SEQUENTIAL = "torch.nn.Sequential"
 _LISTS = (SEQUENTIAL, "torch.nn.ModuleList", "torch.nn.ParameterList")
+_USUAL_NESTING = 4
 _DICTS = ("torch.nn.ModuleDict", "torch.nn.ParameterDict")
 
 
@@ -133,6 +134,10 @@ for _owner in _LISTS[:2]:
 @method("forward", owner=SEQUENTIAL)
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     items, value = _contents(it, module).iterate(it, call.at), call.arg(1, "input")
+    if sum(outer.at == call.at for _, outer in it.contexts.get("modules", ())) > _USUAL_NESTING:
+        it.steps += len(items.values)  # torch's own layers take no steps, and each level may double them
+        if it.is_exhausted:
+            return Unknown()
     if not items.values and OPEN in module.fields:  # it was filled in some way that we did not follow
         return it.unknown_call(call.without_receiver())
     for layer in items.values:
