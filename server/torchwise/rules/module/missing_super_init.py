@@ -104,7 +104,7 @@ def _check_built(event: Constructed, judge: Judge) -> Iterator[Report]:
     if module is None or module.stand_in is None or not isinstance(entry, ast.FunctionDef):
         return
     at = Place(judge.it.file, entry)
-    if "__init__(" not in at.text.partition("\n")[2] and isinstance(module.cls.lookup(judge.it, "forward"), Function):
+    if "__init__(" not in at.text.partition("\n")[2] and isinstance(module.cls.member(judge.it, "forward"), Function):
         yield from _report(judge, module, at.to(entry.body[-1]), _ENDS)
 
 
