@@ -1,5 +1,6 @@
 """Caching, buffers and containment in the analyzer."""
 
+import json
 import logging
 import random
 from pathlib import Path
@@ -179,3 +180,14 @@ def test_a_folder_may_have_packages_of_its_own(tmp_path):
     own, shared = (tmp_path / "own",), (tmp_path / "shared",)
     workspace = Workspace(Options(site_packages=shared, folder_packages=((tmp_path / "a", own),)))
     assert [workspace.check(tmp_path / name / "main.py").analysis.site_packages for name in "ab"] == [own, shared]
+
+
+@pytest.mark.parametrize(("last_cell", "severity"), [("print(1)", "information"), ("device = 'cuda'", "warning")])
+def test_a_notebook_that_names_no_device_stays_on_the_cpu(last_cell, severity, tmp_path):
+    (tmp_path / "train.py").write_text("import torch\ntorch.ones(1).cuda()\n")
+    sources = ["import torch\ndef noisy(x: torch.Tensor):\n    return x + torch.randn(x.shape[0], 3)", last_cell]
+    cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": source} for source in sources]
+    path = tmp_path / "demo.ipynb"
+    path.write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}))
+    findings = Analyzer(Project(tmp_path)).analyze(path).findings
+    assert [(finding.code, finding.severity.value) for finding in findings] == [("TW101", severity)]

@@ -17,7 +17,7 @@ from torchwise.ide.running import Frozen, Outcome, Runner
 from torchwise.project.ledger import Basis, Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
-from torchwise.project.reads import Question, Reads, wide
+from torchwise.project.reads import Question, Reads, file_matches, wide
 from torchwise.rules.finding import Edit, Finding, Fix, Related
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, INFORMATION
 from torchwise.source.document import Document
@@ -30,6 +30,7 @@ SPARE_STEPS = 600
 _CHARACTERS_PER_STEP = 10
 """To guess the cost of a file that has never been run."""
 MAX_CALLER_FILES = 6
+_ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
 )
@@ -225,6 +226,8 @@ class _Session:
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
         users, is_device = self._reads.ask(_users, path, _known_as(entry)), report.doubt[0] == AGREED
+        if is_device and path.suffix == ".ipynb" and not self._reads.ask(file_matches, path, _ANY_DEVICE):
+            return True  # nothing imports a notebook, so its functions meet only its own tensors
         stays_on_host = is_device and not self._reads.ask(_may_use_accelerator, path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         # A smoke test at the end of a file says little about the other files that use it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from torchwise.engine.containers import List, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import Call, Plain, Unknown, Value, constant, is_none
 from torchwise.library.ops.apply import apply
@@ -35,7 +36,7 @@ def _call(call: Call, left: Value, right: Value) -> Call:
 @function("torch.Tensor.__operate__")
 def _operate(it: Interpreter, call: Call) -> Value:
     tensor, operator, other, reflected = call.args
-    if is_none(other) or isinstance(constant(other), str):
+    if is_none(other) or isinstance(constant(other), str) or isinstance(other, List | Tuple):
         return Plain("bool") if constant(operator) in ("eq", "ne") else Unknown()
     is_elementwise = constant(operator) != "matmul"
     if not constant(reflected):

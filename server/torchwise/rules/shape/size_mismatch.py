@@ -97,9 +97,7 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     ][:2]
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
-    severity = (
-        INFORMATION if _rests_on_unequal_sizes(judge.it) or (judge.is_in_test and judge.it.is_assuming) else ERROR
-    )
+    severity = INFORMATION if _rests_on_unequal_sizes(judge.it) or judge.is_in_test else ERROR
     yield Report(severity, message, op.at, notes, [fix or _channels_first(op) or _like_the_scores(op)])
 
 
