@@ -182,8 +182,11 @@ def test_a_folder_may_have_packages_of_its_own(tmp_path):
     assert [workspace.check(tmp_path / name / "main.py").analysis.site_packages for name in "ab"] == [own, shared]
 
 
-@pytest.mark.parametrize(("last_cell", "severity"), [("print(1)", "information"), ("device = 'cuda'", "warning")])
-def test_a_notebook_that_names_no_device_stays_on_the_cpu(last_cell, severity, tmp_path):
+@pytest.mark.parametrize(
+    ("last_cell", "severity"),
+    [("noisy(load())", "information"), ("print(1)", "warning"), ("device = 'cuda'\nnoisy(load())", "warning")],
+)
+def test_a_notebook_that_names_no_device_calls_its_functions_on_the_cpu(last_cell, severity, tmp_path):
     (tmp_path / "train.py").write_text("import torch\ntorch.ones(1).cuda()\n")
     sources = ["import torch\ndef noisy(x: torch.Tensor):\n    return x + torch.randn(x.shape[0], 3)", last_cell]
     cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": source} for source in sources]

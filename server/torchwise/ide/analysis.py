@@ -11,15 +11,16 @@ from torchwise.engine.entries import Entry, entry_points
 from torchwise.engine.interpreter import Interrupted
 from torchwise.ide import garbage
 from torchwise.ide.anchors import Anchor
+from torchwise.ide.callers import Callers
 from torchwise.ide.facts.index import FileFacts
 from torchwise.ide.outcomes import Outcomes
 from torchwise.ide.running import Frozen, Outcome, Runner
 from torchwise.project.ledger import Basis, Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
-from torchwise.project.reads import Question, Reads, file_matches, wide
+from torchwise.project.reads import Question, Reads
 from torchwise.rules.finding import Edit, Finding, Fix, Related
-from torchwise.rules.rule import AGREED, BLIND, ENTERED, INFORMATION
+from torchwise.rules.rule import INFORMATION
 from torchwise.source.document import Document
 from torchwise.source.parsing import SyntaxProblem
 from torchwise.source.span import Span
@@ -29,11 +30,6 @@ SPARE_STEPS = 600
 """What a draft may spend on entry points that could wait. It saves most small files a second publication."""
 _CHARACTERS_PER_STEP = 10
 """To guess the cost of a file that has never been run."""
-MAX_CALLER_FILES = 6
-_ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
-_ACCELERATOR = (
-    r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
-)
 
 
 class CancelledError(Exception):
@@ -144,6 +140,7 @@ class _Session:
         self._analyzer, self._project, self._cancelled = analyzer, analyzer.project, cancelled
         self._answers: dict[Question, Hashable] = {}
         self._reads = Reads(self._project, self._answers)
+        self._callers = Callers(self._reads, self._runs_of)
         self._outcomes: dict[Path, list[tuple[Entry, Outcome]]] = {}
         self._judged: dict[Path, dict[Hashable, Frozen]] = {}
 
@@ -201,7 +198,7 @@ class _Session:
             for report in outcome.reports:
                 if report.severity.is_loud:
                     likeness = entry.key, report.rule.code, *(part for part in report.message if isinstance(part, str))
-                    is_refuted = not self.is_draft and self._is_refuted(path, entry, outcome, report)
+                    is_refuted = not self.is_draft and self._callers.refute(path, entry, outcome, report)
                     # A draft keeps the last verdict, so that a squiggle does not change colour with each key.
                     if likeness in cache.refuted if self.is_draft else is_refuted:
                         refuted.add(likeness)
@@ -221,53 +218,11 @@ class _Session:
                 kept.setdefault((report.rule, report.at, report.message), report)
         return list(kept.values())
 
-    def _is_refuted(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
-        """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
-        if report.doubt is None or entry.function is None or outcome.entered is None:
-            return False
-        users, is_device = self._reads.ask(_users, path, _known_as(entry)), report.doubt[0] == AGREED
-        if is_device and path.suffix == ".ipynb" and not self._reads.ask(file_matches, path, _ANY_DEVICE):
-            return True  # nothing imports a notebook, so its functions meet only its own tensors
-        stays_on_host = is_device and not self._reads.ask(_may_use_accelerator, path)
-        is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
-        # A smoke test at the end of a file says little about the other files that use it.
-        own_file_counts = not users or is_private or stays_on_host
-        any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
-        is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
-        for user in (path,) * own_file_counts + users[:MAX_CALLER_FILES]:
-            is_new = user not in self._analyzer._cache
-            if is_new and self._puts_off(len(self._project.index.text(user)) // _CHARACTERS_PER_STEP):
-                return False
-            for caller, seen in self.outcomes(user):
-                is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
-                if not is_caller or any(other.key == report.key for other in seen.reports):
-                    continue
-                # A demo that runs a library on the CPU says little about its other users either.
-                is_demo = is_device and is_library and user != path and caller.cls is None
-                is_informed = caller.function is None and (is_device or (BLIND, outcome.entered) not in seen.evidence)
-                if (report.doubt in seen.evidence and not is_demo) or (is_informed and any_script_counts):
-                    return True
-        return False
-
-
-@wide
-def _may_use_accelerator(project: Project, path: Path) -> bool:
-    """A package that is made to be installed has users whom we cannot see."""
-    is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
-    is_packaged = is_installable and path.with_name("__init__.py").is_file()
-    return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
-
-
-@wide
-def _users(project: Project, path: Path, name: str) -> tuple[Path, ...]:
-    """The other files that import this one and hold the name."""
-    return tuple(user for user in project.index.files_naming(name) if project.index.imports(user, path))
-
-
-def _known_as(entry: Entry) -> str:
-    """The name that a caller uses: for `forward` and the like, that of the class."""
-    name = entry.function.name if entry.function else ""
-    return entry.cls.name if entry.cls is not None and (name == "forward" or name.startswith("_")) else name
+    def _runs_of(self, path: Path) -> list[tuple[Entry, Outcome]] | None:
+        is_new = path not in self._analyzer._cache
+        if is_new and self._puts_off(len(self._project.index.text(path)) // _CHARACTERS_PER_STEP):
+            return None
+        return self.outcomes(path)
 
 
 def _standing(report: Frozen) -> tuple[int, str, bool, bool]:

@@ -116,5 +116,7 @@ def _setitem(it: Interpreter, call: Call) -> Value:
     if grad.node is not None:
         is_view_of_part = found.shape.rank is not None and found.shape != tensor.shape
         grad.node.frees = found.is_view is False or is_view_of_part
-    autograd.rebase(it, tensor, graph.NO_GRAD if dtypes.is_integral(tensor.facts.dtype) else grad)
+    if dtypes.is_integral(tensor.facts.dtype):  # a write to a view can give even integers a history
+        grad = graph.UNKNOWN if value and value.grad.requires and found.is_view is not False else graph.NO_GRAD
+    autograd.rebase(it, tensor, grad)
     return NONE

@@ -240,7 +240,9 @@ def _in_place(op: Op, row: Row, out: Tensor | None, found: Shape | View | None) 
     grad = _grad_after_write(op, row, target)
     if grad.node is not None and out is None:
         keep_before_write(op, grad.node, start)
-    if out is None:
+    if out is None and op.name in _RESHAPES_IN_PLACE and target.facts.grad.base is not None:
+        target.change(it, grad=graph.UNKNOWN._replace(base=target.facts.grad.base))  # the base's history stays
+    elif out is None:
         autograd.rebase(it, target, grad)
     if out is not None or op.name in _RESHAPES_IN_PLACE | _RESIZES:
         _reshape_in_place(op, target, found, is_resized=out is not None)
