@@ -65,7 +65,7 @@ def _call(it: Interpreter, node: ast.Call) -> Value:
     sources: list[tuple[Value, ast.AST]] = []
     if isinstance(node.func, ast.Attribute) and (receiver := getattr(callee, "receiver", None)):
         sources.append((receiver, node.func.value))
-    call = Call(it.at(node), [], sources=sources)
+    call = Call(it.at(node), [], {}, False, sources)
     for argument in node.args:
         if isinstance(argument, ast.Starred):
             items = it.evaluate(argument.value).iterate(it, it.at(argument.value))

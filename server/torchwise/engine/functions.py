@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Frame:
     file: ModuleFile
     scope: Scope
@@ -89,7 +89,8 @@ class Function(Value):
         elif extra:
             return None
         keywords = dict(call.kwargs)
-        for name, node in parameters(spec):
+        is_complete = not keywords and not spec.kwonlyargs and len(call.args) >= len(positional)
+        for name, node in () if is_complete else parameters(spec):
             if name.arg in keywords:
                 bound[name.arg] = keywords.pop(name.arg)
             elif name.arg not in bound:

@@ -33,16 +33,16 @@ def outcome_on(path: Path, key: Hashable) -> bool | None:
         if any(found == (not wanted) for found, wanted in parts):
             return False
         return True if all(found is not None for found, _ in parts) else None
-    subject = _compared_with_constant(key)
-    if subject and any(holds and _compared_with_constant(other) == subject for other, holds in path.items()):
-        return False  # a value that equals one constant equals no other
+    if type(key) is tuple and _is_test_for_constant(key):
+        subject = key[:2]
+        for other in itertools.compress(path, path.values()):
+            if type(other) is tuple and other[:2] == subject and _is_test_for_constant(other):
+                return False  # a value that equals one constant equals no other
     return None
 
 
-def _compared_with_constant(key: Hashable) -> tuple[Hashable, ...] | None:
-    if isinstance(key, tuple) and len(key) == 3 and key[0] == "eq" and isinstance(key[2], tuple):
-        return key[:2]
-    return None
+def _is_test_for_constant(key: tuple[Hashable, ...]) -> bool:
+    return len(key) == 3 and key[0] == "eq" and isinstance(key[2], tuple)
 
 
 def contradict(a: Path, b: Path) -> bool:
@@ -165,9 +165,9 @@ class Heap:
         return {(holder, key): old for holder, key, old in trail if self.existed(holder, mark)}
 
     def undo(self, mark: Mark) -> None:
-        trail = self._trail
-        while len(trail) > mark.length:
-            holder, key, old = trail.pop()
+        undone = self._trail[mark.length :]
+        del self._trail[mark.length :]
+        for holder, key, old in reversed(undone):
             if old is None:
                 holder.fields.pop(key, None)
             else:

@@ -35,6 +35,7 @@ MAX_CALL_DEPTH = 40
 MAX_RECURSION = 3
 SIDE_BUDGET = 120
 """Steps for a call that has nothing to do with the modelled libraries."""
+_BLIND = Unknown | Symbolic
 
 
 class Interrupted(BaseException):
@@ -59,6 +60,8 @@ class Interpreter:
         self.memo: dict[Hashable, Any] = {}
         self.frame = Frame(file, Scope(None), Junction(self))
         self.frames = [self.frame]
+        self._running: list[ast.AST] = []
+        """The functions of those frames."""
         self.loops: list[Loop] = []
         self.splits = 0
         """How many of the open branches are over a choice, whose sides may not both be possible here."""
@@ -170,25 +173,31 @@ class Interpreter:
     def invoke(self, function: Function, call: Call) -> Value:
         self.poll()
         node = function.node
-        depth = sum(frame.function is not None and frame.function.node is node for frame in self.frames)
-        if self.is_exhausted or depth >= MAX_RECURSION or len(self.frames) > MAX_CALL_DEPTH:
+        if self.is_exhausted or len(self.frames) > MAX_CALL_DEPTH or self._running.count(node) >= MAX_RECURSION:
             return self.skip(function, call)
         self.reads.unit(function.file, node.lineno)
         arguments = function.bind(self, call)
         if arguments is None:
             return self.unknown_call(call)
-        self.entered.add(Place(function.file, node))
-        if any(isinstance(value, Unknown | Symbolic) for value in call.args):
-            self.entered_blind.add(Place(function.file, node))
+        place = _new(Place, (function.file, node, None))
+        self.entered.add(place)
+        if place not in self.entered_blind and any(isinstance(value, _BLIND) for value in call.args):
+            self.entered_blind.add(place)
         self.emit(Invoked(function, call))
         scope = Scope(function.scope)
         scope.fields.update(arguments)
         via = None if function.file is self.file else call.at.via or call.at
         frame = Frame(function.file, scope, Junction(self), function, call.at, via, call.get(0))
         contexts = {**self.contexts, **function.contexts} if function.contexts else self.contexts
-        is_relevant = self.registry.assumptions.is_relevant(self, function.file, call)
-        with self.limited(self.budget if is_relevant else SIDE_BUDGET):
+        budget = self.budget
+        if not self.registry.assumptions.is_relevant(self, function.file, call):
+            self.budget = min(budget, self.steps + SIDE_BUDGET)
+        self._running.append(node)
+        try:
             result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
+        finally:
+            self._running.pop()
+            self.budget = budget
         scope.is_dead = not scope.is_captured
         return result or self.unknown_call(call)
 
@@ -237,10 +246,13 @@ class Interpreter:
         outer = self.path, self.loops
         via = None if file is self.file else self.frame.via or self.frame.called_at
         self.path, self.loops = {}, []
+        start = Junction(self)
+        self._quiet += 1
         try:
-            with self.permanently():
-                return self.quietly(lambda: self._contained(Frame(file, scope, Junction(self), via=via), {}, run))
+            return self._contained(Frame(file, scope, start, via=via), {}, run)
         finally:
+            self._quiet -= 1
+            self.heap.keep(start.mark)
             self.path, self.loops = outer
 
     @contextmanager
@@ -251,12 +263,6 @@ class Interpreter:
             yield
         finally:
             self.budget = outer
-
-    @contextmanager
-    def permanently(self) -> Iterator[None]:
-        mark = self.heap.mark()
-        yield
-        self.heap.keep(mark)
 
     def quietly(self, run: Callable[[], Result]) -> Result:
         self._quiet += 1
@@ -277,6 +283,8 @@ class Interpreter:
         return Unknown()
 
     def forget(self, *values: Value) -> None:
+        if not values:
+            return
         pending, seen = list(values), set()
         while pending:
             value = pending.pop().current(self)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
 
 from torchwise.engine.heap import Guard, Mergeable, Path, Slot, now
 from torchwise.engine.values import Value
@@ -10,18 +12,28 @@ from torchwise.engine.values import Value
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
+_Versions = list[tuple[Guard, Mergeable | None]]
+"""What each path left in one field."""
 
-class _Arrival(NamedTuple):
+
+@dataclass(slots=True)
+class _Arrival:
     value: Value
     changes: dict[Slot, Mergeable | None]
     path: Path
     since: int
     until: int
+    guard: Guard = (None, True)
+    """Tells this path from all that arrived later."""
 
 
 class Junction:
+    __slots__ = ("_it", "_shared", "arrivals", "mark")
+
     def __init__(self, it: Interpreter) -> None:
         self._it = it
+        self._shared = it.path
+        """Every path that arrives goes on from this one."""
         self.mark = it.heap.mark()
         self.arrivals: list[_Arrival] = []
 
@@ -31,46 +43,65 @@ class Junction:
 
     def finish(self, last: Value | None, since: int = 0) -> Value | None:
         """Merge the recorded paths with the present one, unless that has ended (`None`)."""
-        if not self.arrivals:
+        it, arrivals = self._it, self.arrivals
+        if not arrivals:
             return last
         if last is not None:
             self.arrive(last, since)
-        it, arrivals = self._it, self.arrivals
         it.heap.undo(self.mark)
-        guards, it.path = _guards(arrivals)
-        conflicts = []
-        for holder, key in {slot: None for arrival in arrivals for slot in arrival.changes}:
-            before, is_shared = holder.fields.get(key), it.heap.existed(holder, self.mark)
-            seen = [
-                (guard, arrival.changes.get((holder, key), before))
-                for guard, arrival in zip(guards, arrivals, strict=True)
-                if is_shared or arrival.since < holder.born < arrival.until
-            ]
-            if not seen:
-                continue
-            sample = next((value for _, value in reversed(seen) if value is not None), None)
-            it.heap.write(holder, key, sample)
-            if sample is not None and any(value is not sample for _, value in seen):
-                conflicts.append((not sample.merges_first, holder, key, seen))
-        for _, holder, key, seen in sorted(conflicts, key=lambda conflict: conflict[0]):
-            it.heap.write(holder, key, _fold(it, seen))
-        result = _fold(it, [(guard, arrival.value) for guard, arrival in zip(guards, arrivals, strict=True)])
+        it.path = self._merge_guards()
+        self._merge_fields()
+        result = _fold(it, [(arrival.guard, arrival.value) for arrival in arrivals])
         assert isinstance(result, Value)
         return result
 
+    def _merge_guards(self) -> Path:
+        """Give each arrival its guard, and return what all of them assume."""
+        *earlier, last = self.arrivals
+        if not earlier:
+            return last.path
+        shared = self._shared
+        common = dict(islice(last.path.items(), len(shared), None))
+        for arrival in reversed(earlier):
+            agreed, opposed = {}, None
+            for key, outcome in islice(arrival.path.items(), len(shared), None):
+                theirs = common.get(key)
+                if theirs == outcome:
+                    agreed[key] = outcome
+                elif theirs is not None and opposed is None:
+                    opposed = key, outcome
+            arrival.guard = opposed or (object(), True)
+            common = {key: outcome for key, outcome in common.items() if key in agreed} if agreed else agreed
+        return {**shared, **common} if common else shared
 
-def _guards(arrivals: list[_Arrival]) -> tuple[list[Guard], Path]:
-    """For each path a guard that tells it from all later ones, and what all of them assume."""
-    common = arrivals[-1].path
-    guards: list[Guard] = [(None, True)]
-    for arrival in reversed(arrivals[:-1]):
-        opposed = (guard for guard in arrival.path.items() if common.get(guard[0], guard[1]) != guard[1])
-        guards.append(next(opposed, (object(), True)))
-        common = {key: outcome for key, outcome in common.items() if arrival.path.get(key) == outcome}
-    return guards[::-1], common
+    def _merge_fields(self) -> None:
+        it, heap, arrivals = self._it, self._it.heap, self.arrivals
+        written: dict[Slot, object] = {}
+        for arrival in arrivals:
+            written.update(arrival.changes)
+        urgent: list[tuple[Slot, _Versions]] = []
+        others: list[tuple[Slot, _Versions]] = []
+        for slot in written:
+            holder, key = slot
+            before, is_shared = holder.fields.get(key), heap.existed(holder, self.mark)
+            versions: _Versions = []
+            latest, is_disputed = None, False
+            for arrival in arrivals:
+                if is_shared or arrival.since < holder.born < arrival.until:
+                    value = arrival.changes.get(slot, before)
+                    if versions and value is not versions[0][1]:
+                        is_disputed = True
+                    versions.append((arrival.guard, value))
+                    latest = latest if value is None else value
+            if versions:
+                heap.write(holder, key, latest)
+            if is_disputed and latest is not None:
+                (urgent if latest.merges_first else others).append((slot, versions))
+        for (holder, key), versions in urgent + others:
+            heap.write(holder, key, _fold(it, versions))
 
 
-def _fold(it: Interpreter, seen: list[tuple[Guard, Mergeable | None]]) -> Mergeable | None:
+def _fold(it: Interpreter, seen: _Versions) -> Mergeable | None:
     merged = seen[-1][1]
     for guard, value in reversed(seen[:-1]):
         if value is merged:

@@ -51,7 +51,7 @@ def external(it: Interpreter, name: str, at: Place) -> Value:
     name = registry.aliases.get(name, name)
     if name in registry.getters:
         return registry.getters[name](it, at)
-    found: Value = registry.native_class(name) or it.remember(name, lambda: External(name))
+    found: Value = it.memo.get(name) or registry.native_class(name) or it.remember(name, lambda: External(name))
     return found
 
 
@@ -115,7 +115,7 @@ class ModuleScope(Scope):
         self.born = 0  # as old as the analysis, however late it is first needed
 
     def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
-        return self.own(it, name, at) or builtin(it, name, at)
+        return self.fields.get(name) or it.memo.get((self, name)) or self.own(it, name, at) or builtin(it, name, at)
 
     def own(self, it: Interpreter, name: str, at: Place) -> Value | None:
         value: Value | None = self.fields.get(name)
@@ -147,8 +147,9 @@ class ModuleScope(Scope):
             and is_data
             and (it.registry.assumptions.may_move(value) or it.reads.ask(reads.global_is_filled, file.path, name))
         ):
-            with it.permanently():
-                it.forget(value)
+            mark = it.heap.mark()
+            it.forget(value)
+            it.heap.keep(mark)
         return value
 
 

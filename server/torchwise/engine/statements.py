@@ -44,7 +44,8 @@ def _forget_names(it: Interpreter, names: Sequence[ast.expr]) -> None:
 def _assign(it: Interpreter, node: ast.Assign | ast.AnnAssign) -> bool:
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
     if node.value is not None:
-        value = evaluate_for(it, node.value, targets[0]) if len(targets) == 1 else it.evaluate(node.value)
+        may_spread = type(node.value) is ast.Tuple and len(targets) == 1
+        value = evaluate_for(it, node.value, targets[0]) if may_spread else it.evaluate(node.value)
         for target in targets:
             assign(it, target, value)
     return True
@@ -75,7 +76,12 @@ def _choose(it: Interpreter, test: Condition, then: Callable[[], bool], otherwis
 
 
 def _if(it: Interpreter, node: ast.If) -> bool:
-    return _choose(it, condition(it, node.test), lambda: it.execute(node.body), lambda: it.execute(node.orelse))
+    test = condition(it, node.test)
+    if test.truth is not None:
+        return it.execute(node.body if test.truth else node.orelse)
+    return it.fork(
+        test, lambda: NONE if it.execute(node.body) else None, lambda: NONE if it.execute(node.orelse) else None
+    ) is not None
 
 
 def _assert(it: Interpreter, node: ast.Assert) -> bool:
