@@ -41,7 +41,7 @@ class AnyClass(Value):
         raise NotImplementedError
 
     def lookup(self, it: Interpreter, name: str, after: AnyClass | None = None) -> Value | None:
-        for cls in self.mro[self.mro.index(after) + 1 :] if after in self.mro else self.mro:
+        for cls in self.mro[self.mro.index(after) + 1 :] if after and after in self.mro else self.mro:
             found = cls.member(it, name)
             if found is not None:
                 return found

@@ -20,15 +20,18 @@ class Condition(NamedTuple):
 
     @staticmethod
     def on(guard: Guard) -> Condition:
-        return Condition(None, guard, dict([guard]), dict([flipped(guard)]))
+        return Condition(None, guard, {guard[0]: guard[1]}, {guard[0]: not guard[1]})
 
     def negated(self) -> Condition:
         if self.truth is not None:
-            return Condition(not self.truth)
+            return _DECIDED[not self.truth]
         return Condition(None, flipped(self.guard), self.if_false, self.if_true)
 
     def as_value(self) -> Value:
         return boolean(self.truth) if self.truth is not None else outcome_of(self.guard)
+
+
+_DECIDED = {True: Condition(True), False: Condition(False)}
 
 
 def outcome_of(guard: Guard) -> Plain:
@@ -74,7 +77,7 @@ def condition_of(it: Interpreter, value: Value) -> Condition:
         return _of_choice(it, value)
     truth = value.truth(it)
     if truth is not None:
-        return Condition(truth)
+        return _DECIDED[truth]
     if isinstance(value, Number):
         return _assumed(it, (("eq", value.size, ("const", 0)), False))
     return _assumed(it, value.test or (identity(value), True))
@@ -93,4 +96,4 @@ def _of_choice(it: Interpreter, choice: Choice) -> Condition:
 
 def _assumed(it: Interpreter, guard: Guard) -> Condition:
     outcome = outcome_on(it.path, guard[0])
-    return Condition.on(guard) if outcome is None else Condition(outcome == guard[1])
+    return Condition.on(guard) if outcome is None else _DECIDED[outcome == guard[1]]

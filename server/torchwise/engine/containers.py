@@ -261,11 +261,19 @@ class Entries(Mergeable):
         added = [value for filed, (_, value) in known.items() if filed not in self.known]
         return Entries(known, later.others or (tuple(added[-1:]) if final else ()))
 
+    def _present(self) -> tuple[list[Value], bool]:
+        """The known keys' values, taking each optional one as there, and whether those are exactly the dict's."""
+        values = [value for _, value in self.known.values()]
+        present = Items(tuple(values)).present()
+        return present, not self.others and present == values
+
+    def values(self) -> Items:
+        present, exact = self._present()
+        return Items.of([*present, *self.others], exact)
+
     def pairs(self) -> Items:
-        values = Items(tuple(value for _, value in self.known.values()))
-        present = values.present()
+        present, exact = self._present()
         pairs = [Tuple((key, value)) for (key, _), value in zip(self.known.values(), present, strict=True)]
-        exact = not self.others and all(a is b for a, b in zip(values.values, present, strict=True))
         return Items.of([*pairs, *(Tuple((Unknown(), value)) for value in self.others)], exact)
 
 
@@ -295,7 +303,7 @@ class Dict(Value, Holder):
         it.heap.write(self, "entries", entries)
 
     def values(self) -> Items:
-        return self.entries.pairs().map(second)
+        return self.entries.values()
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         method = it.registry.method(self, f"builtins.dict.{name}")
@@ -326,7 +334,7 @@ class Dict(Value, Holder):
         return self.entries.pairs().map(lambda pair: pair.unpack(it, 2, at)[0])
 
     def length(self, it: Interpreter) -> Size | None:
-        return self.entries.pairs().size
+        return self.entries.values().size
 
     def truth(self, it: Interpreter) -> bool | None:
         count = self.length(it)
@@ -338,11 +346,6 @@ class Dict(Value, Holder):
         return values
 
 
-def second(pair: Value) -> Value:
-    assert isinstance(pair, Tuple)
-    return pair.items.values[1]
-
-
 def contents(value: Value) -> Sequence[Value]:
     """The values directly inside a container or choice."""
     if isinstance(value, Ordered):
@@ -352,8 +355,11 @@ def contents(value: Value) -> Sequence[Value]:
     return value.options() if isinstance(value, Choice) else ()
 
 
+_CONTAINERS = Ordered | Dict | Choice
+
+
 def leaves(value: Value, depth: int = 4) -> list[Value]:
     """The values inside nested containers, or the value itself."""
-    if not isinstance(value, Ordered | Dict | Choice):
+    if not isinstance(value, _CONTAINERS):
         return [value]
     return [leaf for inner in contents(value) for leaf in leaves(inner, depth - 1)] if depth else []

@@ -16,7 +16,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.unsettled import unsettle
 from torchwise.engine.values import TRUE, Call, Items, Unknown, Value
 from torchwise.project import reads
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.module import FunctionNode, ModuleFile
 
 SCRIPT_BUDGET = 25_000
@@ -189,7 +189,7 @@ def _selects_branch(it: Interpreter, function: Function, name: str, default: ast
     """A string that the function or its class compares with others names a mode, and each mode is worth a look."""
     if not isinstance(default, ast.Constant):
         return False
-    comparisons = (node for node in ast.walk(function.node) if isinstance(node, ast.Compare))
+    comparisons = (node for node in walk(function.node) if isinstance(node, ast.Compare))
     as_attribute = rf"self\._?{name} *(?:[=!]=|in\b|not in\b)"
     return any(dotted_name(node.left) == name for node in comparisons) or (
         function.owner is not None and it.reads.ask(reads.file_matches, function.file.path, as_attribute)

@@ -79,9 +79,12 @@ def _if(it: Interpreter, node: ast.If) -> bool:
     test = condition(it, node.test)
     if test.truth is not None:
         return it.execute(node.body if test.truth else node.orelse)
-    return it.fork(
-        test, lambda: NONE if it.execute(node.body) else None, lambda: NONE if it.execute(node.orelse) else None
-    ) is not None
+    return (
+        it.fork(
+            test, lambda: NONE if it.execute(node.body) else None, lambda: NONE if it.execute(node.orelse) else None
+        )
+        is not None
+    )
 
 
 def _assert(it: Interpreter, node: ast.Assert) -> bool:

@@ -114,7 +114,8 @@ class Value(Mergeable):
         if other is self:
             return self
         merged = self.merge(it, other, guard) or other.merge(it, self, flipped(guard))
-        if isinstance(merged, Unknown):  # what is done through the unknown name may be done to the known object
+        if isinstance(merged, Unknown) and (self.is_mutable or other.is_mutable):
+            # What is done through the unknown name may be done to the known object.
             it.forget(*(side for side in (self, other) if side.is_mutable))
         if merged is not None:
             return merged
@@ -352,7 +353,7 @@ class Items(Mergeable):
 
     def present(self) -> list[Value]:
         """The values, taking each optional one as there."""
-        return [_present(value) for value in self.values]
+        return [_present(value) if type(value) is Choice else value for value in self.values]
 
     def any(self, it: Interpreter) -> Value:
         """A value that covers every item."""
@@ -363,7 +364,7 @@ class Items(Mergeable):
         return merged
 
     def map(self, change: Callable[[Value], Value]) -> Items:
-        return replace(self, values=tuple(map(change, self.present())))
+        return Items(tuple(map(change, self.present())), self.exact, self.uniform, self.count)
 
     def __add__(self, other: Items) -> Items:
         return Items.of(self.values + other.values, self.exact and other.exact)

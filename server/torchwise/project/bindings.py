@@ -7,12 +7,14 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from torchwise.source.parsing import BROKEN
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (*_DEFINITIONS, ast.Lambda, ast.comprehension)
+_LEAVES = frozenset({ast.Name, ast.Constant})
+_LEAF_FIELDS = frozenset({"ctx", "id", "attr", "arg", "kind", "type_comment"})
 _GLOBAL = re.compile(r"global(?<!\wglobal)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "pop", "add", "setdefault", "clear", "remove"})
 _FILLED = re.compile(
@@ -40,7 +42,7 @@ def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozens
     if not parameters:
         return frozenset()
     receiver, names = parameters[0].arg, set()
-    for node in ast.walk(method):
+    for node in walk(method):
         target: ast.AST | None = None
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             target = node
@@ -67,14 +69,28 @@ def own_nodes(node: ast.AST, *, values: bool = True) -> Iterator[ast.AST]:
 
 
 def children(node: ast.AST) -> list[ast.AST]:
-    """As `ast.iter_child_nodes`, and quicker."""
+    """As `ast.iter_child_nodes`, and quicker. It leaves out contexts such as `ast.Load`."""
     found: list[ast.AST] = []
-    for name in node._fields:
+    for name in _branching_fields(node._fields):
         value = getattr(node, name, None)
         if type(value) is list:
             found += [item for item in value if isinstance(item, ast.AST)]
         elif isinstance(value, ast.AST):
             found.append(value)
+    return found
+
+
+@cache
+def _branching_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in fields if name not in _LEAF_FIELDS)
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """As `ast.walk`, with `children`."""
+    found = [node]
+    for outer in found:
+        if type(outer) not in _LEAVES:
+            found += children(outer)
     return found
 
 

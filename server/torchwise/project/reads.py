@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torchwise.project.bindings import walk
 from torchwise.project.module import FunctionNode, ModuleFile, first_line
 from torchwise.project.project import Project
 
@@ -122,7 +123,7 @@ def _assigns_below(statement: ast.stmt, name: str, line: int) -> bool:
         return first_line(statement) > line
     return any(
         isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store) and node.lineno > line
-        for node in ast.walk(statement)
+        for node in walk(statement)
     )
 
 

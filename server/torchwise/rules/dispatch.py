@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,17 +15,25 @@ Hearers = tuple[tuple[Rule, Check[Any]], ...]
 
 def hearers(event: Any) -> Hearers:
     kind: type = type(event)
+    if kind is AttributeRead:
+        return _of_topic(kind, event.value.api, event.name, False, event.owner.__class__)
     if kind is Called:
-        function = getattr(event.call.at.node, "func", None)
-        name = getattr(function, "attr", None) or getattr(function, "id", "")
-        return _hearers(kind, event.callee.api, name, bool(event.call.kwargs))
-    return _hearers(kind, event.value.api, event.name) if kind is AttributeRead else _hearers(kind)
+        call = event.call
+        function = call.at.node.func
+        name = function.attr if type(function) is ast.Attribute else getattr(function, "id", "")
+        return _of_topic(kind, event.callee.api, name, bool(call.kwargs), event.result.__class__)
+    return _of_kind(kind)
 
 
 @lru_cache(maxsize=20_000)
-def _hearers(kind: type, api: str | None = None, name: str = "", has_keywords: bool = False) -> Hearers:
-    topic = Topic(api or "", name, has_keywords)
+def _of_topic(kind: type, api: str | None, name: str, has_keywords: bool, subject: type) -> Hearers:
+    topic = Topic(api or "", name, has_keywords, subject)
     return tuple((rule, check) for rule, only, check in _subscribers(kind) if only is None or only(topic))
+
+
+@cache
+def _of_kind(kind: type) -> Hearers:
+    return tuple((rule, check) for rule, _, check in _subscribers(kind))
 
 
 @cache

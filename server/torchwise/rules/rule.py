@@ -81,7 +81,8 @@ class Judge:
 
     def notes(self, kind: type[Event]) -> Event:
         """The run's one instance of a class in which a rule keeps its notes."""
-        return self.recall(id(kind), kind)
+        kept: Event | None = self._memory.get(id(kind))
+        return self.recall(id(kind), kind) if kept is None else kept
 
 
 Check = Callable[[Event, Judge], Iterable[Report] | None]
@@ -95,6 +96,8 @@ class Topic(NamedTuple):
     name: str
     """The last name as it is written."""
     has_keywords: bool
+    subject: type
+    """The class of the call's result, or of the attribute's owner."""
 
 
 Filter = Callable[[Topic], bool]
@@ -106,6 +109,10 @@ def to_api(*apis: str) -> Filter:
 
 def named(*names: str) -> Filter:
     return lambda topic: topic.name in names
+
+
+def about(*kinds: type) -> Filter:
+    return lambda topic: issubclass(topic.subject, kinds)
 
 
 @dataclass(eq=False)

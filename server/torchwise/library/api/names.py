@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,11 @@ def arity(api: str) -> Arity | None:
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     """The name that a word is most likely a slip for: other capitals or underscores, or a typo."""
+    return _closest(word, frozenset(known))
+
+
+@lru_cache(maxsize=256)
+def _closest(word: str, known: frozenset[str]) -> str | None:
     options = sorted(known)
     same = [option for option in options if _squashed(option) == _squashed(word)]
     if same:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.project import reads
-from torchwise.project.bindings import dotted_name, own_nodes
+from torchwise.project.bindings import dotted_name, own_nodes, walk
 from torchwise.project.module import FunctionNode
 
 
@@ -44,7 +44,7 @@ def _meanings(it: Interpreter, at: Place, name: str) -> set[str | None]:
 @lru_cache(maxsize=64)
 def _locals(function: ast.AST) -> dict[str, set[str | None]]:
     found: dict[str, set[str | None]] = {}
-    for name, meaning in _bindings(ast.walk(function)):
+    for name, meaning in _bindings(walk(function)):
         found.setdefault(name, set()).add(meaning)
     return found
 

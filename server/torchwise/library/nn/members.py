@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torchwise.engine.classes import OPEN, Class, Instance, NativeClass
 from torchwise.engine.containers import Dict, Ordered, contents, leaves
@@ -18,6 +18,7 @@ from torchwise.library.ops.moves import SAME
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 
+Held = TypeVar("Held", Instance, Tensor)
 MODULE = "torch.nn.Module"
 MODULE_CLASS = NativeClass(MODULE, keeps=lambda name, value: isinstance(value, Tensor) and value.is_parameter)
 REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = MODULE_CLASS
@@ -59,16 +60,21 @@ def _options(value: Value) -> list[Value]:
     return value.options() if isinstance(value, Choice) else [value]
 
 
-def _held(module: Instance) -> Iterator[tuple[str, Value]]:
-    for name, value in module.attributes():
-        for option in _options(value):
-            yield name, option
+def _held(module: Instance, kind: type[Held]) -> list[tuple[str, Held]]:
+    found: list[tuple[str, Held]] = []
+    for name, value in module.fields.items():
+        if isinstance(value, kind):
+            if isinstance(name, str):
+                found.append((name, value))
+        elif type(value) is Choice and isinstance(name, str):
+            found += [(name, option) for option in value.options() if isinstance(option, kind)]
     if CHILDREN in module.fields:
-        yield from (("", leaf) for leaf in leaves(module.fields[CHILDREN]))
+        found += [("", leaf) for leaf in leaves(module.fields[CHILDREN]) if isinstance(leaf, kind)]
+    return found
 
 
 def children(module: Instance) -> list[Instance]:
-    return [value for _, value in _held(module) if isinstance(value, Instance) and value.is_a(MODULE)]
+    return [value for _, value in _held(module, Instance) if value.is_a(MODULE)]
 
 
 def modules(root: Instance) -> list[Instance]:
@@ -84,7 +90,8 @@ def modules(root: Instance) -> list[Instance]:
 
 def tensors(root: Instance) -> Iterator[Member]:
     for module in modules(root):
-        yield from (Member(module, name, value) for name, value in _held(module) if isinstance(value, Tensor))
+        for name, tensor in _held(module, Tensor):
+            yield Member(module, name, tensor)
 
 
 def is_buffer(member: Member) -> bool:

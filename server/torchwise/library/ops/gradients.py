@@ -53,7 +53,7 @@ def _outermost_source(op: Op, operand: Operand) -> Place | None:
         source: Place | None = call.source(operand.tensor)
         if source:
             return source
-    is_alone = sum(other.source == operand.source for other in op.operands) == 1
+    is_alone = operand.source is not None and [other.source for other in op.operands].count(operand.source) == 1
     return operand.source if is_alone else None
 
 

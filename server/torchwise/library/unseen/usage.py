@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 
 _ARRAY_ATTRIBUTES = frozenset({"shape", "ndim", "reshape", "transpose", "squeeze", "flatten", "mean", "sum", "T"})
 _TENSOR_ATTRIBUTES = frozenset({
@@ -68,7 +68,7 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
         )
     rebound: dict[str, int] = {}
     uses: list[tuple[ast.Name, str]] = []
-    for node in ast.walk(function):
+    for node in walk(function):
         if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
             name = node.targets[0].id
             rebound[name] = min(rebound.get(name, node.end_lineno or 0), node.end_lineno or 0)

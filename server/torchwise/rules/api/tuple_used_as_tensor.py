@@ -66,7 +66,7 @@ def _pairs(judge: Judge) -> dict[Value, _Pair]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called, lambda topic: not topic.api.startswith("builtins."))
+@RULE.on(Called, lambda topic: issubclass(topic.subject, Tuple) and not topic.api.startswith("builtins."))
 def _note_reduction(event: Called, judge: Judge) -> Iterator[Report]:
     result, at = event.result, event.call.at
     if isinstance(result, Tuple) and tuple(result.names) == _FIELDS and result not in _pairs(judge):

@@ -46,7 +46,7 @@ from torchwise.rules import edits
 from torchwise.rules.api.uses import read_name
 from torchwise.rules.finding import Edit
 from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
 
 RULE = Rule("TW901", "unknown-name", __doc__)
 TENSOR = "torch.Tensor"
@@ -79,7 +79,7 @@ _FROM_NUMPY = {
 _DEFINED = r"\.{name} *(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|\bdef {name}\b"
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, about(Tensor, External))
 def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     owner, it = event.owner, judge.it
     if not isinstance(owner, Tensor | External):

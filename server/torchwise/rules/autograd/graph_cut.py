@@ -40,11 +40,13 @@ from torchwise.engine.events import Called
 from torchwise.engine.values import NONE
 from torchwise.library.events import Backward, Computed, Finished, Optimized
 from torchwise.library.facts.graph import Cut, Node, walk
+from torchwise.library.numpy.array import Array
+from torchwise.library.ops.scalars import Scalar
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, about
 from torchwise.rules.wording import sentence
 
 RULE = Rule("TW206", "graph-cut", __doc__)
@@ -134,7 +136,7 @@ def _note_trained(event: Optimized, judge: Judge) -> None:
         judge.notes(_Notes).trained.add(event.tensor.grad.node)
 
 
-@RULE.on(Called)
+@RULE.on(Called, about(Tensor, Array, Scalar))
 def _note_cut(event: Called, judge: Judge) -> None:
     result = event.result
     cut = result.facts.grad.cut if isinstance(result, Tensor) else getattr(result, "cut", None)

@@ -40,7 +40,7 @@ from torchwise.engine.heap import entries, implies
 from torchwise.engine.place import Place
 from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import edits
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
@@ -93,9 +93,9 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         and not scope.name.endswith("_")
     )
     returns_it = any(
-        isinstance(node, ast.Return) and getattr(node.value, "id", "") in (name, original) for node in ast.walk(scope)
+        isinstance(node, ast.Return) and getattr(node.value, "id", "") in (name, original) for node in walk(scope)
     )
-    returns_value = any(isinstance(node, ast.Return) and node.value for node in ast.walk(scope))
+    returns_value = any(isinstance(node, ast.Return) and node.value for node in walk(scope))
     if _next_read(scope, name, write.at.span.end_line) and (
         later or (is_argument and returns_value and not returns_it)
     ):
@@ -149,7 +149,7 @@ def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
 def _last_assignment(scope: ast.AST, name: str, line: int) -> ast.Assign | None:
     found = [
         node
-        for node in ast.walk(scope)
+        for node in walk(scope)
         if isinstance(node, ast.Assign) and node.lineno < line and getattr(node.targets[0], "id", "") == name
     ]
     return max(found, key=lambda node: node.lineno, default=None)
@@ -170,12 +170,12 @@ def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
     """The next mention below a line, if it reads the values."""
     metadata = {
         id(node.value)
-        for node in ast.walk(scope)
+        for node in walk(scope)
         if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "device", "dtype", "dim")
     }
     mentions = [
         node
-        for node in ast.walk(scope)
+        for node in walk(scope)
         if isinstance(node, ast.Name | ast.Subscript) and node.lineno > line and id(node) not in metadata
     ]
     first = min(

@@ -52,7 +52,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module.surroundings import ancestors, as_module, is_probed, kind_of, mentions, tests_around
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW511", "attribute-through-wrapper", __doc__)
@@ -64,7 +64,7 @@ def _wrapper(value: Value) -> Instance | None:
     return value if isinstance(value, Instance) and value.cls.api in (PARALLEL, DISTRIBUTED) else None
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, about(Instance, Choice))
 def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     wrapper, name = _wrapper(event.owner), event.name
     if wrapper is None or name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):

@@ -60,7 +60,7 @@ from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.module import surroundings
 from torchwise.rules.module.surroundings import as_module, kind_of, method_name, running_module, tests_around
-from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, about, to_api
 
 RULE = Rule("TW503", "layer-built-in-forward", __doc__, group="TW1")
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type"})
@@ -86,7 +86,7 @@ def _note_layer(event: Constructed, judge: Judge) -> None:
             return
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, about(Instance))
 def _note_read(event: AttributeRead, judge: Judge) -> None:
     if isinstance(event.owner, Instance) and event.name not in _MOVES and judge.it.frame.receiver is not event.owner:
         _fresh(judge).pop(event.owner, None)

@@ -96,10 +96,10 @@ def _check_name(event: NameMissing, judge: Judge) -> Iterator[Report]:
     yield Report(ERROR, message, at, fixes=[fix], is_intrinsic=True)
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, lambda topic: topic.subject is Instance and not names.has(MODULE, topic.name))
 def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     module, name, at, it = own_module(event.owner), event.name, event.at, judge.it
-    if module is None or name in module.fields or name.startswith("_") or names.has(MODULE, name):
+    if module is None or name in module.fields or name.startswith("_"):
         return
     cls = module.cls
     if not isinstance(cls, Class) or cls.is_opaque or cls.natives != (MODULE,) or not is_users(at):
@@ -115,7 +115,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if any(name in stored for _, stored in cls.stores(it)):
         return
-    meant = names.closest(name, [known for known, _ in module.attributes()] + sorted(names.attributes(MODULE)))
+    meant = names.closest(name, names.attributes(MODULE).union(known for known, _ in module.attributes()))
     is_abstract = module.stand_in is not None or OPEN in module.fields
     if meant is not None and (name == "module" or name.startswith(f"{meant}_")):
         meant = None  # a wrapper's `module`, or the `weight_g` of a reparametrisation, is no typo

@@ -60,7 +60,7 @@ from torchwise.library.nn.parallel import DISTRIBUTED
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.rules.module.surroundings import as_module, is_probed, is_users, mentions, own_module, tests_around
-from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, about
 
 RULE = Rule("TW507", "unused-layer", __doc__)
 _READ = r"\.{name}\b(?!\s*(?::[^=\n]+)?=[^=])|[\"']{name}[\"'.]"
@@ -95,7 +95,7 @@ def _check_module(event: Constructed, judge: Judge) -> Iterator[Report]:
             yield _raises(unused, call.at, "`DistributedDataParallel` waits for one, and raises in the second step")
 
 
-@RULE.on(AttributeRead)
+@RULE.on(AttributeRead, about(Choice))
 def _check_gradient(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     """`p.grad.norm()`, where a gradient that may be missing is a choice between a tensor and `None`."""
     key = event.owner.guard[0] if isinstance(event.owner, Choice) else None

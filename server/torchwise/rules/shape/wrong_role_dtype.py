@@ -39,7 +39,7 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, about
 from torchwise.rules.shape.casts import wrong_dtype
 
 RULE = Rule("TW405", "wrong-role-dtype", __doc__)
@@ -117,7 +117,7 @@ def _may_be_soft(op: Op, target: Shape) -> bool:
     return target.rank in (None, rank) or (rank is None and target.rank != 1)
 
 
-@RULE.on(Called)
+@RULE.on(Called, about(Tensor))
 def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
     tensor, at = event.result, event.call.at
     if not isinstance(tensor, Tensor) or not tensor.facts.grad.is_leaf or tensor.facts.grad.at != at:

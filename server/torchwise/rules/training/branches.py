@@ -7,7 +7,7 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.place import Place
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules.training.statements import block_of
 from torchwise.rules.training.timeline import Act
 
@@ -35,16 +35,16 @@ def tests_before(act: Act) -> set[Place]:
 
 
 def _has_remainder(node: ast.AST) -> bool:
-    return any(isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Mod) for inner in ast.walk(node))
+    return any(isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Mod) for inner in walk(node))
 
 
 def is_periodic(branch: Place) -> bool:
     """Whether an `if` counts turns: by a remainder, or by a counter that it resets."""
     assert isinstance(branch.node, ast.If)
     test = branch.node.test
-    names = {dotted_name(node) for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute)} - {None}
+    names = {dotted_name(node) for node in walk(test) if isinstance(node, ast.Name | ast.Attribute)} - {None}
     around = branch.parent.node if branch.parent else branch.node
-    for node in ast.walk(around):
+    for node in walk(around):
         if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in names:
             is_reset = node in branch.node.body and ast.unparse(node.value) == "0"
             if is_reset or _has_remainder(node.value):
