@@ -15,6 +15,7 @@ from torchwise.engine.values import (
     MAX_ITEMS,
     Choice,
     Const,
+    Guess,
     Items,
     Number,
     Plain,
@@ -240,7 +241,7 @@ class Entries(Mergeable):
             return Entries({**self.known, filed: (key, value)}, self.others)
         if filed is not None:
             return Entries(self.known, (Unknown(),))
-        known = {at: (name, value.join(it, old, (object(), True))) for at, (name, old) in self.known.items()}
+        known = {at: (name, value.join(it, old, (Guess(), True))) for at, (name, old) in self.known.items()}
         return Entries(known, (value,))  # it may have replaced any earlier sample
 
     def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:
@@ -318,6 +319,8 @@ class Dict(Value, Holder):
         filed = key_of(index)
         if filed in self.entries.known:
             return Items((self.entries.known[filed][1].current(it),)).present()[0]
+        if filed is not None and self.entries.known:  # a record, whose fields need not be alike
+            return Unknown()
         return (self.values() if filed is None else Items(self.entries.others)).any(it).vague(it)
 
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:

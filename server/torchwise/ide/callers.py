@@ -7,9 +7,10 @@ from pathlib import Path
 
 from torchwise.engine.entries import Entry
 from torchwise.ide.running import Frozen, Outcome
+from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
-from torchwise.rules.rule import AGREED, BLIND, ENTERED
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR
 
 MAX_CALLER_FILES = 6
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
@@ -26,6 +27,8 @@ class Callers:
 
     def refute(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
+        if report.site.path != path and is_test(path, self._reads.project.root) and report.severity is not ERROR:
+            return True  # a test that passes shows that the code it calls works for it
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
         users, is_device = self._reads.ask(_users, path, _known_as(entry)), report.doubt[0] == AGREED

@@ -12,7 +12,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Const, Items, Number, Unknown, Value
+from torchwise.engine.values import Builtin, Call, Const, Guess, Items, Number, Unknown, Value
 from torchwise.library import table
 from torchwise.library.events import Escaped
 from torchwise.library.facts import device as devices
@@ -49,6 +49,8 @@ class Facts(Mergeable):
     def join(self, it: Interpreter, other: Facts, guard: Guard) -> Facts:
         same_layout = self.layout[:2] == other.layout[:2] and (self.layout.is_contiguous or self.shape == other.shape)
         device, shape = self.device.join(other.device), self.shape.join(other.shape)
+        if isinstance(guard[0], Guess) and self.device.kind != other.device.kind:
+            device = devices.UNKNOWN  # the program knows which item is where
         kept = [side for side in (self, other) if side.device.kind == device.kind]
         if shape.rest and len(kept) == 1 and kept[0].shape.has_dimensions and not shape.has_dimensions:
             shape = Shape.unknown(has_dimensions=True)  # the device is that side's, and a scalar's would not matter

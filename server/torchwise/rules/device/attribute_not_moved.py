@@ -47,7 +47,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import How
+from torchwise.library.facts.device import How, Origin
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, host_origin, mismatch, move_here
@@ -55,12 +55,13 @@ from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import Judge, Report, Rule
 
 RULE = Rule("TW102", "attribute-not-moved", __doc__)
+_TINY = re.compile(r"[\w.]+\.(?:(?:zeros|ones|empty)\([(\[01, \])]+|[tT]ensor\((?:\[\])?)(?:\)|dtype)")
 
 
 @RULE.on(DevicesMeet)
 def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.ATTRIBUTE)
-    if origin is None:
+    if origin is None or _is_placeholder(event, origin):
         return
     moved_by_hand = rf"(?<!\bself)\.{re.escape(origin.name)} *=.*\.(?:to|cuda)\("
     if judge.it.is_assuming and judge.it.reads.ask(reads.project_matches, moved_by_hand):
@@ -76,6 +77,15 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     ]
     why = f"`.to()` skips the plain attribute `{origin.name}`, {judge.line(origin.at)}"
     yield mismatch(event, why, notes, [_as_buffer(origin.at, event), move_here(event)], origin.at)
+
+
+def _is_placeholder(event: DevicesMeet, origin: Origin) -> bool:
+    """An empty or one-element tensor that another method replaces before use, as a cache starts out."""
+    is_tiny = origin.made is not None and _TINY.match(origin.made.at.text) is not None
+    name = re.escape(origin.name)
+    store = rf"""(?:self\.{name} *=[^=]|setattr_*\((?:self, *)?["']{name}["'])"""
+    twice = rf"{store}(?:(?!\nclass )[\s\S])*?\bdef (?:(?!\nclass )[\s\S])*?{store}"
+    return is_tiny and event.op.it.reads.ask(reads.file_matches, origin.at.file.path, twice)
 
 
 def _as_buffer(target: Place, event: DevicesMeet) -> Fix | None:

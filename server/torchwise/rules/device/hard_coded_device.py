@@ -140,8 +140,13 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     """The program moves less to the GPU when there is none, so it means to run there."""
     fixed: list[Place] = judge.notes(_Notes).fixed
     here = {(topic, place.span) for topic, place in judge.evidence}
-    fallback: Place | None = next(iter(judge.notes(_Notes).fallbacks), None)
-    is_skipped = any(topic == _IF_AVAILABLE for topic, _ in judge.baseline - here)
+    # A library that can do without a GPU does not oblige the scripts that use it.
+    is_own = all(at.file is judge.it.file for at in fixed)
+    fallback = next((at for at in judge.notes(_Notes).fallbacks if at.file is judge.it.file or not is_own), None)
+    is_skipped = any(
+        topic == _IF_AVAILABLE and (span.path == judge.it.file.path or not is_own)
+        for topic, span in judge.baseline - here
+    )
     if not fixed or not event.is_complete or not (fallback or is_skipped):
         return
     chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))

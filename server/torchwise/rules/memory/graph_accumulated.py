@@ -86,8 +86,13 @@ def _long_loop(judge: Judge) -> Loop | None:
     return next((loop for loop in reversed(judge.it.loops) if loop.is_long), None)
 
 
+def _was_spent_in(loop: Loop, term: Tensor) -> bool:
+    """A loop over losses that are already there keeps no graph that was not kept anyway."""
+    return "spent" in term.fields and term.born > loop.mark.time
+
+
 def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
-    is_new = kept.term.born > loop.turn_mark.time or "spent" in kept.term.fields
+    is_new = kept.term.born > loop.turn_mark.time or _was_spent_in(loop, kept.term)
     if is_new and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
         is_in_model = any(map(running_module, judge.it.frames))
         judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(is_part_of_model=is_in_model))
