@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torchwise.project.module import ModuleFile
 from torchwise.source.span import Span
@@ -34,6 +34,12 @@ class Place(NamedTuple):
         while not isinstance(place.node, ast.stmt) and (outer := place.parent):
             place = outer
         return place
+
+    @property
+    def class_name(self) -> str:
+        """The class of the method that this is in, or nothing."""
+        key: Any = self.file.unit_at(self.span.line).key
+        return str(key[0]).rpartition(".")[0].rpartition(".")[2]
 
     @property
     def is_discarded(self) -> bool:

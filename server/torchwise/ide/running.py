@@ -18,6 +18,7 @@ from torchwise.engine.place import Place
 from torchwise.ide.anchors import Anchor, name_span
 from torchwise.ide.facts.imported import LIBRARIES
 from torchwise.ide.facts.seen import Table
+from torchwise.ide.tempering import DEVICE_FAMILY, temper
 from torchwise.library import catalogue, process
 from torchwise.library.events import Finished
 from torchwise.project.module import FunctionNode, ModuleFile
@@ -29,7 +30,6 @@ from torchwise.rules.rule import (
     BLIND,
     ENTERED,
     ERROR,
-    INFORMATION,
     ON_GPU,
     OTHER_WORLD,
     WARNING,
@@ -38,7 +38,6 @@ from torchwise.rules.rule import (
     Report,
     Rule,
 )
-from torchwise.rules.wording import callee
 from torchwise.source.span import Span
 
 if TYPE_CHECKING:
@@ -48,10 +47,6 @@ log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
 MAX_EXTRA_STEPS = 6_000
 """What an entry point may spend on worlds that only its facts need."""
-_SHAPE_FAMILY = "TW4"
-"""Functions branch on what kind of input they get, so an input need not fit every branch."""
-_DEVICE_FAMILY = "TW1"
-"""The items of a container differ in size and kind, but hardly ever in device."""
 
 
 @dataclass(frozen=True)
@@ -110,23 +105,8 @@ class _Run:
     def _hear(self, it: Interpreter, event: object) -> None:
         for rule, check in hearers(event):
             for report in check(event, self.judge) or ():
-                caught = it.contexts.get("caught") if report.raises else None
-                if caught == "expected" or (it.is_guessing and not rule.code.startswith(_DEVICE_FAMILY)):
-                    continue
-                if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
-                    report.severity = WARNING
-                if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
-                    report.severity = INFORMATION
-                called = [
-                    frame.called_at
-                    for frame in it.frames
-                    if frame.called_at and isinstance(frame.called_at.node, ast.Call)
-                ]
-                report.notes = [
-                    *report.notes,
-                    *((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1]),
-                ]
-                self.reports.append((rule, report))
+                if temper(it, rule, report):
+                    self.reports.append((rule, report))
 
 
 @dataclass
@@ -208,7 +188,7 @@ class Runner:
         for world, reports in zip(worlds, found, strict=True):
             for report in reports:
                 if report.severity is ERROR and report.key not in everywhere:
-                    where = _describe_world(world, worlds) if report.rule.code.startswith(_DEVICE_FAMILY) else ""
+                    where = _describe_world(world, worlds) if report.rule.code.startswith(DEVICE_FAMILY) else ""
                     report = replace(report, severity=WARNING, message=(*report.message, where))
                 outcome.reports.append(report)
         if self._aside is not None:
@@ -332,13 +312,6 @@ def _fields(it: Interpreter, instance: Instance | None) -> dict[Holder, dict[Has
         return {}
     held = (instance, instance.stand_in, *instance.cls.mro, *instance.fields.values(), *it.memo.values())
     return {holder: holder.fields.copy() for holder in held if isinstance(holder, Holder)}
-
-
-def _may_be_unmeant(it: Interpreter) -> bool:
-    """A called function's branch may be for other inputs, and two unknown options may never be chosen together."""
-    if not it.splits:
-        return it.is_dispatching
-    return it.is_assuming and sum(frame.branches for frame in it.frames) > it.splits
 
 
 def _describe_world(world: str | None, worlds: list[str | None]) -> str:

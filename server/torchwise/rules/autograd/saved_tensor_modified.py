@@ -44,16 +44,19 @@ from torchwise.engine.heap import Path, contradict, implies
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.events import Backward
+from torchwise.library.facts import graph
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
 from torchwise.library.nn.members import ASSUMED_MODE
+from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW201", "saved-tensor-modified", __doc__)
+_AS_PART = r"(?m)(?:self\.\w+ *=.*|(?:append|add_module|Sequential)\(.*|^[ \t\[]*)\b{0}\(|= *{0} *[,)]"
 _FOR_INFERENCE = "for inference"
 
 
@@ -87,7 +90,20 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     notes = [(node.at, "This keeps the tensor for backward"), (event.at if event.call else None, "Backward fails here")]
     fixes, receiver = [_clone_operand(write, node) or out_of_place(write)], _first_parameter(event.at)
     doubt = (_FOR_INFERENCE, receiver) if receiver and event.root.grad.assumed == "input" else None
-    return Report(ERROR if is_certain else WARNING, message, write.at, notes, fixes, doubt=doubt)
+    severity = ERROR if is_certain else INFORMATION if _is_on_data(event, judge, node) else WARNING
+    return Report(severity, message, write.at, notes, fixes, doubt=doubt)
+
+
+def _is_on_data(event: Backward, judge: Judge, node: Node) -> bool:
+    """Whether no weights lie behind the op, in a whole model, whose input needs no gradient."""
+    it = judge.it
+    owner = event.at.class_name
+    if event.call is not None or not owner:
+        return False
+    if any(before.leaf is not None for before, _ in graph.walk(node, it.path)):
+        return False
+    is_trained_here = it.reads.ask(reads.project_matches, r"\.backward\(")
+    return is_trained_here and not it.reads.ask(reads.project_matches, _AS_PART.format(owner))
 
 
 def _first_parameter(function: Place) -> Place | None:

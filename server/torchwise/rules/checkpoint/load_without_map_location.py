@@ -110,6 +110,15 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves))
 
 
+def _is_shipped(at: Place) -> bool:
+    """A file that comes with the code was saved by its authors, who know where it is loaded."""
+    path = edits.argument(at, 0, "f")
+    block = at.statement.parent
+    if path is None or block is None or isinstance(block.node, ast.Module):
+        return path is not None and "__file__" in path.text
+    return "__file__" in path.text or re.search(rf"\b{re.escape(path.text)} *=.*__file__", block.text) is not None
+
+
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
     it = judge.it
     if it.world != process.NO_GPU and process.NO_GPU in it.switches:
@@ -127,7 +136,8 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     loads: list[FileLoaded] = judge.recall(RULE, list[FileLoaded])
     for load in loads:
         at = load.call.at
-        if load.holds_weights and not _may_be_own_file(judge, load) and _may_lack_gpu(judge, at):
+        is_foreign = load.holds_weights and not _is_shipped(at) and not _may_be_own_file(judge, load)
+        if is_foreign and _may_lack_gpu(judge, at):
             severity = WARNING
             message = "This program can run on the CPU, but without `map_location` a checkpoint from a GPU fails there."
         else:

@@ -34,6 +34,7 @@ Detach what is kept. It is safe after `backward()`, when the graph is of no more
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -47,6 +48,7 @@ from torchwise.library import process
 from torchwise.library.events import Appended, Backward, Computed, Finished, ModuleRan
 from torchwise.library.facts.graph import Node
 from torchwise.library.facts.memory import Storage
+from torchwise.library.nn.members import is_module
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
@@ -64,6 +66,7 @@ class _Kept(NamedTuple):
     holder: Node | None
     """The node through which a later backward would use what is kept."""
     time: int
+    loop: Loop | None = None
     is_part_of_model: bool = False
     """The loop is one over a model's layers or steps, whose whole graph is as large as any forward pass."""
 
@@ -79,6 +82,10 @@ class _Notes:
     """Where backward ran from each loss."""
     passed: dict[Node, tuple[Place, int]] = field(default_factory=dict)
     """Where and when backward went through each node."""
+    spent_in: dict[Tensor, tuple[Loop, ...]] = field(default_factory=dict)
+    """The loops that were running then."""
+    weights_used: int = 0
+    """When an op last took a tensor that is trained."""
     evaluations: list[Place] = field(default_factory=list)
 
 
@@ -91,11 +98,23 @@ def _was_spent_in(loop: Loop, term: Tensor) -> bool:
     return "spent" in term.fields and term.born > loop.mark.time
 
 
+def _is_over_layers(judge: Judge, loop: Loop) -> bool:
+    names = ast.walk(loop.node.target) if isinstance(loop.node, ast.For) else ()
+    scope = judge.it.frame.scope
+    return any(is_module(scope.fields.get(name.id)) for name in names if isinstance(name, ast.Name))
+
+
+def _runs_a_model(judge: Judge, loop: Loop) -> bool:
+    """Whether weights were used in this turn. Otherwise it adds little to a graph that is there anyway."""
+    return judge.notes(_Notes).weights_used > loop.turn_mark.time
+
+
 def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
     is_new = kept.term.born > loop.turn_mark.time or _was_spent_in(loop, kept.term)
-    if is_new and kept.term.grad.requires is not False and "modules" not in judge.it.contexts:
-        is_in_model = any(map(running_module, judge.it.frames))
-        judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(is_part_of_model=is_in_model))
+    is_in_forward = "modules" in judge.it.contexts or _is_over_layers(judge, loop)
+    if is_new and kept.term.grad.requires is not False and not is_in_forward:
+        is_in_model = any(map(running_module, judge.it.frames)) or not _runs_a_model(judge, loop)
+        judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(loop=loop, is_part_of_model=is_in_model))
 
 
 @RULE.on(Computed)
@@ -103,6 +122,8 @@ def _summed(event: Computed, judge: Judge) -> None:
     op, loop, notes = event.op, _long_loop(judge), judge.notes(_Notes)
     if loop is None or process.grad_mode(judge.it) is not True:
         return
+    if any(operand.tensor.is_parameter or operand.tensor.grad.is_leaf for operand in op.operands):
+        notes.weights_used = now()
     if op.name in ("mul", "div") and len(op.operands) == 1:  # `loss * batch_size` is still that loss
         notes.origins[event.result] = notes.origins.get(op.operands[0].tensor, op.operands[0].tensor)
     if op.name != "add":
@@ -132,12 +153,14 @@ def _appended(event: Appended, judge: Judge) -> None:
 def _note_spent(event: Backward, judge: Judge) -> None:
     if event.call is not None and event.is_whole and len(event.call.values()) == 1:
         notes = judge.notes(_Notes)
-        notes.spent[event.root] = event.at
+        notes.spent[event.root], notes.spent_in[event.root] = event.at, tuple(judge.it.loops)
         notes.passed.update(dict.fromkeys((node for node, _ in event.nodes if node.parents), (event.at, now())))
 
 
 def _spent_at(kept: _Kept, notes: _Notes) -> Place | None:
     """The backward that used up the term: from the term itself, or earlier from a loss that it went into."""
+    if kept.loop not in notes.spent_in.get(kept.term, (kept.loop,)):
+        return None  # it was kept for that very backward
     node = kept.term.grad.node
     at, time = notes.passed.get(node, (None, 0)) if node else (None, 0)
     return notes.spent.get(kept.term) or (at if time < kept.time else None)

@@ -123,6 +123,8 @@ def _check_attribute(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     block: list[ast.AST] = [*block_of(at.statement)]
     if record.at.statement.node not in block or before.at.statement.node is not record.at.statement.node:
         return
+    if len(getattr(record.at.statement.node, "targets", ())) > 1:
+        return  # it has another name too
     since = block[block.index(record.at.statement.node) + 1 : block.index(at.statement.node) + 1]
     if not since or any(_may_read(statement, at) for statement in since):
         return

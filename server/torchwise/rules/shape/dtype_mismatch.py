@@ -46,6 +46,8 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if op.row is None or not op.row.same_dtype or op.has_empty_operand:
         return
     bound = [operand for operand in op.operands if operand.name in op.row.same_dtype and operand.tensor.facts.dtype]
+    if op.layer and len({operand.tensor.facts.dtype for operand in bound if operand.tensor.is_parameter}) > 1:
+        return  # whatever casts a layer's weights one by one is taken to reach them all
     bound.sort(key=lambda operand: (not operand.tensor.is_parameter, operand.tensor.facts.dtype != "float32"))
     for operand in bound[1:]:
         wanted, found = bound[0].tensor.facts.dtype or "", operand.tensor.facts.dtype or ""

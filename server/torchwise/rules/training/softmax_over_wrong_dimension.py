@@ -39,7 +39,7 @@ from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.training.outputs import axis_of
 from torchwise.rules.wording import quoted, sentence
 
@@ -84,7 +84,9 @@ def _constant_result(op: Op, tensor: Tensor, judge: Judge) -> Report | None:
         f"{name} has a single score for each sample ({judge.line(layer)}), so `{op.name}` over it is always "
         f"{1 if op.name == 'softmax' else 0}."
     )
-    return Report(WARNING, message, op.at, [(layer, "This layer has one output")], cause=layer, raises=False)
+    # An option that is unknown may choose this branch only together with a wider layer.
+    severity = INFORMATION if judge.it.is_assuming and judge.it.is_conditional else WARNING
+    return Report(severity, message, op.at, [(layer, "This layer has one output")], cause=layer, raises=False)
 
 
 @RULE.on(Applied)

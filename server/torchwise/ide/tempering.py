@@ -1,0 +1,42 @@
+"""Lowers a rule's report to what the path that led to it can promise."""
+
+from __future__ import annotations
+
+import ast
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Report, Rule
+from torchwise.rules.wording import callee
+
+DEVICE_FAMILY = "TW1"
+"""The items of a container differ in size and kind, but hardly ever in device."""
+_SHAPE_FAMILY = "TW4"
+"""Functions branch on what kind of input they get, so an input need not fit every branch."""
+
+
+def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
+    """Sets the severity and adds the calls that led here. False if the report is to be dropped."""
+    caught = it.contexts.get("caught") if report.raises else None
+    if caught == "expected" or (it.is_guessing and not rule.code.startswith(DEVICE_FAMILY)):
+        return False
+    if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
+        report.severity = WARNING
+    if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
+        report.severity = INFORMATION
+    if report.severity is WARNING and _lies_elsewhere(it, report):
+        report.severity = INFORMATION
+    called = [frame.called_at for frame in it.frames if frame.called_at and isinstance(frame.called_at.node, ast.Call)]
+    reached = ((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1])
+    report.notes = [*report.notes, *reached]
+    return True
+
+
+def _may_be_unmeant(it: Interpreter) -> bool:
+    """A called function's branch may be for other inputs, and an unknown option may not be meant for this one."""
+    return it.is_assuming if it.splits else it.is_dispatching
+
+
+def _lies_elsewhere(it: Interpreter, report: Report) -> bool:
+    """Whether all of it lies in one other file, whose own analysis is then the better judge."""
+    places = (report.at, report.cause, *(place for place, _ in report.notes))
+    return report.at.file is not it.file and all(place is None or place.file is report.at.file for place in places)
