@@ -34,6 +34,9 @@ DECLARED_ELSEWHERE = {"torch.nn.Module.to": ["device", "dtype", "tensor", "non_b
 def attributes(owner: Any) -> list[str]:
     found = set(dir(owner)) | set(getattr(owner, "_lazy_modules", ()))
     if inspect.ismodule(owner):
+        if type(owner) is not type(re):  # a wrapper that gives a module properties
+            found |= {*dir(type(owner)), *dir(owner.m)}
+        found |= set(getattr(owner, "_deprecated_attrs", ()))
         found |= {module.name for module in pkgutil.iter_modules(getattr(owner, "__path__", ()))}
     elif issubclass(owner, torch.nn.Module):
         found |= set(vars(torch.nn.Module())) | set(re.findall(r"self\.(\w+)", inspect.getsource(owner)))

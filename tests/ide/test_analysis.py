@@ -9,6 +9,7 @@ import pytest
 from support.fixtures import load_cases, write
 
 from torchwise.engine import expressions
+from torchwise.engine.entries import FUNCTION_BUDGET
 from torchwise.ide.analysis import Analyzer, CancelledError
 from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.project import Project
@@ -194,3 +195,14 @@ def test_a_notebook_that_names_no_device_calls_its_functions_on_the_cpu(last_cel
     path.write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}))
     findings = Analyzer(Project(tmp_path)).analyze(path).findings
     assert [(finding.code, finding.severity.value) for finding in findings] == [("TW101", severity)]
+
+
+def test_the_items_that_a_loop_had_no_steps_left_for_are_forgotten(tmp_path):
+    padding = "        print(0)\n" * FUNCTION_BUDGET
+    path = tmp_path / "model.py"
+    path.write_text(
+        "from torch import nn\nclass Stack(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        f"{padding}        self.stages = [nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)]\n"
+        "        for index, stage in enumerate(self.stages):\n            self.add_module(str(index), stage)\n"
+    )
+    assert Analyzer(Project(tmp_path)).analyze(path).findings == ()

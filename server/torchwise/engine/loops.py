@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import condition
-from torchwise.engine.containers import Tuple
+from torchwise.engine.containers import Tuple, leaves
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
 from torchwise.engine.sizes import fresh
@@ -101,8 +101,14 @@ def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
         if gives_up or not items.exact:
             loop.widen(final=gives_up or is_last or not items.uniform)
         if gives_up:
+            if it.is_exhausted:  # the turns that are left out may change their items
+                it.forget(*(left for left in items.values[loop.turns :] if _holds_object(left)))
             break
     return loop.finish(alive=True)
+
+
+def _holds_object(item: Value) -> bool:
+    return any(leaf.is_mutable for leaf in leaves(item))
 
 
 def or_later(item: Value) -> Value:

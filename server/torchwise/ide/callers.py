@@ -27,11 +27,12 @@ class Callers:
 
     def refute(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
-        if report.site.path != path and is_test(path, self._reads.project.root) and report.severity is not ERROR:
-            return True  # a test that passes shows that the code it calls works for it
+        is_device = report.doubt is not None and report.doubt[0] == AGREED
+        if (report.site.path != path or is_device) and is_test(path, self._reads.project.root):
+            return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        users, is_device = self._reads.ask(_users, path, _known_as(entry)), report.doubt[0] == AGREED
+        users = self._reads.ask(_users, path, _known_as(entry))
         if path.suffix == ".ipynb":  # nothing imports it, so the rest of the project has no say
             stays_on_host = is_device and not self._reads.ask(file_matches, path, _ANY_DEVICE)
         else:

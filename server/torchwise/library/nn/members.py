@@ -113,12 +113,9 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
     it.steps += len(everything) // 4
     for member in list(tensors(root)):
         facts = member.tensor.facts
-        changes = {
-            "device": device or facts.device,
-            "dtype": facts.dtype
-            if dtype == SAME or not (member.tensor.is_parameter or dtypes.is_float(facts.dtype))
-            else dtype,
-        }
+        is_trained = member.tensor.is_parameter and facts.grad.requires is not False
+        is_cast = dtype != SAME and (dtypes.is_float(facts.dtype) or (is_trained and facts.dtype is None))
+        changes = {"device": device or facts.device, "dtype": dtype if is_cast else facts.dtype}
         if member.tensor.is_parameter:
             member.tensor.change(it, **changes)
         elif is_buffer(member):

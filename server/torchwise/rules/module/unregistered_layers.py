@@ -65,7 +65,6 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
-_REGISTERS_EACH = r"for .* in .*\.{name}\b.*:\s+(?:.*\s+)?(?:\w+\.(?:add|register)_(?:module|parameter)|setattr)\("
 _OF_MODULES = re.compile(
     r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+"
 )
@@ -218,7 +217,7 @@ def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
         return True
     if isinstance(hidden.item, Tensor) and hidden.item.born < owner.born:
         return True  # it was passed in, so another module may own it
-    if any(mentions(it, hidden.at, pattern.format(name=name)) for pattern in (_REGISTERS, _REGISTERS_EACH)):
+    if mentions(it, hidden.at, _REGISTERS.format(name=name)):
         return True
     is_loose = hidden.holder is hidden.item
     return is_loose and mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))

@@ -59,6 +59,7 @@ RULE = Rule("TW401", "size-mismatch", __doc__)
 class _Notes:
     fitting: set[Instance] = field(default_factory=set)
     """The layers that some input has fitted, so that resizing them would only move the problem."""
+    failures: dict[Place, Place] = field(default_factory=dict)
     factors: dict[Size, str] = field(default_factory=dict)
 
 
@@ -98,7 +99,15 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
     severity = INFORMATION if _rests_on_unequal_sizes(judge.it) or judge.is_in_test else ERROR
-    yield Report(severity, message, op.at, notes, [fix or _channels_first(op) or _like_the_scores(op)])
+    fixes = [fix or _channels_first(op) or _like_the_scores(op)]
+    yield Report(severity, message, op.at, notes, fixes, _first_failure(op, judge))
+
+
+def _first_failure(op: Op, judge: Judge) -> Place:
+    """Where one statement gave several tensors a rank that the code does not expect, that is one mistake."""
+    if not judge.it.is_assuming or op.input is None or len(op.operands) > 1:
+        return op.at
+    return judge.notes(_Notes).failures.setdefault(op.input.at.statement, op.at)
 
 
 def _rests_on_unequal_sizes(it: Interpreter) -> bool:
