@@ -23,7 +23,7 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
         report.severity = INFORMATION
-    if report.severity is WARNING and _lies_elsewhere(it, report):
+    if report.severity is WARNING and (_lies_elsewhere(it, report) or _is_behind_an_option(it, report)):
         report.severity = INFORMATION
     called = [frame.called_at for frame in it.frames if frame.called_at and isinstance(frame.called_at.node, ast.Call)]
     reached = ((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1])
@@ -34,6 +34,11 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
 def _may_be_unmeant(it: Interpreter) -> bool:
     """A called function's branch may be for other inputs, and an unknown option may not be meant for this one."""
     return it.is_assuming if it.splits else it.is_dispatching
+
+
+def _is_behind_an_option(it: Interpreter, report: Report) -> bool:
+    """Whether it is in another file's code, which gets there only in a case that this caller may never ask for."""
+    return report.at.file is not it.file and any(frame.branches for frame in it.frames if frame.file is not it.file)
 
 
 def _lies_elsewhere(it: Interpreter, report: Report) -> bool:

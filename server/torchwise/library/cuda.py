@@ -70,11 +70,16 @@ def _with_device(it: Interpreter, call: Call) -> Value:
     return Context(gpu=device_of(it, call.arg(0, "device")).index)
 
 
+def _put_default(it: Interpreter, device: Device) -> None:
+    """Without a GPU, a program that makes one the default does not get any further."""
+    process.put(it, "default device", UNKNOWN if device.is_gpu and it.world == process.NO_GPU else device)
+
+
 @function("torch.set_default_device")
 def _set_default_device(it: Interpreter, call: Call) -> Value:
     value = call.arg(0, "device")
     device = CPU if is_none(value) else device_of(it, value)
-    process.put(it, "default device", CPU if device.is_cpu else device.from_(Origin(How.PLACED, call.at, "default")))
+    _put_default(it, CPU if device.is_cpu else device.from_(Origin(How.PLACED, call.at, "default")))
     return NONE
 
 
@@ -83,7 +88,7 @@ def _set_default_tensor_type(it: Interpreter, call: Call) -> Value:
     kind = call.arg(0)
     name = str(constant(kind) or kind.api or "")
     gpu = Device("cuda", origin=Origin(How.PLACED, call.at, "default"))
-    process.put(it, "default device", gpu if ".cuda." in name else CPU if name else UNKNOWN)
+    _put_default(it, gpu if ".cuda." in name else CPU if name else UNKNOWN)
     return _set_default_dtype(it, call)
 
 

@@ -30,6 +30,8 @@ from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 
 _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
+CHOSEN = "the chosen device"
+"""What a device follows once the program has picked it from several."""
 SOME_GPU = Device("cuda", leader="?")
 """A GPU whose index is given, but not known."""
 
@@ -79,7 +81,7 @@ def either(a: Device, b: Device) -> Device:
         return a if a.index == b.index else replace(a, index=None, leader="?")
     if "unknown" in (a.kind, b.kind):
         return UNKNOWN
-    return a if a.follows else b if b.follows else Device("follows", leader="the chosen device", is_chosen=True)
+    return a if a.follows else b if b.follows else Device("follows", leader=CHOSEN, is_chosen=True)
 
 
 def is_spelling(value: Value) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from torchwise.engine.place import Place
 from torchwise.library import process
+from torchwise.library.devices import CHOSEN
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import REPLICA, Device, How, Origin
 from torchwise.library.ops.op import Operand
@@ -29,6 +30,8 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
     is_tested = it.is_conditional and "device tested" in it.state.fields
     if device(event.other).follows and (is_tested or it.world == process.NO_GPU):
         return None
+    if it.splits and device(event.other).leader == CHOSEN:
+        return None  # the test that chose this side may have chosen the device too
     return stray.origin if stray.is_cpu and stray.how in kinds else None
 
 

@@ -84,7 +84,14 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 
 def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
     """A layer picked from a container, or by an option, may be only one of those that could be here."""
-    if it.splits or entries(module, PRE_HOOKS) or tests_around(at) or is_probed(at) or not is_users(at):
+    if (
+        it.splits
+        or it.is_dispatching
+        or entries(module, PRE_HOOKS)
+        or tests_around(at)
+        or is_probed(at)
+        or not is_users(at)
+    ):
         return False
     for outer, call in it.contexts.get("modules", ()):
         children = outer.fields.get(CHILDREN)
