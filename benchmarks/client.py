@@ -92,11 +92,11 @@ class Client:
         )
 
     def settled(self, uri: str) -> None:
-        """For a script, a notebook's fix-all waits for the whole analysis and then does nothing.
-
-        An edit to a cell's top level leaves no caller to wait for, so there a draft is as good.
-        """
-        self.actions(uri, 0, "notebook.source.fixAll" if uri.startswith("file:") else "quickfix")
+        """Fix-all waits for the whole analysis. It then does nothing, for a script's notebook or for a first cell."""
+        if uri.startswith("file:"):
+            self.actions(uri, 0, "notebook.source.fixAll")
+        else:
+            self.actions(f"{uri.rpartition('#')[0]}#0", 0, "source.fixAll")
 
     def hover(self, uri: str, line: int, column: int) -> Any:
         return self.request(

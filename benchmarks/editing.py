@@ -1,9 +1,10 @@
 """Times an edit to its published squiggle over LSP, and hovers and code actions during the analysis.
 
-Usage: python benchmarks/editing.py PROJECT FILE FUNCTION   (such as train, or Block.forward)
+Usage: python benchmarks/editing.py PROJECT FILE FUNCTION   (such as train or Block.forward, or a line's number)
        python benchmarks/editing.py --cells 200             (a generated notebook)
 
-Each edit writes a new device mismatch as the function's first statement. Nothing is written to disk.
+Each edit writes a new device mismatch as the function's first statement, above that line, or in a middle cell.
+Nothing is written to disk.
 The variable EDITS sets how many there are of each kind.
 """
 
@@ -30,6 +31,8 @@ def mismatch(indent: str, number: int) -> str:
 
 def first_statement(text: str, name: str) -> ast.stmt:
     node = ast.parse(text)
+    if name.isdecimal():
+        return next(inner for inner in ast.walk(node) if isinstance(inner, ast.stmt) and inner.lineno == int(name))
     for part in name.split("."):
         node = next(inner for inner in node.body if getattr(inner, "name", "") == part)
     return node.body[ast.get_docstring(node) is not None]
@@ -39,7 +42,9 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
     started = time.perf_counter()
     client.settled(uri)
     print(f"one parse {parse * 1e3:.1f} ms; first analysis {time.perf_counter() - started:.2f} s")
-    client.replace(uri, line, line, mismatch(indent, 0) + f"{indent}probe = torch.ones(1)\n")
+    text, started = mismatch(indent, 0) + f"{indent}probe = torch.ones(1)\n", time.perf_counter()
+    client.published(uri, client.replace(uri, line, line, text), line)
+    show("the first edit there, to its squiggle", [time.perf_counter() - started], parse)
     client.settled(uri)
     client.hover(uri, line, len(indent))
     length = 1

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from torchwise.source.document import Document
+from torchwise.source.notebook import NotebookDocument
 from torchwise.source.parsing import parse
 
 TEXT = '''\
@@ -102,3 +103,16 @@ def test_only_the_edited_statement_is_new_even_after_a_syntax_error():
 def test_a_statement_that_becomes_too_deep_is_still_cut():
     edited = document(TEXT.replace("return x", "return x" + " + 1" * 600))
     assert [problem.is_limit for problem in parse(edited, parse(document(TEXT))).problems] == [True]
+
+
+def test_a_notebook_parses_only_the_cells_that_changed_or_moved():
+    def notebook(*sources):
+        return NotebookDocument.join(Path("book.ipynb"), enumerate(sources, 1))
+
+    deep = "d = " + " + ".join("1" * 600)
+    earlier = first = parse(notebook("a = 1", "b = (", "c = 3"))
+    for sources in [("a = 1", "b = 2", "c = 3"), ("a = 1\n", "b = (", "c = 3"), *[("a = 1\n", "b = (", deep)] * 2]:
+        earlier = parse(notebook(*sources), earlier)
+        assert shape(earlier) == shape(parse(notebook(*sources)))
+    second = parse(notebook("a = 1", "b = 2", "c = 3"), first)
+    assert [old is new for old, new in zip(first.tree.body, second.tree.body, strict=True)] == [True, False, True]

@@ -54,6 +54,17 @@ def _definitions(body: list[ast.stmt], cls: ast.ClassDef | None) -> Iterator[tup
             yield from _definitions([*node.body, *node.orelse], cls)
 
 
+def run(it: Interpreter, entry: Entry) -> bool:
+    """Says whether the end was reached. A method does not share its run of `__init__` here."""
+    if entry.function is None:
+        return run_script(it)
+    if entry.cls is None:
+        run_function(it, entry.function)
+    elif (instance := construct(it, entry.cls)) and entry.function.name != "__init__":
+        run_method(it, instance, entry.function)
+    return True
+
+
 def run_script(it: Interpreter) -> bool:
     """Says whether the last line was reached."""
     it.budget = SCRIPT_BUDGET

@@ -60,7 +60,7 @@ class Interpreter:
         self.memo: dict[Hashable, Any] = {}
         self.frame = Frame(file, Scope(None), Junction(self))
         self.frames = [self.frame]
-        self._running: list[ast.AST] = []
+        self.running: list[ast.AST] = []
         """The functions of those frames."""
         self.loops: list[Loop] = []
         self.splits = 0
@@ -173,7 +173,7 @@ class Interpreter:
     def invoke(self, function: Function, call: Call) -> Value:
         self.poll()
         node = function.node
-        if self.is_exhausted or len(self.frames) > MAX_CALL_DEPTH or self._running.count(node) >= MAX_RECURSION:
+        if self.is_exhausted or len(self.frames) > MAX_CALL_DEPTH or self.running.count(node) >= MAX_RECURSION:
             return self.skip(function, call)
         self.reads.unit(function.file, node.lineno)
         arguments = function.bind(self, call)
@@ -192,11 +192,11 @@ class Interpreter:
         budget = self.budget
         if not self.registry.assumptions.is_relevant(self, function.file, call):
             self.budget = min(budget, self.steps + SIDE_BUDGET)
-        self._running.append(node)
+        self.running.append(node)
         try:
             result = self._contained(frame, contexts, lambda: self._run_body(function, frame))
         finally:
-            self._running.pop()
+            self.running.pop()
             self.budget = budget
         scope.is_dead = not scope.is_captured
         return result or self.unknown_call(call)

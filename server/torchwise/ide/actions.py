@@ -79,9 +79,7 @@ def fix_cell(workspace: Workspace, path: Path, cell: int) -> Document | None:
 
     class CellFixer(Fixer):
         def _candidates(self, checked: Checked) -> Iterator[Fix]:
-            for fix in super()._candidates(checked):
-                if all(checked.analysis.document.locate(edit.span.line)[0] == cell for edit in fix.edits):
-                    yield fix
+            return (fix for fix in super()._candidates(checked) if lies_in(fix, checked.analysis.document, cell))
 
     fixer = CellFixer(workspace, unsafe=False, may_edit=path.__eq__)
     try:
@@ -90,6 +88,10 @@ def fix_cell(workspace: Workspace, path: Path, cell: int) -> Document | None:
         for document in fixer.before.values():
             workspace.open(document)
     return fixer.after.get(path)
+
+
+def lies_in(fix: Fix, document: Document, cell: int) -> bool:
+    return all(document.locate(edit.span.line)[0] == cell for edit in fix.edits)
 
 
 def _insertion(document: Document, text: str) -> tuple[Edit, ...] | InsertCell:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from torchwise.engine.entries import Entry, entry_points
 from torchwise.engine.interpreter import Interrupted
-from torchwise.ide import garbage
+from torchwise.ide import garbage, previews
 from torchwise.ide.anchors import Anchor
 from torchwise.ide.callers import Callers
 from torchwise.ide.facts.index import FileFacts
 from torchwise.ide.outcomes import Outcomes
-from torchwise.ide.running import Frozen, Outcome, Runner
+from torchwise.ide.results import Frozen, Outcome
+from torchwise.ide.running import Runner
 from torchwise.project.ledger import Basis, Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
@@ -75,6 +76,7 @@ class Analyzer:
         self.runs = 0
         """How many entry points have been run rather than found in the cache."""
         self._cache: dict[Path, Outcomes] = {}
+        self._previews = previews.Previews()
 
     def analyze(
         self,
@@ -89,6 +91,7 @@ class Analyzer:
 
         With `facts`, the result has what hover and inlay hints show, and entry points cached without them run again.
         With `draft`, the result may be one: the edited code is run, and its callers keep their last findings.
+        So does the rest of a costly entry point, of which only the statement at `focus` is run.
         """
         facts = self._facts if facts is None else facts
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
@@ -175,6 +178,8 @@ class _Session:
         cache.review(entries, self._reads)
         facts = file.path == self._subject
         due = [e for e in entries if not cache.is_current(e) or (facts and not cache.by_key[e.key].is_recorded)]
+        previewed = self._preview(file, due, focus) if self._spare is not None and focus is not None else {}
+        due = [entry for entry in due if entry not in previewed]
         if self._spare is not None:
             patient = {entry for entry in due if cache.can_wait(entry, file, self._reads)}
             if patient and self._puts_off(sum(cache.by_key[entry.key].steps for entry in patient)):
@@ -186,7 +191,20 @@ class _Session:
                 garbage.after_run()
             cache.store(entry.key, runner.run(entry), self._project)
             self._analyzer.runs += 1
-        return [(entry, cache.best_known(entry, self._project)) for entry in entries]
+        return [(entry, previewed.get(entry) or cache.best_known(entry, self._project)) for entry in entries]
+
+    def _preview(self, file: ModuleFile, due: list[Entry], focus: int) -> dict[Entry, Outcome]:
+        """For the edited entry point, if it is costly: its last outcome, and what the edited statement shows."""
+        cache = self._analyzer._cache[file.path]
+        entry = next((entry for entry in reversed(due) if entry.covers(focus) or entry.function is None), None)
+        if entry is None or entry.key not in cache.by_key or cache.by_key[entry.key].steps <= previews.WORTH_STEPS:
+            return {}
+        reports = self._analyzer._previews.reports(file, entry, focus, self._reads)
+        if reports is None:
+            return {}
+        self._spare, self.is_draft = 0, True
+        last = cache.best_known(entry, self._project, Anchor.at(Span(file.path, focus, 0, focus, 0), file))
+        return {entry: replace(last, reports=[*reports, *last.reports])}
 
     def judged(self, path: Path) -> dict[Hashable, Frozen]:
         """The gravest report for each cause. Among equals, one from a run with real arguments says the most."""
@@ -205,7 +223,9 @@ class _Session:
                         report = replace(report, severity=INFORMATION)
                 if report.key not in best or _standing(report) < _standing(best[report.key]):
                     best[report.key] = report
-        cache.refuted, self._judged[path] = refuted, best
+        if not self.is_draft:
+            cache.refuted = refuted
+        self._judged[path] = best
         return best
 
     def unrepeated(self, path: Path) -> list[Frozen]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchwise.engine.entries import Entry
-from torchwise.ide.running import Frozen, Outcome
+from torchwise.ide.results import Frozen, Outcome
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide

@@ -7,28 +7,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchwise.ide.anchors import Anchor
-from torchwise.ide.running import Frozen
+from torchwise.ide.results import Frozen
 from torchwise.project.project import Project
 from torchwise.source.reparsing import count_same
 
-UnitTexts = dict[tuple[Path, Hashable], list[str]]
+UnitName = tuple[Path, Hashable]
+UnitTexts = dict[UnitName, list[str]]
 
 
 def unit_texts(reports: Iterable[Frozen], project: Project) -> UnitTexts:
     """The present lines of the units that the reports point at. There are none for a unit that has gone."""
-    texts: UnitTexts = {}
-    for path, key in {(anchor.path, anchor.unit) for report in reports for anchor in report.anchors()}:
-        file = project.readable_module(path)
-        unit = file and file.by_key.get(key)
-        texts[path, key] = file.document.lines[unit.line - 1 : unit.end_line] if file and unit else []
-    return texts
+    units = {(anchor.path, anchor.unit) for report in reports for anchor in report.anchors()}
+    return {unit: unit_text(project, *unit) for unit in units}
 
 
-def carried(report: Frozen, old: UnitTexts, new: UnitTexts) -> Frozen | None:
-    """None if its own line or its cause was edited. A note or a fix on an edited line is left out."""
+def unit_text(project: Project, path: Path, key: Hashable) -> list[str]:
+    file = project.readable_module(path)
+    unit = file and file.by_key.get(key)
+    return file.document.lines[unit.line - 1 : unit.end_line] if file and unit else []
+
+
+def carried(report: Frozen, old: UnitTexts, new: UnitTexts, heirs: dict[UnitName, Hashable]) -> Frozen | None:
+    """None if its own line or its cause was edited. A note or a fix on an edited line is left out.
+
+    `heirs` are the new keys of units that the edit has renamed.
+    """
 
     def moved(anchor: Anchor) -> Anchor | None:
         before, after = old[anchor.path, anchor.unit], new[anchor.path, anchor.unit]
+        anchor = anchor._replace(unit=heirs.get((anchor.path, anchor.unit), anchor.unit))
         if after and (before == after or anchor.end_line < count_same(before, after)):
             return anchor
         if not after or anchor.line < len(before) - count_same(before[::-1], after[::-1]):

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from torchwise.engine.entries import Entry
-from torchwise.ide.carrying import UnitTexts, carried, unit_texts
-from torchwise.ide.running import Outcome
+from torchwise.ide.anchors import Anchor
+from torchwise.ide.carrying import UnitTexts, carried, unit_text, unit_texts
+from torchwise.ide.results import Outcome
 from torchwise.project.ledger import Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
@@ -73,11 +74,15 @@ class Outcomes:
             return False
         return outcome.steps > CHEAP_STEPS or self._texts[entry.key] == unit_texts(outcome.reports, reads.project)
 
-    def best_known(self, entry: Entry, project: Project) -> Outcome:
+    def best_known(self, entry: Entry, project: Project, edit: Anchor | None = None) -> Outcome:
+        """A top-level statement is known by its text, so one that has gone is looked for at the `edit`."""
         outcome = self.by_key[entry.key]
         if entry.key not in self._stale or not outcome.reports:
             return outcome
         old, new = self._texts[entry.key], unit_texts(outcome.reports, project)
         if old == new:
             return outcome
-        return replace(outcome, reports=[kept for report in outcome.reports if (kept := carried(report, old, new))])
+        heirs = {(path, key): edit.unit for path, key in old if edit and path == edit.path and not new[path, key]}
+        new |= {(path, key): unit_text(project, path, heir) for (path, key), heir in heirs.items()}
+        kept = (carried(report, old, new, heirs) for report in outcome.reports)
+        return replace(outcome, reports=[report for report in kept if report])

@@ -48,9 +48,11 @@ async def _fix_all(ls: Server, uri: str, kind: str) -> list[types.CodeAction]:
     while analysed := await ls.analysed(uri, follow_edits=True):
         buffer, part, checked = analysed
         cell = buffer.document.locate(part.first_line)[0]
-        if (kind == FIX_NOTEBOOK and cell is None) or not any(chosen_fix(f, unsafe=False) for f in checked.findings):
-            break
         within = cell if kind == FIX_ALL else None
+        fixes = filter(None, (chosen_fix(finding, unsafe=False) for finding in checked.findings))
+        has_work = any(within is None or actions.lies_in(fix, buffer.document, within) for fix in fixes)
+        if (kind == FIX_NOTEBOOK and cell is None) or not has_work:
+            break
         job = partial(_fixed, buffer.document.path, within)
         fixed = await asyncio.wrap_future(ls.scheduler.submit(job))
         if ls.scheduler.buffers.get(buffer.document.path) is buffer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import hashlib
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -108,6 +108,12 @@ class ModuleFile:
 
     def unit_at(self, line: int) -> Unit:
         return self.units[max(bisect_right(self._starts, line) - 1, 0)]
+
+    def statements_on(self, lines: range) -> list[ast.stmt]:
+        """The top-level statements that reach into these lines."""
+        body = self.tree.body
+        first = bisect_left(body, lines.start, key=lambda node: node.end_lineno or node.lineno)
+        return body[first : bisect_left(body, lines.stop, key=first_line)]
 
     def span(self, node: ast.AST) -> Span:
         line: int = getattr(node, "lineno", 1)

@@ -38,6 +38,10 @@ class Reads:
         self._answers = answers
         self.asked: dict[Question, Hashable] = {}
 
+    def sibling(self) -> Reads:
+        """For another result, with the same state of the project."""
+        return Reads(self.project, self._answers)
+
     def ask(self, question: Callable[..., Answer], *arguments: Hashable) -> Answer:
         """`question` takes the project, then the arguments, and depends on nothing else.
 

@@ -24,6 +24,10 @@ def cut_deep_statements(tree: ast.Module, document: Document) -> list[ast.stmt]:
     return statements
 
 
+def has_deep_statements(tree: ast.Module, document: Document) -> bool:
+    return next(_too_deep(tree, document), None) is not None
+
+
 def _too_deep(tree: ast.Module, document: Document) -> Iterator[_Slot]:
     """Where each lies. A chain of `elif`s counts as the one statement that it looks like."""
     offsets = document.line_offsets

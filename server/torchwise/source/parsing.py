@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torchwise.source.broken import BROKEN
 from torchwise.source.document import Document
 from torchwise.source.limits import MAX_CODE, MAX_SYNTAX_ERRORS, TOO_DEEP, too_large
-from torchwise.source.nesting import cut_deep_statements
+from torchwise.source.nesting import cut_deep_statements, has_deep_statements
 from torchwise.source.notebook import NotebookDocument
 from torchwise.source.recovery import TooBrokenError, recover
 from torchwise.source.reparsing import Valid, reparse
@@ -33,39 +34,78 @@ class SyntaxProblem:
     """Whether the code may be valid, but is past one of our limits. The message is then a whole sentence."""
 
 
+_Cell = tuple[int, str]
+"""Its first line and its text."""
+
+
+class _Section(NamedTuple):
+    statements: list[ast.stmt]
+    problems: list[SyntaxProblem]
+    is_recovered: bool = False
+
+
 @dataclass(frozen=True)
 class Parsed:
     tree: ast.Module
     problems: tuple[SyntaxProblem, ...] = ()
     last_valid: Valid | None = field(default=None, compare=False, repr=False)
     """What the next version of the file is compared with."""
+    cells: dict[_Cell, _Section] = field(default_factory=dict, compare=False, repr=False)
+    """For the next version of a notebook."""
 
 
 def parse(document: Document, earlier: Parsed | None = None) -> Parsed:
     """Never raises. Every statement that parses keeps its true position. An earlier version only saves time."""
     if len(document.text) > MAX_CODE:
         return _refused(document, too_large(MAX_CODE))
-    is_valid = not isinstance(document, NotebookDocument)
-    valid = earlier.last_valid if earlier and is_valid else None
+    try:
+        if isinstance(document, NotebookDocument):
+            return _parse_notebook(document, earlier.cells if earlier else {})
+        return _parse_script(document, earlier.last_valid if earlier else None)
+    except TooBrokenError:
+        return _refused(document, f"it has more than {MAX_SYNTAX_ERRORS:,} syntax errors")
+
+
+def _parse_script(document: Document, valid: Valid | None) -> Parsed:
     if valid and (tree := reparse(valid, document)):
         return Parsed(tree, (), Valid(document, tree))
-    tree = ast.Module([], [])
+    section = _parse_section(document, range(1, len(document.lines) + 1), MAX_SYNTAX_ERRORS)
+    tree = ast.Module(section.statements, [])
+    problems = (*section.problems, *_cut(tree, document))
+    return Parsed(tree, problems, valid if section.is_recovered or problems else Valid(document, tree))
+
+
+def _parse_notebook(document: NotebookDocument, known: dict[_Cell, _Section]) -> Parsed:
+    tree, new = ast.Module([], []), ast.Module([], [])
     problems: list[SyntaxProblem] = []
-    for section in sections(document):
-        try:
-            tree.body += parse_lines(document, section).body
-            continue
-        except SyntaxError:
-            is_valid = False
-        try:
-            statements, faults = recover(document, section, MAX_SYNTAX_ERRORS - len(problems))
-        except TooBrokenError:
-            return _refused(document, f"it has more than {MAX_SYNTAX_ERRORS:,} syntax errors")
-        tree.body += statements
-        problems += (_problem(document, line.first, len(line.indent), line.last, message) for line, message in faults)
-    for node in cut_deep_statements(tree, document):
-        problems.append(_problem(document, node.lineno, document.column(node.lineno, node.col_offset), node.lineno))
-    return Parsed(tree, tuple(problems), Valid(document, tree) if is_valid and not problems else valid)
+    cells: dict[_Cell, _Section] = {}
+    for cell, lines in zip(document.cells, sections(document), strict=True):
+        section = known.get(key := (cell.first_line, cell.source))
+        if section is None or len(problems) + len(section.problems) > MAX_SYNTAX_ERRORS:
+            section = _parse_section(document, lines, MAX_SYNTAX_ERRORS - len(problems))
+            new.body += section.statements
+        cells[key] = section
+        tree.body += section.statements
+        problems += section.problems
+    if has_deep_statements(new, document):  # Cutting changes them, so the next version must parse them again.
+        return Parsed(tree, (*problems, *_cut(tree, document)))
+    return Parsed(tree, tuple(problems), cells=cells)
+
+
+def _parse_section(document: Document, lines: range, max_errors: int) -> _Section:
+    try:
+        return _Section(parse_lines(document, lines).body, [])
+    except SyntaxError:
+        statements, faults = recover(document, lines, max_errors)
+    problems = [_problem(document, line.first, len(line.indent), line.last, message) for line, message in faults]
+    return _Section(statements, problems, is_recovered=True)
+
+
+def _cut(tree: ast.Module, document: Document) -> list[SyntaxProblem]:
+    return [
+        _problem(document, node.lineno, document.column(node.lineno, node.col_offset), node.lineno)
+        for node in cut_deep_statements(tree, document)
+    ]
 
 
 def _problem(document: Document, line: int, column: int, last: int, message: str = TOO_DEEP) -> SyntaxProblem:

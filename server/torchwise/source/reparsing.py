@@ -11,7 +11,7 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from torchwise.source.document import Document
-from torchwise.source.nesting import cut_deep_statements
+from torchwise.source.nesting import has_deep_statements
 from torchwise.source.statements import parse_lines
 
 
@@ -50,7 +50,7 @@ def reparse(old: Valid, document: Document) -> ast.Module | None:
         changed = parse_lines(document, section)
     except SyntaxError:
         return None
-    if cut_deep_statements(changed, document):
+    if has_deep_statements(changed, document):
         return None
     return ast.Module([*body[:first], *changed.body, *body[stop:]], [])
 

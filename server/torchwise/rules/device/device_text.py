@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Frame
@@ -18,7 +18,7 @@ from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
-from torchwise.project.bindings import root_name
+from torchwise.project.bindings import root_name, walk
 from torchwise.rules import edits
 
 
@@ -84,20 +84,21 @@ def _are_siblings(a: Place | None, b: Place | None) -> bool:
 def _stores(scope: ast.AST, name: str | None) -> Iterator[ast.Name]:
     return (
         node
-        for node in ast.walk(scope)
+        for node in walk(scope)
         if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store)
     )
 
 
 def _binds(function: Place, name: str) -> bool:
-    is_parameter = any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node))
+    is_parameter = any(isinstance(node, ast.arg) and node.arg == name for node in walk(function.node))
     return is_parameter or next(_stores(function.node, name), None) is not None
 
 
 def _is_rebound(name: str | None, first: Place, second: Place) -> bool:
     scope = edits.function_around(first)
     lines = range(first.statement.span.line, second.statement.span.line)
-    return any(node.lineno in lines for node in _stores(scope.node if scope else first.file.tree, name))
+    body: Sequence[ast.AST] = [scope.node] if scope else first.file.statements_on(lines)
+    return bool(lines) and any(node.lineno in lines for statement in body for node in _stores(statement, name))
 
 
 def _as_it_was_given(it: Interpreter, device: Device, at: Place) -> str | None:

@@ -126,9 +126,10 @@ def _rewrapped(judge: Judge, step: Act, backward: Act, left_out: frozenset[Tenso
 
 def _replacement(judge: Judge, step: Act, built: Act, held: set[Tensor]) -> Report | None:
     for store, old in _notes(judge).replacements:
-        is_in_time = built.time < store.time < step.time and store.goes_with(step)
+        if not built.time < store.time < step.time or not store.goes_with(step):
+            continue
         missed = {tensor for tensor in store.tensors - held if tensor.grad.requires is not False}
-        if is_in_time and missed and not old.isdisjoint(step.tensors):
+        if missed and not old.isdisjoint(step.tensors):
             explained(judge).update(missed)
             message = (
                 f"{sentence(quoted(store.at, 'this member'))} is replaced after the optimizer is built "

@@ -6,6 +6,7 @@ mended things silences a rule, so conditions that the engine cannot relate to ea
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -134,10 +135,16 @@ class Timeline:
 
     def before(self, act: Act, *kinds: Kind) -> Iterator[Act]:
         """The earlier acts of these kinds that can go with it, latest first."""
-        return _select((self.acts[index] for index in reversed(range(min(act.position, len(self.acts))))), kinds, act)
+        acts = self._holding(kinds)
+        return _select(map(acts.__getitem__, reversed(range(_count_before(acts, act.position)))), kinds, act)
 
     def after(self, act: Act, *kinds: Kind) -> Iterator[Act]:
-        return _select((self.acts[index] for index in range(act.position + 1, len(self.acts))), kinds, act)
+        acts = self._holding(kinds)
+        return _select(map(acts.__getitem__, range(_count_before(acts, act.position + 1), len(acts))), kinds, act)
+
+    def _holding(self, kinds: tuple[Kind, ...]) -> list[Act]:
+        """The shortest list at hand that has all acts of these kinds."""
+        return self.of(kinds[0]) if len(kinds) == 1 else self.acts
 
     def between(self, first: Act, last: Act, *kinds: Kind) -> list[Act]:
         return list(_select(self.acts[first.position + 1 : last.position], kinds, first, last))
@@ -155,6 +162,10 @@ class Timeline:
 
     def is_handed_over(self, subject: Value | None) -> bool:
         return any(act.reaches(subject) for act in self.of(Kind.UNSEEN))
+
+
+def _count_before(acts: list[Act], position: int) -> int:
+    return bisect_left(acts, position, key=lambda act: act.position)
 
 
 def _select(acts: Iterable[Act], kinds: tuple[Kind, ...], *others: Act) -> Iterator[Act]:
