@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torchwise.engine import entries
 from torchwise.engine.classes import Instance
@@ -35,9 +35,6 @@ from torchwise.rules.rule import (
     WARNING,
     Evidence,
 )
-
-if TYPE_CHECKING:
-    pass
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4

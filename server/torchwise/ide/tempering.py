@@ -23,7 +23,9 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
         report.severity = INFORMATION
-    if report.severity is WARNING and (_lies_elsewhere(it, report) or _is_behind_an_option(it, report)):
+    if report.severity is WARNING and _lies_elsewhere(it, report):
+        report.severity = INFORMATION
+    if report.severity is WARNING and not rule.code.startswith(DEVICE_FAMILY) and _is_behind_an_option(it, report):
         report.severity = INFORMATION
     called = [frame.called_at for frame in it.frames if frame.called_at and isinstance(frame.called_at.node, ast.Call)]
     reached = ((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1])

@@ -98,8 +98,8 @@ def _is_on_data(event: Backward, judge: Judge, node: Node) -> bool:
     """Whether no weights lie behind the op, in a whole model, whose input needs no gradient."""
     it = judge.it
     owner = event.at.class_name
-    if event.call is not None or not owner:
-        return False
+    if event.call is not None or not owner or all(other.leaf is None for other, _ in event.nodes):
+        return False  # a module without weights, such as a loss, is given a model's output
     if any(before.leaf is not None for before, _ in graph.walk(node, it.path)):
         return False
     is_trained_here = it.reads.ask(reads.project_matches, r"\.backward\(")

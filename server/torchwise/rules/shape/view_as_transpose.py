@@ -1,7 +1,7 @@
 """`view` or `reshape` is given the tensor's own sizes in another order.
 
 It keeps the elements in memory order and only relabels them, so rows and columns get mixed up without an error.
-Swapping dimensions takes `permute` or `transpose`.
+Swapping dimensions takes `permute` or `transpose`. A result that is only printed or dropped is not reported.
 
 ## Bad
 
@@ -9,7 +9,7 @@ Swapping dimensions takes `permute` or `transpose`.
 import torch
 
 images = torch.randn(2, 8, 6, 3)
-images.view(2, 3, 8, 6)
+channels_first = images.view(2, 3, 8, 6)
 ```
 
 ## Good
@@ -18,7 +18,7 @@ images.view(2, 3, 8, 6)
 import torch
 
 images = torch.randn(2, 8, 6, 3)
-images.permute(0, 3, 1, 2)
+channels_first = images.permute(0, 3, 1, 2)
 ```
 
 ## Fix
