@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/start.py EXTENSION   (a .vsix, or this checkout after `python scripts/bundle.py`)
 
-Both run from a fresh copy of the extension's libraries. The first start also compiles them.
+Both run from a fresh copy of the extension's libraries, which hold bytecode for the Python that bundled them.
+For any other version the first start compiles them, and removing the bytecode times that.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from pathlib import Path
 
 from client import Client
 
-ROUNDS = 9
+ROUNDS = 5
 PROGRAM = "import torch\ntotal = torch.zeros(3).cuda() + torch.ones(3)\n"
 BARE = """
 import sys
@@ -43,21 +44,34 @@ def first_squiggle(project: Path, *arguments: object) -> float:
         return time.perf_counter() - started
 
 
+def install(extension: Path, folder: Path, *, bytecode: bool = True) -> list[tuple[object, ...]]:
+    """The arguments that start each server."""
+    bundled = folder / "extension" / "bundled"
+    shutil.rmtree(folder / "extension", ignore_errors=True)
+    if extension.is_dir():
+        shutil.copytree(extension / "bundled", bundled)
+    else:
+        with zipfile.ZipFile(extension) as archive:
+            archive.extractall(folder)
+    for cache in [] if bytecode else list(bundled.rglob("__pycache__")):
+        shutil.rmtree(cache)
+    return [(bundled / "launch.py", "server"), ("-c", BARE, bundled / "libs")]
+
+
 def main(extension: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        bundled, project = Path(folder, "extension", "bundled"), Path(folder, "project")
+    with tempfile.TemporaryDirectory() as name:
+        folder, project = Path(name), Path(name, "project")
         project.mkdir()
-        if extension.is_dir():
-            shutil.copytree(extension / "bundled", bundled, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            with zipfile.ZipFile(extension) as archive:
-                archive.extractall(folder)
-        commands = [(bundled / "launch.py", "server"), ("-c", BARE, bundled / "libs")]
-        first = first_squiggle(project, *commands[0])
-        rounds = [[first_squiggle(project, *command) for command in commands] for _ in range(ROUNDS)]
-    ours, bare = map(statistics.median, zip(*rounds, strict=True))
-    print(f"bare pygls {bare:.2f} s; torchwise {ours:.2f} s ({ours / bare:.1f}x)")
-    print(f"first start after installing {first:.2f} s ({first / bare:.1f}x)")
+        rounds = []
+        for _ in range(ROUNDS):
+            times = [first_squiggle(project, *install(extension, folder, bytecode=False)[0])]
+            ours, bare = install(extension, folder)
+            times += [first_squiggle(project, *command) for command in (ours, ours, bare)]
+            rounds.append([*times, first_squiggle(project, *install(extension, folder, bytecode=False)[1])])
+    compiling, first, later, bare_time, bare_compiling = map(statistics.median, zip(*rounds, strict=True))
+    print(f"bare pygls {bare_time:.2f} s; without bytecode {bare_compiling:.2f} s")
+    for label, time_taken in {"first start": first, "later starts": later, "first without bytecode": compiling}.items():
+        print(f"{label}: {time_taken:.2f} s ({time_taken / bare_time:.1f}x)")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import py_compile
 import re
 import shutil
 import subprocess
@@ -30,6 +31,7 @@ UNUSED = [
     "jedi/third_party/typeshed/stubs",
     "jedi/third_party/django-stubs/django-stubs",
 ]
+LOADED_LATER = {"debugpy", "jedi", "parso"}
 
 
 def main() -> None:
@@ -48,6 +50,16 @@ def main() -> None:
     shutil.copytree(ROOT / "server" / "torchwise", LIBS / "torchwise")
     for cache in list(LIBS.rglob("__pycache__")):
         shutil.rmtree(cache)
+    precompile()
+
+
+def precompile() -> None:
+    """Spares the first start on this version of Python. Installing changes time stamps, so a hash checks each file."""
+    for path in LIBS.rglob("*.py"):
+        inside = path.relative_to(LIBS)
+        if inside.parts[0] not in LOADED_LATER:
+            mode = py_compile.PycInvalidationMode.CHECKED_HASH
+            py_compile.compile(str(path), dfile=inside.as_posix(), doraise=True, optimize=0, invalidation_mode=mode)
 
 
 def on_any_platform(requirements: Iterable[str]) -> list[str]:

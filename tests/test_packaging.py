@@ -112,6 +112,13 @@ def test_the_vsix_is_universal_and_complete(extension):
 
 
 @uses_vsix
+def test_the_vsix_has_bytecode_that_survives_installing(extension):
+    compiled = list(extension.glob("bundled/libs/torchwise/engine/__pycache__/interpreter.*.pyc"))
+    is_checked_by_hash = [file.read_bytes()[4] == 0b11 for file in compiled]
+    assert any(is_checked_by_hash)
+
+
+@uses_vsix
 def test_the_vsix_has_every_file_that_its_manifest_names(extension):
     manifest = json.loads((extension / "package.json").read_text())
     [walkthrough], [snippets] = manifest["contributes"]["walkthroughs"], manifest["contributes"]["snippets"]
