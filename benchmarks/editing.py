@@ -69,6 +69,7 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
         "hover": lambda: client.hover(uri, line + 1, len(indent)),
         "code action, as the cursor moves,": lambda: client.actions(uri, line + 1, automatic=True),
         "quick fix, asked for,": lambda: client.actions(uri, line + 1),
+        "quick fix on the edited line": lambda: client.actions(uri, line),
     }
     for label, request in requests.items():
         times = []
@@ -84,16 +85,17 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
 def main(arguments: list[str]) -> None:
     if arguments[0] == "--cells":
         sources = cells(int(arguments[1]))
+        parse = parse_seconds("".join(sources))
         with tempfile.TemporaryDirectory() as folder, Client(Path(folder)) as client:
             uris = client.open_notebook(Path(folder, "book.ipynb"), sources)
-            measure(client, uris[len(uris) // 10 * 5 + 3], 0, "", parse_seconds("".join(sources)))
+            measure(client, uris[len(uris) // 10 * 5 + 3], 0, "", parse)
         return
     root = Path(arguments[0]).resolve()
     text = (root / arguments[1]).read_text(encoding="utf-8")
-    statement = first_statement(text, arguments[2])
+    statement, parse = first_statement(text, arguments[2]), parse_seconds(text)
     with Client(root) as client:
         uri = client.open(root / arguments[1], text)
-        measure(client, uri, statement.lineno - 1, " " * statement.col_offset, parse_seconds(text))
+        measure(client, uri, statement.lineno - 1, " " * statement.col_offset, parse)
 
 
 if __name__ == "__main__":

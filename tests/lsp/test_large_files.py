@@ -93,3 +93,21 @@ async def test_moving_the_cursor_does_not_wait_for_the_analysis(tmp_path):
         params = types.CodeActionParams(types.TextDocumentIdentifier(uri), span(8, 0, 8, 0), context)
         assert not await asyncio.wait_for(editor.client.text_document_code_action_async(params), 60)
         (tmp_path / "hold").unlink()
+
+
+async def test_a_quick_fix_away_from_the_edit_does_not_wait_and_follows_its_lines(tmp_path):
+    text = TEXT + "\ndef other():\n    return torch.ones(2, device='cuda') + torch.ones(2)\n"
+    async with start_editor(tmp_path, command=("-c", SERVER, str(tmp_path / "hold"))) as editor:
+        uri = editor.open(tmp_path / "main.py", text)
+        assert loud(await editor.diagnostics(uri)) == [11]
+        (tmp_path / "hold").touch()
+        editor.replace(uri, "3, 7)", "3, 8)\n    spare = 1")
+        early = await editor.actions(uri, span(12, 0, 12, 99), ["quickfix"])
+        assert editor.client.published[-1].version == 1
+        on_the_edit = asyncio.ensure_future(editor.actions(uri, span(8, 0, 8, 0), ["quickfix"]))
+        assert not (await asyncio.wait([on_the_edit], timeout=0.1))[0]
+        (tmp_path / "hold").unlink()
+        await on_the_edit
+        late = await editor.actions(uri, span(12, 0, 12, 99), ["quickfix"])
+        assert any(action.edit for action in early)
+        assert [(action.title, action.edit) for action in early] == [(action.title, action.edit) for action in late]

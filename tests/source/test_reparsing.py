@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from torchwise.source import reparsing
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
 from torchwise.source.parsing import parse
@@ -56,6 +57,11 @@ LINES = [
     "%time 1",
     ";",
 ]
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(reparsing, "_LINES_AT_ONCE", 2)
 
 
 def document(lines):
@@ -116,3 +122,11 @@ def test_a_notebook_parses_only_the_cells_that_changed_or_moved():
         assert shape(earlier) == shape(parse(notebook(*sources)))
     second = parse(notebook("a = 1", "b = 2", "c = 3"), first)
     assert [old is new for old, new in zip(first.tree.body, second.tree.body, strict=True)] == [True, False, True]
+
+
+def test_a_syntax_error_is_mended_within_its_statement_and_what_moved_is_parsed_once():
+    first = parse(document(TEXT))
+    broken = parse(document(TEXT.replace("return x", "y = (\n    return x")), first)
+    still = parse(document(TEXT.replace("return x", "y = (x +\n    return x")), broken)
+    assert len(still.problems) == 1 and still.tree.body[0] is first.tree.body[0]
+    assert [node.name for node in still.tree.body if node not in broken.tree.body] == ["f"]

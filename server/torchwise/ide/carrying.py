@@ -1,4 +1,4 @@
-"""Carries reports across an edit to the code that they point at, until their entry point has run again."""
+"""Carries reports and findings across an edit, until their entry point has run again."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from pathlib import Path
 from torchwise.ide.anchors import Anchor
 from torchwise.ide.results import Frozen
 from torchwise.project.project import Project
-from torchwise.source.reparsing import count_same
+from torchwise.rules.finding import Finding
+from torchwise.source.shifts import Shift
+from torchwise.source.span import Span
 
 UnitName = tuple[Path, Hashable]
 UnitTexts = dict[UnitName, list[str]]
@@ -36,12 +38,10 @@ def carried(report: Frozen, old: UnitTexts, new: UnitTexts, heirs: dict[UnitName
     def moved(anchor: Anchor) -> Anchor | None:
         before, after = old[anchor.path, anchor.unit], new[anchor.path, anchor.unit]
         anchor = anchor._replace(unit=heirs.get((anchor.path, anchor.unit), anchor.unit))
-        if after and (before == after or anchor.end_line < count_same(before, after)):
+        if after and before == after:
             return anchor
-        if not after or anchor.line < len(before) - count_same(before[::-1], after[::-1]):
-            return None
-        shift = len(after) - len(before)
-        return anchor._replace(line=anchor.line + shift, end_line=anchor.end_line + shift)
+        by = Shift.between(before, after).offset(anchor.line + 1, anchor.end_line + 1) if after else None
+        return None if by is None else anchor._replace(line=anchor.line + by, end_line=anchor.end_line + by)
 
     now = {anchor: found for anchor in report.anchors() if (found := moved(anchor))}
     needed = (report.at, report.site, report.cause, *(part for part in report.message if isinstance(part, Anchor)))
@@ -58,5 +58,26 @@ def carried(report: Frozen, old: UnitTexts, new: UnitTexts, heirs: dict[UnitName
             (title, tuple((now[anchor], text) for anchor, text in edits), False)
             for title, edits, _ in report.fixes
             if all(anchor in now for anchor, _ in edits)
+        ),
+    )
+
+
+def moved_finding(finding: Finding, shift: Shift) -> Finding | None:
+    """After an edit to its file. None if it points at an edited line, or a fix changes another file."""
+    path, edits = finding.span.path, [edit for fix in finding.fixes for edit in fix.edits]
+    now: dict[Span, Span] = {}
+    for span in (finding.span, *(note.span for note in finding.related), *(edit.span for edit in edits)):
+        by = shift.offset(span.line, span.end_line) if span.path == path else 0
+        if by is None:
+            return None
+        now[span] = span._replace(line=span.line + by, end_line=span.end_line + by)
+    if any(edit.span.path != path for edit in edits):
+        return None
+    return replace(
+        finding,
+        span=now[finding.span],
+        related=tuple(replace(note, span=now[note.span]) for note in finding.related),
+        fixes=tuple(
+            replace(fix, edits=tuple(replace(edit, span=now[edit.span]) for edit in fix.edits)) for fix in finding.fixes
         ),
     )

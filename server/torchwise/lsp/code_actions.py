@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from lsprotocol import types
 
 from torchwise.ide import actions
+from torchwise.ide.carrying import moved_finding
 from torchwise.ide.fixing import chosen_fix, fix_all
 from torchwise.ide.verdicts import RUN_CODE
 from torchwise.ide.workspace import Checked, Workspace
@@ -18,6 +20,7 @@ from torchwise.lsp.server import Server
 from torchwise.lsp.sync import Buffer, Part
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
+from torchwise.source.shifts import Shift
 
 QUICK_FIX = types.CodeActionKind.QuickFix.value
 FIX_ALL = "source.fixAll.torchwise"
@@ -34,13 +37,32 @@ async def on_code_action(ls: Server, params: types.CodeActionParams) -> list[typ
     # A client asks by itself whenever the cursor moves, and again when a squiggle appears under it.
     is_idle = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic and not params.context.diagnostics
     is_skipped = is_idle and (found := ls.find(uri)) and ls.scheduler.is_busy_with_large(found[0].document.path)
-    analysed = await ls.analysed(uri, draft=True) if wanted(QUICK_FIX) and not is_skipped else None
+    analysed = None
+    if wanted(QUICK_FIX) and not is_skipped:
+        analysed = _earlier_findings(ls, uri, params.range) or await ls.analysed(uri, draft=True)
     offered = _quick_fixes(ls, params, *analysed) if analysed else []
     # Working out every fix is too much for each move of the cursor.
     if only or params.context.trigger_kind == types.CodeActionTriggerKind.Invoked:
         for kind in filter(wanted, (FIX_ALL, FIX_NOTEBOOK)):
             offered += await _fix_all(ls, uri, kind)
     return offered
+
+
+def _earlier_findings(ls: Server, uri: str, where: types.Range) -> tuple[Buffer, Part, Checked] | None:
+    """While a large file is analysed: the findings on show there, unless the edit touches them or those lines."""
+    found = ls.find(uri)
+    if found is None or not ls.scheduler.is_busy_with_large(path := found[0].document.path):
+        return None
+    (buffer, part), checked = found, ls.scheduler.results[path].checked
+    assert checked is not None
+    shift = Shift.between(checked.analysis.document.lines, buffer.document.lines)
+    first, last = part.first_line + where.start.line, part.first_line + where.end.line
+    back = shift.reversed().offset(first, last)
+    if back is None:
+        return None
+    there = [f for f in checked.findings if f.span.line <= last + back and first + back <= f.span.end_line]
+    moved = [now for finding in there if (now := moved_finding(finding, shift))]
+    return (buffer, part, replace(checked, findings=moved)) if len(moved) == len(there) else None
 
 
 async def _fix_all(ls: Server, uri: str, kind: str) -> list[types.CodeAction]:

@@ -10,7 +10,7 @@ from pygls.exceptions import JsonRpcException
 from torchwise.ide.workspace import Checked
 from torchwise.lsp.server import Server
 from torchwise.lsp.sync import Buffer, Part
-from torchwise.source.reparsing import count_same
+from torchwise.source.shifts import Shift
 
 _LINE_START = re.compile(r"[ \t]*(\w+)")
 _OUTDATED = "(From before the latest change, which is still being analysed.)"
@@ -30,10 +30,9 @@ def _earlier_facts(ls: Server, buffer: Buffer, part: Part, at: types.Position) -
     checked = ls.scheduler.last_detailed.get(path)
     if checked is None or not ls.scheduler.is_busy_with_large(path, facts=True):
         return None
-    old, new, line = checked.analysis.document.lines, buffer.document.lines, part.first_line + at.line
-    if line <= count_same(old, new):
-        return checked, line
-    return (checked, line + len(old) - len(new)) if 0 <= len(new) - line < count_same(old[::-1], new[::-1]) else None
+    line = part.first_line + at.line
+    offset = Shift.between(buffer.document.lines, checked.analysis.document.lines).offset(line, line)
+    return None if offset is None else (checked, line + offset)
 
 
 def _hover(

@@ -97,7 +97,8 @@ class Buffer:
         return cls(notebook.uri, joined, parts)
 
     def part_named(self, uri: str) -> Part | None:
-        return next((part for part in self.parts.values() if unquote(part.uri) == unquote(uri)), None)
+        wanted = unquote(uri)
+        return next((part for part in self.parts.values() if unquote(part.uri) == wanted), None)
 
     def part_at(self, line: int) -> tuple[Part, int]:
         """The part that holds a line of the document, and the line's number within it."""

@@ -17,8 +17,8 @@ from torchwise.source.document import Document
 from torchwise.source.limits import MAX_CODE, MAX_SYNTAX_ERRORS, TOO_DEEP, too_large
 from torchwise.source.nesting import cut_deep_statements, has_deep_statements
 from torchwise.source.notebook import NotebookDocument
-from torchwise.source.recovery import TooBrokenError, recover
-from torchwise.source.reparsing import Valid, reparse
+from torchwise.source.recovery import Problem, TooBrokenError, recover, recover_part
+from torchwise.source.reparsing import Valid
 from torchwise.source.span import Span
 from torchwise.source.statements import parse_lines, sections
 
@@ -67,12 +67,28 @@ def parse(document: Document, earlier: Parsed | None = None) -> Parsed:
 
 
 def _parse_script(document: Document, valid: Valid | None) -> Parsed:
-    if valid and (tree := reparse(valid, document)):
-        return Parsed(tree, (), Valid(document, tree))
+    if valid and (parsed := _parse_change(document, valid)):
+        return parsed
     section = _parse_section(document, range(1, len(document.lines) + 1), MAX_SYNTAX_ERRORS)
     tree = ast.Module(section.statements, [])
     problems = (*section.problems, *_cut(tree, document))
     return Parsed(tree, problems, valid if section.is_recovered or problems else Valid(document, tree))
+
+
+def _parse_change(document: Document, valid: Valid) -> Parsed | None:
+    """What a whole parse would give. None if the change reaches beyond its own statements."""
+    change = valid.change_in(document)
+    try:
+        section = _Section(parse_lines(document, change.lines).body, [])
+    except SyntaxError:
+        recovered = recover_part(document, change.lines, MAX_SYNTAX_ERRORS)
+        if recovered is None:
+            return None
+        section = _recovered(document, *recovered)
+    if has_deep_statements(ast.Module(section.statements, []), document):
+        return None
+    tree = valid.around(change, section.statements, document)
+    return Parsed(tree, tuple(section.problems), valid if section.is_recovered else Valid(document, tree))
 
 
 def _parse_notebook(document: NotebookDocument, known: dict[_Cell, _Section]) -> Parsed:
@@ -96,7 +112,10 @@ def _parse_section(document: Document, lines: range, max_errors: int) -> _Sectio
     try:
         return _Section(parse_lines(document, lines).body, [])
     except SyntaxError:
-        statements, faults = recover(document, lines, max_errors)
+        return _recovered(document, *recover(document, lines, max_errors))
+
+
+def _recovered(document: Document, statements: list[ast.stmt], faults: list[Problem]) -> _Section:
     problems = [_problem(document, line.first, len(line.indent), line.last, message) for line, message in faults]
     return _Section(statements, problems, is_recovered=True)
 

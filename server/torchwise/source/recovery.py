@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from torchwise.source.broken import BROKEN, header_stand_in, statement_stand_in
 from torchwise.source.document import Document
-from torchwise.source.statements import LogicalLine, logical_lines, parse_python, width
+from torchwise.source.statements import LogicalLine, logical_lines, logical_lines_of_part, parse_python, width
 
 _MAX_BLOCKS = 90
 """Python's tokenizer stops at 100."""
@@ -22,7 +22,7 @@ _FOLLOWS = {
     "except": ("try", "except"),
     "finally": ("try", "except", "try-else"),
 }
-_IMPORT = re.compile(r"(?:from\s+\S+\s+)?import\b(.*)", re.DOTALL)
+_IMPORT = re.compile(r"\n[ \t\f\ufeff]*(?:from[ \t]+\S+[ \t]+)?import\b[ \t]*(\([^()]*\)|(?:\\\n+|[^#\n])*)")
 
 Problem = tuple[LogicalLine, str]
 
@@ -50,22 +50,38 @@ class TooBrokenError(Exception):
 
 
 def recover(document: Document, section: range, max_errors: int) -> tuple[list[ast.stmt], list[Problem]]:
-    return _Recovery(document, section, max_errors).run()
+    return _Recovery(document, section, logical_lines(document, section), section, max_errors).run()
+
+
+def recover_part(document: Document, part: range, max_errors: int) -> tuple[list[ast.stmt], list[Problem]] | None:
+    """For the only broken lines of a script. None unless recovering the whole script would give the same."""
+    lines = logical_lines_of_part(document, part)
+    if lines is None:
+        return None
+    code = [line for line in lines if line.code]
+    if not code or code[-1].keyword == "@":
+        return None
+    if len(code) > 1 and code[1].indent and not _Statement(code[0], code[0].keyword, 0).opens_block:
+        return None  # It may be taken for a stray line of the block above.
+    return _Recovery(document, part, lines, range(1, len(document.lines) + 1), max_errors).run()
 
 
 class _Recovery:
-    def __init__(self, document: Document, section: range, max_errors: int) -> None:
+    def __init__(
+        self, document: Document, section: range, lines: Iterable[LogicalLine], scope: range, max_errors: int
+    ) -> None:
+        """`lines` are those of the section, and `scope` is where its imports may stand."""
         self.document = document
         self.section = section
         self.max_errors = max_errors
         self.problems: dict[int, Problem] = {}
         self.lines: list[LogicalLine] = []
-        for line in logical_lines(document, section):
+        for line in lines:
             self.lines += [line] if line.code else []
             if line.error:
                 self._report(line, line.error)
-        imports = (_IMPORT.match(line.code) for line in self.lines)
-        self.imported = {name for match in imports if match for name in re.findall(r"\w+", match[1])}
+        text = "".join(["\n", *document.lines[scope.start - 1 : scope.stop - 1]]).replace("\r", "\n")
+        self.imported = {name for names in _IMPORT.findall(text) for name in re.findall(r"\w+", names)}
         self.output = [""] * len(section)
         self.shifts: dict[int, int] = {}
         """By line: the bytes that re-indenting took away."""

@@ -114,7 +114,16 @@ def logical_lines(document: Document, section: range | None = None) -> Iterator[
     for lines in sections(document) if section is None else [section]:
         if isinstance(document, NotebookDocument):
             yield LogicalLine(lines.start - 1, lines.start - 1, "")
-        yield from _Splitter(document, lines).split()
+        yield from _Splitter(document, lines).split(lines)
+
+
+def logical_lines_of_part(document: Document, part: range) -> list[LogicalLine] | None:
+    """Of a script that is valid above the part. None if a statement or a string may reach across its ends."""
+    splitter = _Splitter(document, range(1, len(document.lines) + 1))
+    has_lone_backslash = any(line.strip() == "\\" for line in document.lines)  # Its indent is the next line's.
+    is_open = splitter.unpaired or has_lone_backslash or document.line_text(part.stop - 1).endswith("\\")
+    found = [] if is_open else list(splitter.split(part))
+    return found if found and found[-1].last == part.stop - 1 else None
 
 
 @dataclass
@@ -138,9 +147,10 @@ class _Splitter:
         self.unpaired = {quote for quote in ('"""', "'''") if text.count(quote) % 2}
         self.rows: dict[int, _Row] = {}
 
-    def split(self) -> Iterator[LogicalLine]:
-        number = self.section.start
-        while number in self.section:
+    def split(self, part: range) -> Iterator[LogicalLine]:
+        """The logical lines that start in a part of the section."""
+        number = part.start
+        while number in part:
             logical = self._at(number)
             yield logical
             number = logical.last + 1
