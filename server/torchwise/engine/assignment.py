@@ -79,6 +79,7 @@ def augmented_assign(it: Interpreter, node: ast.AugAssign) -> None:
     else:
         old = owner.item(it, index or Unknown(), it.at(target)).current(it)
     operator, operand = NAMES[type(node.op)], it.evaluate(node.value)
+    old = old.current(it)  # the right side may have shown what it is
 
     def update(left: Value) -> Value:
         right = operand.current(it)

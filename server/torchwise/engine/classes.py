@@ -122,7 +122,8 @@ class Class(AnyClass, Holder):
         self.unknown_bases += [name for base in known if isinstance(base, Class) for name in base.unknown_bases]
         self._is_enum = any(name.startswith("enum.") for name in self.unknown_bases)
         if self.is_opaque and not any(base.natives for base in known):
-            known += [base for method, base in it.registry.implied_bases.items() if method in self._writers]
+            signs = {*self._writers, *(name.rpartition(".")[2] for name in self.unknown_bases)}
+            known += [base for sign, base in it.registry.implied_bases.items() if sign in signs]
         inherited = [cls for base in known for cls in base.mro]
         self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
         self.keeps = next((cls.keeps for cls in inherited if cls.keeps), None)

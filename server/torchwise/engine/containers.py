@@ -312,7 +312,7 @@ class Dict(Value, Holder):
             it.forget(self)
         return method or Unknown()
 
-    def has_attribute(self, it: Interpreter, name: str) -> bool:
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         return hasattr({}, name)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:

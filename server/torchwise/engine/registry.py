@@ -76,7 +76,7 @@ class Registry:
         self.class_finders: list[Callable[[str], NativeClass | None]] = []
         self.catalogues: list[Callable[[str], bool]] = []
         self.implied_bases: dict[str, NativeClass] = {}
-        """The base that a class with an unknown base is taken to have, by a method that it defines."""
+        """The base that a class with an unknown base is taken to have, by that base's name or a method's."""
 
     def function(self, *names: str) -> Callable[[Model], Model]:
         def register(model: Model) -> Model:

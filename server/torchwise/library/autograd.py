@@ -20,6 +20,7 @@ from torchwise.library.facts.graph import Cut, Grad, Node
 from torchwise.library.facts.memory import Memory, Write
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
+from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
 from torchwise.library.shapes.base import described, report, unequal
@@ -157,8 +158,17 @@ def _free(it: Interpreter, call: Call, nodes: Sequence[tuple[Node, Path]]) -> No
             it.heap.append(node, "freed", Freed(call, conditions, time, visited))
 
 
+def _check_seed_device(it: Interpreter, call: Call, outputs: Value, seeds: Value) -> None:
+    """torch moves only a gradient that has no dimensions."""
+    for output, seed in zip(leaves(outputs), leaves(seeds), strict=False):
+        if isinstance(seed, Tensor) and seed.shape.has_dimensions and (root := as_tensor(it, output)):
+            operands = [Operand("output", root, call.source(output)), Operand("gradient", seed, call.source(seed))]
+            meet(Op(it, "backward", "torch.autograd.backward", call, {}, operands=operands), operands, False)
+
+
 def _check_gradient(it: Interpreter, call: Call, root: Tensor) -> None:
     gradient = as_tensor(it, call.get(1, "gradient"), is_required=False)
+    _check_seed_device(it, call, root, gradient or NONE)
     if gradient is not None and root.grad.requires and unequal(gradient.shape, root.shape):
         operands = [Operand(name, each, call.source(each)) for name, each in (("input", root), ("gradient", gradient))]
         op = Op(it, "backward", "torch.Tensor.backward", call, {}, operands=operands)
@@ -195,6 +205,7 @@ def _leading_to(inputs: Sequence[Tensor], nodes: Sequence[tuple[Node, Path]]) ->
 @function("torch.autograd.grad")
 def _grad(it: Interpreter, call: Call) -> Value:
     nodes, given = _announce(it, call), call.arg(1, "inputs").current(it)
+    _check_seed_device(it, call, call.arg(0, "outputs"), call.arg(2, "grad_outputs", default=NONE))
     listed = given.items.values if isinstance(given, Ordered) and given.items.exact else [given]
     inputs = [value for value in listed if isinstance(value, Tensor)]
     if call.partial or len(inputs) < len(listed):

@@ -31,6 +31,8 @@ class Hint(NamedTuple):
     """It is the input of a module's `forward`."""
     was_tensor: bool = False
     """It is an attribute that `__init__` made a tensor."""
+    is_tracked: bool = False
+    """A module's unknown layer computed it from something that may require grad."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:
@@ -64,7 +66,8 @@ def stand_in(it: Interpreter, value: Symbolic) -> Tensor:
 def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     known = hint(it, value)
     is_given = value.parent is None or value.step == "()" and not hint(it, value.parent).is_array
-    grad = Grad(True, Node("either", value.at), value.at, assumed="input") if known.is_activation else graph.UNKNOWN
+    is_tracked = known.is_activation or known.is_tracked
+    grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
     facts = Facts(known.device, None, Shape.unknown(), layout.CONTIGUOUS if is_given else layout.UNKNOWN, memory, grad)
     tensor = Tensor(facts, value.at)

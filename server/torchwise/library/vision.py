@@ -34,6 +34,7 @@ _CLASSIFIERS = re.compile(
     r"torchvision\.models\.(?:resnet|vgg|alexnet|densenet|mobilenet|efficientnet|resnext|squeezenet|vit_|convnext)\w*"
 )
 NETWORK = "torchvision.models.Network"
+WEIGHTS = "<weights>"
 REGISTRY.classes[NETWORK] = NativeClass(NETWORK, MODULE_CLASS)
 
 
@@ -64,13 +65,14 @@ for _name in _DATASETS:
     method("__len__", "__getattr__", owner=_api)(lambda it, dataset, call: Unknown())
 
 
-def _network(it: Interpreter, call: Call) -> Value:
-    network = Instance(REGISTRY.classes[NETWORK], call.at)
+def opaque_network(it: Interpreter, call: Call, cls: str = NETWORK) -> Instance:
+    """A model of which only the device is known. One tensor stands for all of its weights."""
+    network = Instance(REGISTRY.classes[cls], call.at)
     network.hook(it, "__created__", call.at)
     weights = Tensor(
         unknown_facts().but(device=device_for(it, Call(call.at, []), "", how=How.WEIGHTS)), call.at, is_parameter=True
     )
-    it.heap.write(network, "<weights>", weights)
+    it.heap.write(network, WEIGHTS, weights)
     return network
 
 
@@ -99,7 +101,7 @@ def _grid(it: Interpreter, call: Call) -> Value:
 
 
 def _by_name(name: str) -> Model | None:
-    return _network if _CLASSIFIERS.fullmatch(name) else transform_model(name)
+    return opaque_network if _CLASSIFIERS.fullmatch(name) else transform_model(name)
 
 
 REGISTRY.packages["torchvision"] = _by_name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from torchwise.engine.place import Place
@@ -57,6 +57,8 @@ class Device:
     spelled_at: Place | None = None
     is_chosen: bool = False
     """It follows a model's weights or a device argument, which are there to be put on a GPU."""
+    rival: Device | None = field(default=None, compare=False)
+    """For a CPU tensor on one path: where it is on the other."""
 
     @property
     def is_cpu(self) -> bool:
@@ -92,7 +94,7 @@ class Device:
             return self if self.index == other.index else replace(self, index=None)
         for host, rest in ((self, other), (other, self)):
             if host.is_cpu and host.how is not How.PLACED and rest.follows and rest.how is not How.PLACED:
-                return host
+                return replace(host, rival=rest)
         return UNKNOWN
 
     def __str__(self) -> str:

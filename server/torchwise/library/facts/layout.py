@@ -60,17 +60,22 @@ def strided(shape: Shape, strides: Sequence[int] | None, at: Place | None) -> La
     return Layout(tuple(strides), False, at)
 
 
-def view_strides(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> tuple[int, ...] | None:
-    """The strides of a view with as many elements, or `None` if one dimension would span a break in memory."""
-    runs: list[tuple[int, int]] = []  # stretches of evenly spaced elements, innermost first: (count, step)
-    for size, stride in zip(reversed(old), reversed(strides), strict=True):
+def runs(sizes: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The stretches of evenly spaced elements, innermost first, each as its count and step."""
+    found: list[tuple[int, int]] = []
+    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
         if size == 1:
             continue
-        if runs and stride == math.prod(runs[-1]):
-            runs[-1] = (runs[-1][0] * size, runs[-1][1])
+        if found and stride == math.prod(found[-1]):
+            found[-1] = (found[-1][0] * size, found[-1][1])
         else:
-            runs.append((size, stride))
-    result, left, step, pending = [], 1, 1, iter(runs)
+            found.append((size, stride))
+    return found
+
+
+def view_strides(old: Sequence[int], strides: Sequence[int], new: Sequence[int]) -> tuple[int, ...] | None:
+    """The strides of a view with as many elements, or `None` if one dimension would span a break in memory."""
+    result, left, step, pending = [], 1, 1, iter(runs(old, strides))
     for size in reversed(new):
         if left == 1 and size != 1:
             left, step = next(pending, (1, 1))

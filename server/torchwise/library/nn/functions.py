@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from torchwise.engine.classes import Class, Instance, NativeClass
-from torchwise.engine.containers import Tuple
+from torchwise.engine.containers import Tuple, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Unknown, Value
 from torchwise.library.events import FunctionApplied, FunctionCalled, Packed
 from torchwise.library.facts import graph, layout
-from torchwise.library.facts.device import CPU, How, Origin
+from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
-from torchwise.library.facts.shape import Shape
-from torchwise.library.hints import as_tensor
+from torchwise.library.facts.shape import SCALAR, Shape
+from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
@@ -74,9 +75,18 @@ def _pad_sequence(it: Interpreter, call: Call) -> Value:
     return _like(first, call) if isinstance(first, Tensor) else unknown_tensor(call.at)
 
 
-@function("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_value_", "torch.nn.utils.clip_grad_norm")
+@function("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_norm")
 def _clip(it: Interpreter, call: Call) -> Value:
-    return Unknown()
+    """The norm is a tensor beside the gradients."""
+    given = call.arg(0, "parameters").current(it)
+    first = next((leaf for leaf in leaves(given) if isinstance(leaf, Tensor)), None)
+    device = hint(it, given).device if isinstance(given, Symbolic) else first.facts.device if first else UNKNOWN
+    if not device.is_gpu and not device.is_chosen:
+        return Unknown()
+    return Tensor(Facts(device, None, SCALAR, layout.CONTIGUOUS, Memory.new(), graph.NO_GRAD), call.at)
+
+
+function("torch.nn.utils.clip_grad_value_")(lambda it, call: Unknown())
 
 
 @function("torch.utils.checkpoint.checkpoint")

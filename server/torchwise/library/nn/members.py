@@ -21,7 +21,8 @@ from torchwise.library.tensor import Tensor
 Held = TypeVar("Held", Instance, Tensor)
 MODULE = "torch.nn.Module"
 MODULE_CLASS = NativeClass(MODULE, keeps=lambda name, value: isinstance(value, Tensor) and value.is_parameter)
-REGISTRY.classes[MODULE] = REGISTRY.implied_bases["forward"] = MODULE_CLASS
+REGISTRY.classes[MODULE] = MODULE_CLASS
+REGISTRY.implied_bases.update(dict.fromkeys(("forward", "LightningModule", "PreTrainedModel"), MODULE_CLASS))
 CHILDREN = ("children",)
 """The field in which a container module keeps its items."""
 MOVED = ("moved",)

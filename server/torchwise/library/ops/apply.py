@@ -115,8 +115,19 @@ def gather(op: Op, name: str, value: Value, is_required: bool) -> None:
         items = value.items.present()
         for item, place in zip(items, _item_sources(source, len(items)), strict=True):
             _gather_one(op, name, item, place, True)
+        if not value.items.exact:
+            _add_rival(op, name)
     elif not is_none(value):
         _gather_one(op, name, value, source, is_required)
+
+
+def _add_rival(op: Op, name: str) -> None:
+    """A list that a loop fills along two paths may hold the results of both."""
+    if all(operand.tensor.facts.device.is_cpu for operand in op.operands):
+        for operand in op.operands:
+            if rival := operand.tensor.facts.device.rival:
+                op.operands.append(Operand(name, Tensor(operand.tensor.facts.but(device=rival), operand.tensor.at)))
+                return
 
 
 def _item_sources(source: Place | None, count: int) -> Sequence[Place | None]:

@@ -8,6 +8,7 @@ from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Choice, Plain, Value, constant
 from torchwise.library import process
 from torchwise.library.facts import dtypes
@@ -17,6 +18,7 @@ from torchwise.library.ops.op import Op
 from torchwise.library.ops.sizes import ShapeValue
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.usage import usage_of_value
 
 MAX_DEPTH = 6
 
@@ -29,7 +31,7 @@ def data_shape(it: Interpreter, data: Value, depth: int = 0) -> Shape:
     if isinstance(data, Choice) and depth <= MAX_DEPTH:
         return reduce(Shape.join, [data_shape(it, option, depth) for option in data.options()])
     if not isinstance(data, Ordered | Range | ShapeValue) or depth > MAX_DEPTH:
-        return Shape.unknown()
+        return Shape.unknown(has_dimensions=isinstance(data, Symbolic) and usage_of_value(data).is_sequence)
     count = data.length(it)
     items = data.items.present() if isinstance(data, Ordered) else []
     inner = reduce(Shape.join, [data_shape(it, item, depth + 1) for item in items[:4]] or [SCALAR])

@@ -87,7 +87,16 @@ def _is_certain_here(op: Op, saved: Saved) -> bool:
         "padding": padding is None or (padding.types is not None and "builtins.str" not in padding.types),
         "padding_mode": mode is None or constant(mode) == "zeros",
     }
-    return bool(saved.unless) and all(is_ruled_out.get(condition) for condition in saved.unless)
+    return _is_vector_norm(op) or (bool(saved.unless) and all(map(is_ruled_out.get, saved.unless)))
+
+
+def _is_vector_norm(op: Op) -> bool:
+    """Only the norms of matrices, and a cast, take another way than the kernel that keeps its input and result."""
+    if op.name != "norm" or op.call.partial or op.given("dtype") is not None:
+        return False
+    order = op.given("p", "ord")
+    is_number = isinstance(order, Plain) and order.kind in ("int", "float")
+    return order is None or (is_number and ("linalg" not in op.api or type(op.constant_or_none("dim")) is int))
 
 
 def keep_before_write(op: Op, node: Node, time: int) -> None:

@@ -23,6 +23,8 @@ from torchwise.library.shapes.base import check_fits
 from torchwise.library.shapes.indexing import Indexed, indexed
 from torchwise.library.tensor import Tensor
 
+_KEEP_A_BATCH = frozenset({"squeeze", "argsort", "view", "reshape", "flatten"})
+
 
 def _part_sources(at: Place, count: int, is_tuple: bool) -> Sequence[Place | None]:
     """The expression for each part of an index, where they are written one by one."""
@@ -33,6 +35,11 @@ def _part_sources(at: Place, count: int, is_tuple: bool) -> Sequence[Place | Non
     return [at.to(node) for node in nodes] if len(nodes) == count else [None] * count
 
 
+def _is_comparison(source: Place | None) -> bool:
+    """`x[sizes > 0]` is a mask, as hardly anyone indexes with a Python bool."""
+    return source is not None and isinstance(source.node, ast.Compare)
+
+
 def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexed]:
     tensor, index, at = call.args[0], call.args[1], call.at
     assert isinstance(tensor, Tensor)
@@ -41,7 +48,7 @@ def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexe
     given = index.items.values if type(index) is Tuple and index.items.exact else (index,)
     parts: list[Value] = []
     for part, source in zip(given, _part_sources(at, len(given), given != (index,)), strict=True):
-        found = as_tensor(it, part, is_required=False)
+        found = as_tensor(it, part, is_required=_is_comparison(source))
         parts.append(found or part.current(it))
         if found is not None:
             op.operands.append(Operand("index", found, source))
@@ -60,10 +67,21 @@ def _check_index_devices(op: Op) -> None:
         elif own.is_gpu and device.follows and own.origin and own.origin.is_literal:
             op.it.emit(DevicesMeet(op, subject, index))
         elif op.name == "getitem" and (own.same(device) is False or (own.is_cpu and device.follows)):
-            is_mask = index.tensor.facts.dtype == "bool"
-            if not device.is_cpu and (shape.has_dimensions or (device.follows and is_mask)):
+            is_many = device.follows and _picks_many(index)
+            if not device.is_cpu and (shape.has_dimensions or is_many):
                 op.it.emit(DevicesMeet(op, subject, index))
                 op.has_failed = True
+
+
+def _picks_many(operand: Operand) -> bool:
+    """For an index of unknown rank. One without dimensions counts as a number, which may be on any device."""
+    index = operand.tensor
+    if index.facts.dtype == "bool" or _is_comparison(operand.source):
+        return True
+    made = index.at.node
+    method = made.func.attr if isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) else ""
+    is_along_a_dimension = isinstance(made, ast.Call) and bool(made.args or made.keywords)
+    return index.shape.rank is None and (method == "long" or (method in _KEEP_A_BATCH and is_along_a_dimension))
 
 
 @function("torch.Tensor.__getitem__")
@@ -103,7 +121,8 @@ def _setitem(it: Interpreter, call: Call) -> Value:
     if value is not None:
         operand = Operand("value", value, _value_source(call.at))
         op.operands.append(operand)
-        if found.is_view is False and value.shape.count != 1:
+        is_indexed = found.is_view is False or any(map(_picks_many, op.operands[1:-1]))
+        if is_indexed and value.shape.count != 1:
             meet(op, [target, operand], allows_scalars=True, written=target)
         check_fits(op, operand, found.shape)
     it.emit(Applied(op))

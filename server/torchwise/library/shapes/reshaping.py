@@ -82,10 +82,12 @@ def _view_strides(source: Tensor, shape: Shape) -> tuple[bool | None, tuple[int,
     if old_strides is None or old_sizes is None or shape.rest:
         return None, None
     sizes = _matched(source.shape.dims, shape.dims)
+    is_doubtful = any(size != 1 and may_be_one(size) for size in source.shape.dims)
     if not sizes or any(sample(size) <= 0 for size in sizes):
-        return None, None
+        has_too_few = sum(size != 1 for size in shape.dims) < len(layouts.runs(old_sizes, old_strides))
+        return False if has_too_few and not is_doubtful and not source.shape.is_concrete else None, None
     strides = layouts.view_strides(old_sizes, old_strides, [sample(size) for size in sizes])
-    if strides is None and any(size != 1 and may_be_one(size) for size in source.shape.dims):
+    if strides is None and is_doubtful:
         return None, None
     return strides is not None, strides if sizes == list(shape.dims) else None
 

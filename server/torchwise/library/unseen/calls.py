@@ -9,7 +9,7 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Unknown, Value, constant
-from torchwise.library import table
+from torchwise.library import process, table
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, prove, set_hint
@@ -106,27 +106,44 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     _check_fresh_input(it, callee, call)
     found = [_device_if_array(it, value) for value in call.values()]
     device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
+    is_tracked = _owner(it, callee) is not None and _is_tracked(it, call.arg(0, default=NONE))
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
         return set_hint(it, result, _of_own_layer(it, callee, call))
     is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
+    is_model |= callee.parent is None and device.how is How.PLACED  # an argument, given what was just moved for it
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
         device = device.from_(Origin(How.ARGUMENT, call.at))
     if not device.follows:
         device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
-    return set_hint(it, result, Hint(replace(device, is_chosen=device.is_chosen and is_model), is_array=True))
+    device = replace(device, is_chosen=device.is_chosen and is_model)
+    return set_hint(it, result, Hint(device, is_array=True, is_tracked=is_tracked))
+
+
+def _is_tracked(it: Interpreter, given: Value) -> bool:
+    given = given.current(it)
+    if process.grad_mode(it) is False:
+        return False
+    if isinstance(given, Symbolic):
+        return hint(it, given).is_activation or hint(it, given).is_tracked
+    return isinstance(given, Tensor) and given.grad.requires is True
+
+
+def _owner(it: Interpreter, callee: Symbolic) -> Instance | None:
+    """Inside `forward`: the module, if this is one of its members."""
+    module = it.frames[1].receiver if getattr(it.entry, "name", "") == "forward" and len(it.frames) > 1 else None
+    if not isinstance(module, Instance) or not is_module(module):
+        return None
+    is_member = callee.root is module.stand_in or any(callee is value for _, value in module.attributes())
+    return module if is_member else None
 
 
 def _of_own_layer(it: Interpreter, callee: Symbolic, call: Call) -> Hint:
     """Inside `forward`, a member that is given activations gives a result beside the module's weights."""
-    module = it.frames[1].receiver if getattr(it.entry, "name", "") == "forward" and len(it.frames) > 1 else None
-    if not isinstance(module, Instance) or not is_module(module):
-        return Hint()
-    if callee.root is not module.stand_in and not any(callee is value for _, value in module.attributes()):
-        return Hint()
-    given = call.arg(0, default=NONE).current(it)
-    if isinstance(given, Plain | Tensor) or (isinstance(given, Symbolic) and hint(it, given).is_plain):
+    module, given = _owner(it, callee), call.arg(0, default=NONE).current(it)
+    is_plain = isinstance(given, Plain) or (isinstance(given, Symbolic) and hint(it, given).is_plain)
+    if module is None or is_plain or isinstance(given, Tensor):
         return Hint()
     return Hint(weights_device(module), is_array=True)
 
@@ -143,9 +160,14 @@ def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
     given, weights = call.get(0), hint(it, model).device
     is_model = model.root.label == model.label and usage_of_value(model.root).is_module
-    if is_model and weights.follows and isinstance(given, Tensor) and given.facts.device.how is How.FACTORY:
+    if not isinstance(given, Tensor) or given.facts.device.how not in (How.FACTORY, How.HOST):
+        return
+    if weights.how is How.PLACED and weights.is_gpu:  # some models move their inputs, so nothing is certain
+        weights = replace(weights, kind="follows", index=None, leader="the model's device", is_chosen=True)
+    is_moved = weights.how is How.PLACED and model.step in ("()", "op")
+    if weights.follows and (is_moved or (is_model and given.facts.device.how is How.FACTORY)):
         source = call.at.to(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
-        named = source if source and source.text == model.label else model.root.at
+        named = source if source and (is_moved or source.text == model.label) else model.root.at
         stray = Operand("input", given, call.source(given))
         other = Operand("model", Tensor(unknown_facts().but(device=weights), model.at), named)
         it.emit(DevicesMeet(Op(it, "forward", "", call, {}, operands=[stray, other]), stray, other))

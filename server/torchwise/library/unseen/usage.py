@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
+from torchwise.library import table
 from torchwise.project.bindings import dotted_name, walk
 
 _ARRAY_ATTRIBUTES = frozenset({"shape", "ndim", "reshape", "transpose", "squeeze", "flatten", "mean", "sum", "T"})
@@ -17,6 +18,7 @@ _TENSOR_ATTRIBUTES = frozenset({
     "view", "dim", "unsqueeze", "permute", "contiguous", "detach", "numel", "expand", "clamp", "long", "is_cuda",
     "new_zeros", "new_ones", "masked_fill", "type_as",
 })  # fmt: skip
+_SEQUENCE = re.compile(r"(?i)(\w+\.)?(list|tuple|sequence)(\[[^|]*\])?")
 
 
 @dataclass
@@ -32,6 +34,11 @@ class Usage:
     is_container: bool = False
     is_tested: bool = False
     """The function checks its type, so it may be one of several things."""
+    is_sequence: bool = False
+    """Its annotation or default says that it is a list or a tuple."""
+    gives_dtype: bool = False
+    is_record: bool = False
+    """It has an attribute that no tensor has."""
 
     @property
     def is_optional_tensor(self) -> bool:
@@ -66,6 +73,9 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
         found[parameter.arg] = Usage(
             position, annotation, default is not None, bool(is_plain), is_device="device" in annotation
         )
+        found[parameter.arg].is_sequence = (
+            _SEQUENCE.fullmatch(annotation) is not None if annotation else isinstance(default, ast.List | ast.Tuple)
+        )
     rebound: dict[str, int] = {}
     uses: list[tuple[ast.Name, str]] = []
     for node in walk(function):
@@ -79,6 +89,8 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
     for usage in found.values():
         usage.is_module |= usage.annotation.endswith("Module")
         usage.is_tensor &= not usage.is_tested
+        usage.is_sequence &= not usage.is_tested
+        usage.is_array |= usage.gives_dtype and not usage.is_record and not usage.is_module
         usage.is_array = (usage.is_array or usage.is_tensor) and not usage.is_tested
     return found
 
@@ -89,7 +101,11 @@ def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
             return [(node.value, "is_tensor")]
         if node.attr in ("parameters", "named_parameters", "modules", "eval"):
             return [(node.value, "is_module")]
-        return [(node.value, "is_array")] if node.attr in _ARRAY_ATTRIBUTES else []
+        if node.attr in _ARRAY_ATTRIBUTES:
+            return [(node.value, "is_array")]
+        return [] if table.exists(f"torch.Tensor.{node.attr}") else [(node.value, "is_record")]
+    if isinstance(node, ast.keyword) and node.arg == "dtype" and getattr(node.value, "attr", "") == "dtype":
+        return [(part, "gives_dtype") for part in ast.iter_child_nodes(node.value)]
     if isinstance(node, ast.Subscript):
         return [(node.value, "is_array" if isinstance(node.slice, ast.Tuple) else "is_container")]
     if isinstance(node, ast.keyword) and node.arg in ("device", "map_location"):

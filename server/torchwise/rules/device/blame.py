@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Sequence
 
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.devices import CHOSEN
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import REPLICA, Device, How, Origin
 from torchwise.library.ops.op import Operand
+from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
+from torchwise.rules.module.surroundings import method_name, running_module
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Note, Report
 from torchwise.rules.wording import operand_name, sentence
 
@@ -33,6 +38,20 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
     if it.splits and device(event.other).leader == CHOSEN:
         return None  # the test that chose this side may have chosen the device too
     return stray.origin if stray.is_cpu and stray.how in kinds else None
+
+
+def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
+    """For a device that follows another: whether that is a module's input, or one that the function passes on."""
+    if device.origin and device.how is How.PLACED and device.origin.made_fresh:
+        return True
+    argument = device.origin.at if device.origin and device.how is How.ARGUMENT else None
+    if device.is_chosen or argument is None or not isinstance(argument.node, ast.arg) or it.entry is None:
+        return device.is_chosen
+    module = running_module(it.frames[1]) if len(it.frames) > 1 and method_name(it.frames[1]) == "forward" else None
+    if module is not None and usage_of(argument.to(it.entry), argument.node).position == 1:
+        return True
+    text = Place(it.file, it.entry).text
+    return re.search(rf"(?:device ?= ?|\.to\(){argument.node.arg}\.device\b", text) is not None
 
 
 def where(other: Device) -> str:

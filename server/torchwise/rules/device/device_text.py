@@ -18,6 +18,7 @@ from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.usage import usage_of
 from torchwise.project.bindings import root_name, walk
 from torchwise.rules import edits
 
@@ -29,6 +30,8 @@ def device_text(op: Op, other: Operand, at: Place) -> str | None:
 
 def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
     device, source = other.tensor.facts.device, other.source
+    if source and isinstance(source.node, ast.Compare) and isinstance(source.node.comparators[0], ast.Constant):
+        source = source.to(source.node.left)
     name = usable(source, at)
     if (
         name
@@ -44,6 +47,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
     frame = _frame_around(op.it, at)
     if frame is not None:
         yield _from_variables(op, frame, device, at)
+        yield _from_parameter(device, at)
         yield _from_weights(op.it, frame, device)
     called = op.at.node.func if isinstance(op.at.node, ast.Call) else None
     if called and other.tensor.is_parameter and (layer := usable(op.at.to(called), at)):
@@ -136,6 +140,15 @@ def _from_variables(op: Op, frame: Frame, device: Device, at: Place) -> str | No
         if text and edits.is_bound_at(str(name), at) and not _is_rebound(str(name), at, op.at):
             return text
     return None
+
+
+def _from_parameter(device: Device, at: Place) -> str | None:
+    """The tensor argument that the device follows, if its name still holds it at `at`."""
+    function, given = edits.function_around(at), device.origin.at if device.origin else None
+    if function is None or given is None or not isinstance(given.node, ast.arg) or given.statement != function:
+        return None
+    is_tensor = usage_of(function, given.node).is_array and not device.is_chosen
+    return f"{given.node.arg}.device" if is_tensor and not _is_rebound(given.node.arg, function, at) else None
 
 
 def _device_in(it: Interpreter, name: str, value: Value, device: Device) -> str | None:

@@ -31,35 +31,15 @@ Add `.cpu()`. This is safe: on the CPU it returns the same tensor.
 
 from __future__ import annotations
 
-import ast
-import re
 from collections.abc import Iterator
 
-from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.place import Place
 from torchwise.library.events import ToNumpy
-from torchwise.library.facts.device import Device, How
-from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits
-from torchwise.rules.device.blame import origin_note, where
-from torchwise.rules.module.surroundings import method_name, running_module
+from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
-
-
-def _is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
-    if device.origin and device.how is How.PLACED and device.origin.made_fresh:
-        return True
-    argument = device.origin.at if device.origin and device.how is How.ARGUMENT else None
-    if device.is_chosen or argument is None or not isinstance(argument.node, ast.arg) or it.entry is None:
-        return device.is_chosen
-    module = running_module(it.frames[1]) if len(it.frames) > 1 and method_name(it.frames[1]) == "forward" else None
-    if module is not None and usage_of(argument.to(it.entry), argument.node).position == 1:
-        return True
-    text = Place(it.file, it.entry).text
-    return re.search(rf"(?:device ?= ?|\.to\(){argument.node.arg}\.device\b", text) is not None
 
 
 @RULE.on(ToNumpy)
@@ -68,7 +48,7 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
     is_tested = it.is_conditional and "device tested" in it.state.fields
-    if not device.is_gpu and not (device.follows and not is_tested and _is_meant_for_gpus(device, it)):
+    if not device.is_gpu and not (device.follows and not is_tested and is_meant_for_gpus(device, it)):
         return
     name = quoted(event.source, "a tensor passed here")
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."

@@ -35,7 +35,7 @@ from collections.abc import Iterator
 
 from torchwise.library.events import Packed
 from torchwise.rules import edits
-from torchwise.rules.device.blame import origin_note, where
+from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -48,7 +48,8 @@ def _check(event: Packed, judge: Judge) -> Iterator[Report]:
     if device.is_cpu:
         judge.evidence.add((AGREED, at))
     is_computed = event.lengths.facts.memory.only is not None and event.lengths.facts.memory.only.owner is None
-    with_data = device.follows and is_computed and event.data is not None and event.data.facts.device.is_chosen
+    data = event.data.facts.device if event.data else None
+    with_data = device.follows and is_computed and data is not None and is_meant_for_gpus(data, judge.it)
     if not device.is_gpu and not (device.follows and device.is_chosen) and not with_data:
         return
     source = edits.argument(at, 1, "lengths")

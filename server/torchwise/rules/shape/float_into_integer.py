@@ -42,6 +42,7 @@ from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW406", "float-into-integer", __doc__)
 _ARITHMETIC = frozenset({"add", "sub", "mul", "pow", "div", "true_divide", "floor_divide", "remainder"})
+_BOUNDING = frozenset({"clamp", "clip", "clamp_min", "clamp_max"})
 _ALWAYS_FLOAT = frozenset({"sqrt", "exp", "log", "sigmoid", "tanh", "sin", "cos", "reciprocal", "true_divide"})
 
 
@@ -54,7 +55,7 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     has_float = any(dtypes.is_float(operand.tensor.facts.dtype) for operand in op.operands) or dtypes.is_float(
         promoted(op)
     )
-    if is_true_division or op.name in _ALWAYS_FLOAT or (op.name in _ARITHMETIC and has_float):
+    if is_true_division or op.name in _ALWAYS_FLOAT or (op.name in _ARITHMETIC | _BOUNDING and has_float):
         name, dtype = quoted(event.write.target, "the target"), target.facts.dtype
         changes = edits.out_of_place(op.at) if event.write.how != "out" else None
         if event.write.how == "out" and is_true_division:

@@ -1,0 +1,126 @@
+"""The models and tokenizers that Hugging Face's `transformers` loads, as far as their devices go.
+
+Only a model's first input has to be beside its weights. `generate`, labels and masks are moved by some releases.
+"""
+
+from __future__ import annotations
+
+import re
+
+from torchwise.engine.classes import OPEN, Instance, NativeClass
+from torchwise.engine.containers import Dict, Entries
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import FALSE, TRUE, Builtin, Call, Const, Model, Unknown, Value, constant
+from torchwise.library.devices import DeviceValue
+from torchwise.library.facts import graph
+from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import Hint, as_tensor, set_hint
+from torchwise.library.nn import members
+from torchwise.library.nn.members import MODULE_CLASS
+from torchwise.library.nn.module import method
+from torchwise.library.ops.meeting import meet
+from torchwise.library.ops.moves import placed, read_target
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.vision import WEIGHTS, opaque_network
+
+PRETRAINED = "transformers.LoadedModel"
+REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
+_MODELS = re.compile(r"transformers\.(?!TF|Flax)(?:\w*Model|\w+For[A-Z]\w+)\.from_pretrained")
+_TOKENIZERS = re.compile(r"transformers\.\w+Tokenizer(?:Fast)?\.from_pretrained")
+_PLACING = re.compile(r"device|load_in_|quantization|tp_|distributed|offload|trust_remote_code")
+"""Options that put the weights on devices, with hooks that move the inputs, or that bring unknown code."""
+_HARMLESS = frozenset({"config", "generation_config", "generate", "save_pretrained", "resize_token_embeddings"})
+
+
+def _load_model(it: Interpreter, call: Call) -> Value:
+    if call.partial or any(map(_PLACING.match, call.kwargs)):
+        return it.unknown_call(call)
+    model = opaque_network(it, call, PRETRAINED)
+    it.heap.write(model, "training", FALSE)
+    it.heap.write(model, OPEN, TRUE)
+    return model
+
+
+@method("__getattr__", owner=PRETRAINED)
+def _part(it: Interpreter, model: Instance, call: Call) -> Value:
+    name, weights = constant(call.arg(1)), model.fields[WEIGHTS]
+    if isinstance(weights, Tensor) and name == "device":
+        return DeviceValue(weights.facts.device)
+    if isinstance(weights, Tensor) and name not in _HARMLESS and weights.facts.device.is_cpu:
+        weights.change(it, device=UNKNOWN)  # its parts may be moved one by one
+    return Unknown()
+
+
+@method("forward", owner=PRETRAINED)
+def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
+    first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
+    operands = [Operand("input", first, call.source(first))] if first else []
+    operands += [Operand("weight", weight) for weight in members.parameters(model)]
+    op = Op(it, "forward", PRETRAINED, call, {}, layer=model, operands=operands)
+    device = meet(op, operands, allows_scalars=False)
+    return set_hint(it, Symbolic("it", call.at).derive("op", call.at), Hint(device))
+
+
+class _Tokenizer(Unknown):
+    def call(self, it: Interpreter, call: Call) -> Value:
+        ids = _token_ids(it, call)
+        if not isinstance(ids, Tensor):
+            return ids
+        return _Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name in ("encode_plus", "batch_encode_plus"):
+            return Builtin(self.call)
+        return Builtin(_token_ids) if name == "encode" else Unknown()
+
+
+def _token_ids(it: Interpreter, call: Call) -> Value:
+    if constant(call.kwargs.get("return_tensors")) != "pt":
+        return it.unknown_call(call)
+    device = CPU.from_(Origin(How.HOST, call.at, 'return_tensors="pt"'))
+    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(True), grad=graph.NO_GRAD), call.at)
+
+
+class _Encoding(Dict):
+    """A dict whose items are also attributes, and which `to` moves in place."""
+
+    types = None  # type: ignore[assignment]  # it is a `UserDict`
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name == "to":
+            return Builtin(self._move)
+        if name in ("input_ids", "attention_mask", "token_type_ids"):
+            return self.item(it, Const(name), at)
+        return super().attribute(it, name, at)
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return None
+
+    def _move(self, it: Interpreter, call: Call) -> Value:
+        moved = {
+            filed: (key, _moved(it, value.current(it), call)) for filed, (key, value) in self.entries.known.items()
+        }
+        self.replace(it, Entries(moved, (Unknown(),)))
+        return self
+
+
+def _moved(it: Interpreter, value: Value, call: Call) -> Value:
+    if not isinstance(value, Tensor):
+        return Unknown()
+    target = read_target(it, "to", call)
+    device = UNKNOWN if target.device is None or target.is_vague else placed(it, call, value, target.device)
+    return Tensor(value.facts.but(device=device), call.at)
+
+
+def _by_name(name: str) -> Model | None:
+    if _TOKENIZERS.fullmatch(name):
+        return lambda it, call: _Tokenizer()
+    return _load_model if _MODELS.fullmatch(name) else None
+
+
+REGISTRY.packages["transformers"] = _by_name
