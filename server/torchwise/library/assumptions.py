@@ -40,6 +40,8 @@ class TorchAssumptions:
     def attribute(self, it: Interpreter, value: Symbolic, name: str, at: Place) -> Value | None:
         known = hint(it, value)
         if name == "device":
+            if isinstance(value.at.node, ast.ClassDef) and "constructors" not in it.memo:
+                return DeviceValue(UNKNOWN)  # a base that tracks the device starts out on the CPU
             if known.is_array or is_test(it.file.path, it.reads.project.root):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))

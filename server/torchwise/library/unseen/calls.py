@@ -112,13 +112,18 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if device is None:
         return set_hint(it, result, _of_own_layer(it, callee, call))
     is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
-    is_model |= callee.parent is None and device.how is How.PLACED  # an argument, given what was just moved for it
+    is_model |= callee.parent is None and _was_just_moved(device, call.arg(0, default=NONE))
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
         device = device.from_(Origin(How.ARGUMENT, call.at))
     if not device.follows:
         device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
     device = replace(device, is_chosen=device.is_chosen and is_model)
     return set_hint(it, result, Hint(device, is_array=True, is_tracked=is_tracked))
+
+
+def _was_just_moved(device: Device, given: Value) -> bool:
+    """As a batch is for a model."""
+    return device.origin is not None and device.how is How.PLACED and getattr(given, "at", None) == device.origin.at
 
 
 def _is_tracked(it: Interpreter, given: Value) -> bool:

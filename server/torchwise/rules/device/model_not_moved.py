@@ -39,8 +39,9 @@ from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.rules import edits
-from torchwise.rules.device.blame import host_origin, mismatch
+from torchwise.rules.device.blame import device, host_origin, mismatch
 from torchwise.rules.device.device_text import device_text
+from torchwise.rules.module.surroundings import method_name, running_module
 from torchwise.rules.rule import Judge, Report, Rule
 
 RULE = Rule("TW104", "model-not-moved", __doc__)
@@ -49,7 +50,7 @@ RULE = Rule("TW104", "model-not-moved", __doc__)
 @RULE.on(DevicesMeet)
 def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.WEIGHTS)
-    if origin is None:
+    if origin is None or _is_being_built(event, judge):
         return
     stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
@@ -63,6 +64,13 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     text = device_text(event.op, event.other, built)
     fix = edits.fix(f"Move it to `{text}`", edits.suffix(built, f".to({text})"), safe=False) if text and stack else None
     yield mismatch(event, f"built on {judge.line(built)} and never moved", notes, [fix], built)
+
+
+def _is_being_built(event: DevicesMeet, judge: Judge) -> bool:
+    """A constructor that runs a sample through its new layers is given that sample on the CPU."""
+    other = device(event.other)
+    is_given = other.follows and other.how is How.ARGUMENT
+    return is_given and any(method_name(frame) == "__init__" and running_module(frame) for frame in judge.it.frames)
 
 
 def _is_on_host(module: Instance) -> bool:
