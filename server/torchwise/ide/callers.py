@@ -50,6 +50,8 @@ class Callers:
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
                 if not is_caller or any(other.key == report.key for other in seen.reports):
                     continue
+                if is_device and caller.function is not None and caller.function.name == "__getitem__":
+                    return True  # samples are loaded on the CPU
                 # A demo that runs a library on the CPU says little about its other users either.
                 is_demo = is_device and is_library and user != path and caller.cls is None
                 is_informed = caller.function is None and (is_device or (BLIND, outcome.entered) not in seen.evidence)

@@ -96,6 +96,8 @@ def device_of(it: Interpreter, value: Value, source: Place | None = None) -> Dev
     value = value.current(it)
     is_open = isinstance(value, Unknown) or (type(value) is Plain and value.kind == "str")
     if is_open and source is not None and dotted_name(source.node):
+        if it.frame.function is None and isinstance(source.node, ast.Name) and source.text not in it.frame.scope.fields:
+            return UNKNOWN  # a later cell defines it, so the cells were run in another order
         return Device("follows", leader=f"`{source.text}`", origin=Origin(How.ARGUMENT, source), is_chosen=True)
     if isinstance(value, DeviceValue):
         return value.device

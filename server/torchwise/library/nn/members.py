@@ -28,6 +28,8 @@ CHILDREN = ("children",)
 MOVED = ("moved",)
 ASSUMED_MODE = "assumed mode"
 """The key, in a run's memo, of the `training` flag that the unseen owner has set."""
+SETTLED = "settled module"
+"""The key, in a run's memo, of the module whose method is analysed without a caller."""
 _MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
 
 
@@ -174,6 +176,7 @@ def settle(it: Interpreter, module: Instance) -> None:
     """The unseen owner of a module may move it anywhere, cast it, freeze it, and put it in either mode."""
     move(it, module, module.at, weights_device(module), dtypes.SOME_FLOAT)
     mode = it.memo[ASSUMED_MODE] = Plain("bool")
+    it.memo[SETTLED] = module
     for inner in modules(module):
         it.heap.write(inner, "training", mode)
     for parameter in parameters(module):

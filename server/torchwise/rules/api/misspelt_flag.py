@@ -40,8 +40,9 @@ from torchwise.engine.values import Unknown
 from torchwise.library.api import names
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
+from torchwise.rules.autograd.modes import is_already_so
 from torchwise.rules.module.surroundings import mentions
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW909", "misspelt-flag", __doc__, group="TW6")
 _CUDNN = "torch.backends.cudnn"
@@ -65,4 +66,5 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         return
     message = f"This sets an attribute `{name}` that torch never reads. Did you mean `{meant}`?"
     fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False)
-    yield Report(WARNING, message, at, fixes=[fix], raises=False, is_intrinsic=True)
+    severity = INFORMATION if is_already_so(event) else WARNING
+    yield Report(severity, message, at, fixes=[fix], raises=False, is_intrinsic=True)

@@ -53,7 +53,7 @@ from torchwise.rules import edits
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.module.surroundings import ancestors, is_probed, kind_of, method_name
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW905", "result-discarded", __doc__, group="TW1")
@@ -65,6 +65,7 @@ _TRANSFORMS = frozenset({
 """Those with no in-place twin that are still mistaken for a change of their input."""
 _SHARED_WITH_ARRAYS = frozenset({"squeeze", "reshape", "transpose"})
 _STATELESS_LAYERS = re.compile(r"ReLU|LeakyReLU|GELU|SiLU|Tanh|Sigmoid|Softmax|Flatten|LayerNorm|Dropout.*|.*Pool\dd")
+_RESTATES_SHAPE = re.compile(r"\.(?:view|reshape)\([\w.]+\.(?:shape|size\(\))\)$")
 _MEASURES = re.compile(r"(?i)\btime\b|timeit|timer|perf_counter|profil|benchmark|warm_?up|synchronize")
 
 
@@ -135,7 +136,12 @@ def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, 
     name = quoted(base, "its input")
     message = f"{sentence(operation)} returns a new tensor, which is thrown away, and leaves {name} as it was."
     fixes = [_in_place(at, subject) if is_method and subject else None, _assign(at, base)]
-    yield Report(WARNING, message, at, fixes=fixes, is_intrinsic=True)
+    yield Report(INFORMATION if _only_checks_shape(at) else WARNING, message, at, fixes=fixes, is_intrinsic=True)
+
+
+def _only_checks_shape(at: Place) -> bool:
+    """`result.view(given.shape)` mostly restates a shape that the result has already."""
+    return _RESTATES_SHAPE.search(at.text) is not None
 
 
 def _matters(subject: Place) -> bool:

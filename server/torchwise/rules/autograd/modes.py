@@ -1,9 +1,12 @@
-"""When a rule may rely on grad mode being on."""
+"""What a rule may assume about grad mode and grad flags."""
 
 from __future__ import annotations
 
+from torchwise.engine.events import AttributeStored
+from torchwise.engine.values import constant
 from torchwise.library import process
 from torchwise.library.facts.graph import Grad
+from torchwise.library.tensor import Tensor
 from torchwise.rules.rule import Judge
 
 
@@ -13,3 +16,11 @@ def is_grad_on(judge: Judge, grad: Grad) -> bool:
         return False
     is_own_mode = judge.it.entry is None or getattr(judge.it.entry, "name", "") == "forward"
     return not grad.assumed or is_own_mode or "backward ran" in judge.it.state.fields
+
+
+def is_already_so(event: AttributeStored) -> bool:
+    """For a failed attempt to set `requires_grad`: whether the tensor has the wanted flag anyway."""
+    wanted, target = constant(event.value), getattr(event.at.node, "value", None)
+    if getattr(target, "attr", "") == "data":
+        return wanted is True  # weights start out trainable
+    return isinstance(event.owner, Tensor) and isinstance(wanted, bool) and event.owner.grad.requires is wanted

@@ -47,7 +47,7 @@ from torchwise.library.events import Backward
 from torchwise.library.facts import graph
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
-from torchwise.library.nn.members import ASSUMED_MODE
+from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, parameters
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.autograd.writes import out_of_place
@@ -97,8 +97,8 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
 def _is_on_data(event: Backward, judge: Judge, node: Node) -> bool:
     """Whether no weights lie behind the op, in a whole model, whose input needs no gradient."""
     it = judge.it
-    owner = event.at.class_name
-    if event.call is not None or not owner or all(other.leaf is None for other, _ in event.nodes):
+    owner, module = event.at.class_name, it.memo.get(SETTLED)
+    if event.call is not None or not owner or module is None or not parameters(module):
         return False  # a module without weights, such as a loss, is given a model's output
     if any(before.leaf is not None for before, _ in graph.walk(node, it.path)):
         return False

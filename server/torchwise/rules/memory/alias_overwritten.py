@@ -178,8 +178,9 @@ def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
         for node in walk(scope)
         if isinstance(node, ast.Name | ast.Subscript) and node.lineno > line and id(node) not in metadata
     ]
+    root = text.partition("[")[0]
     first = min(
-        (node for node in mentions if ast.unparse(node) == text),
+        (node for node in mentions if ast.unparse(node) in (text, root if isinstance(node.ctx, ast.Store) else text)),
         key=lambda node: (node.lineno, isinstance(node.ctx, ast.Store)),
         default=None,
     )

@@ -45,8 +45,9 @@ from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
 from torchwise.project import reads
 from torchwise.rules import edits
+from torchwise.rules.autograd.modes import is_already_so
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, named
 from torchwise.rules.training.layers import mode_dependent
 from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import quoted, sentence
@@ -147,7 +148,9 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         judge.recall(RULE, dict[tuple[Value, str], Place])[owner, event.name] = event.at
         message = f"{sentence('assigning ' + quoted(event.at, f'`{event.name}`'))} {found[0]}."
         unless = [(_HARMLESS, event.at)]
-        yield Report(WARNING, message, event.at, fixes=[found[1]], raises=False, is_intrinsic=True, unless=unless)
+        is_detached = isinstance(owner, Tensor) and _is_from_state_dict(owner)
+        severity = INFORMATION if is_already_so(event) and not is_detached else WARNING
+        yield Report(severity, message, event.at, fixes=[found[1]], raises=False, is_intrinsic=True, unless=unless)
 
 
 @RULE.on(AttributeRead, named(*_PARTS, *_NAMES))
