@@ -44,6 +44,11 @@ def test_a_marker_inside_a_block_does_not_split_it(plan):
     assert [(step.start, step.end) for step in made.steps] == [(1, 5)]
 
 
+def test_a_cell_that_is_indented_as_a_whole_runs(plan):
+    cells = [{"cell_type": "code", "source": ["  if 1:\n", "    a = 1"]}]
+    assert Path(plan(json.dumps({"cells": cells}), "n.ipynb", cell=1).target.file).read_text() == "if 1:\n  a = 1\n"
+
+
 def test_a_notebook_counts_markdown_cells(plan):
     cells = [{"cell_type": kind, "source": ["a = 1"]} for kind in ("markdown", "code")]
     made = plan(json.dumps({"cells": cells}), "n.ipynb", cell=2)

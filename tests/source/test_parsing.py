@@ -205,7 +205,7 @@ def test_notebook_cells_break_alone():
     document = NotebookDocument.join(PATH, enumerate(cells, 1))
     result = parse(document)
     assert ast.unparse(result.tree).replace(BROKEN, "B") == "B(a)\nb = 1\nB()\nif c:\n    pass\nd\nB()\nB()"
-    assert [document.locate(problem.span.line)[0] for problem in result.problems] == [1, 3, 3, 4]
+    assert [document.locate(problem.span.line)[0] for problem in result.problems] == [1, 3, 3]
 
 
 @pytest.mark.parametrize(
@@ -256,3 +256,12 @@ def test_any_text_gives_a_tree_that_lies_within_it(text):
     for node in ast.walk(tree):
         if hasattr(node, "end_lineno"):
             assert node.end_col_offset <= len(document.lines[node.end_lineno - 1].encode())
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_valid"),
+    [("  # note\n  a = 1\n\n  if a:\n    b = 2", True), ("# note\n  a = 1", False), ("    a = 1\n  b = 2", False)],
+)
+def test_a_cell_may_be_indented_as_a_whole(cell, is_valid):
+    parsed = parse(NotebookDocument.join(Path("book.ipynb"), [(1, cell)]))
+    assert (not parsed.problems) == is_valid

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,7 @@ def make_plan(options: Options, folder: Path) -> Plan:
     if isinstance(content, list):
         plan.interactive = True
         for cell in content:
-            lines, skipped = translate(_lines(cell.text))
+            lines, skipped = translate(_lines(_unindented(cell.text)))
             text = "\n".join(lines) + "\n"
             steps.append(Step(cell.number, stand_in(options.program, text, cell), 1, len(lines), text, (*skipped,)))
         plan.target = _notebook_target(steps, options)
@@ -103,6 +104,11 @@ def make_plan(options: Options, folder: Path) -> Plan:
         plan.target = _script_target(steps, options, len(lines))
     _choose(plan, steps, options)
     return plan
+
+
+def _unindented(cell: str) -> str:
+    """IPython takes away an indent that the whole cell shares."""
+    return textwrap.dedent(cell) if cell[:1].isspace() else cell
 
 
 def _lines(text: str) -> list[str]:

@@ -19,10 +19,13 @@ def make_function(it: Interpreter, node: Definition) -> Function:
         frame.scope.cls if isinstance(frame.scope, ClassScope) else (frame.function.owner if frame.function else None)
     )
     function = Function(node, frame.file, frame.scope.capture(), owner)
-    if frame.function is not None or isinstance(
-        node, ast.Lambda
-    ):  # a closure's defaults may name variables that change later
-        function.defaults = {name.arg: it.evaluate(default) for name, default in parameters(node.args) if default}
+    # Defaults are evaluated on first use, except those that may name a variable which changes later.
+    is_closure = frame.function is not None or isinstance(node, ast.Lambda)
+    function.defaults = {
+        name.arg: it.evaluate(default)
+        for name, default in parameters(node.args)
+        if default and (is_closure or (isinstance(default, ast.Name) and default.id in frame.scope.fields))
+    }
     return function
 
 

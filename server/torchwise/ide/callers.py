@@ -13,6 +13,9 @@ from torchwise.project.reads import Reads, file_matches, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR
 
 MAX_CALLER_FILES = 6
+MIN_HOST_PACKAGE = 4
+"""Fewer files say too little about what a folder is for."""
+_MODEL_OR_DEVICE = r"device|cuda|nn\.Module|def forward"
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -32,6 +35,8 @@ class Callers:
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
+        if is_device and self._reads.ask(_is_in_host_package, path):
+            return True
         users = self._reads.ask(_users, path, _known_as(entry))
         if path.suffix == ".ipynb":  # nothing imports it, so the rest of the project has no say
             stays_on_host = is_device and not self._reads.ask(file_matches, path, _ANY_DEVICE)
@@ -66,6 +71,15 @@ def _may_use_accelerator(project: Project, path: Path) -> bool:
     is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
     is_packaged = is_installable and path.with_name("__init__.py").is_file()
     return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
+
+
+@wide
+def _is_in_host_package(project: Project, path: Path) -> bool:
+    """Whether it is in a package of some size that has neither a model nor a device, as one for data has."""
+    if any(file.parent == path.parent for file in project.index.files_matching(_MODEL_OR_DEVICE)):
+        return False
+    files = [file for file in project.index.files_matching(r"\bdef ") if file.parent == path.parent]
+    return len(files) >= MIN_HOST_PACKAGE and path.parent != project.root
 
 
 @wide

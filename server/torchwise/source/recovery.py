@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from torchwise.source.broken import BROKEN, header_stand_in, statement_stand_in
 from torchwise.source.document import Document
+from torchwise.source.notebook import NotebookDocument
 from torchwise.source.statements import LogicalLine, logical_lines, logical_lines_of_part, parse_python, width
 
 _MAX_BLOCKS = 90
@@ -134,12 +135,18 @@ class _Recovery:
             statement.decorates = after.keyword in ("def", "class") or (after.keyword == "@" and after.decorates)
         for index in range(len(block)):
             self._judge(block, index, header)
+        expected = width(block[0].line.indent) if block and (header or self._is_indented_cell()) else 0
         for statement in block:
             line = statement.line
-            if width(line.indent) != (width(block[0].line.indent) if header else 0) and not line.magic:
+            if width(line.indent) != expected and not line.magic:
                 self._report(line, "the indentation does not match the block")
             self._write(statement, indent)
             self._write_block(statement.body, statement, indent)
+
+    def _is_indented_cell(self) -> bool:
+        """IPython takes away an indent that the whole cell shares."""
+        lines = self.document.lines[self.section.start - 1 : self.section.stop - 1]
+        return isinstance(self.document, NotebookDocument) and all(line[:1].isspace() for line in lines if line)
 
     def _judge(self, block: Sequence[_Statement], index: int, header: _Statement | None) -> None:
         """Give the statement a stand-in if it is broken or out of place."""

@@ -39,10 +39,12 @@ from torchwise.library.api.version import Version, spell, torch_version
 from torchwise.rules import edits
 from torchwise.rules.api import uses
 from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, named
+from torchwise.rules.rule import ERROR, INFORMATION, Judge, Report, Rule, named
 
 RULE = Rule("TW902", "removed-api", __doc__)
 _WATCHED = changes.last_names(changes.REMOVED, changes.ADDED)
+_SHARED_WITH_OPERATORS = frozenset({"solve", "symeig", "eig"})
+"""Classes for linear operators still have these methods."""
 _OLDEST_NAMED = (1, 12)
 """The releases before this one are not told apart in messages."""
 
@@ -53,7 +55,10 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if full is not None and not (
         full.startswith("torch.Tensor.") and mentions(judge.it, event.at, rf"\.{event.name} *=[^=]")
     ):
-        yield from _report(judge.it, full, event.at)
+        is_doubtful = event.name in _SHARED_WITH_OPERATORS and uses.may_be_lookalike(judge.it, event.owner)
+        for report in _report(judge.it, full, event.at):
+            report.severity = INFORMATION if is_doubtful else report.severity
+            yield report
 
 
 @RULE.on(ImportRun)

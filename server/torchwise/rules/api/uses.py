@@ -9,6 +9,7 @@ from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
+from torchwise.engine.values import Value
 from torchwise.library.api.spelling import written_name
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
@@ -31,6 +32,11 @@ def read_name(it: Interpreter, event: AttributeRead) -> str | None:
     if isinstance(event.owner, Tensor):
         return f"torch.Tensor.{event.name}"
     return written_name(it, event.at) if isinstance(event.owner, External) else None
+
+
+def may_be_lookalike(it: Interpreter, owner: Value) -> bool:
+    """Whether it counts as a tensor only for how it is used, as a lazy matrix or a distribution might."""
+    return isinstance(owner, Tensor) and it.is_assuming and owner.facts.dtype is None and owner.shape.rank is None
 
 
 def called_name(it: Interpreter, event: Called) -> str | None:

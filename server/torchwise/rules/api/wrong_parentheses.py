@@ -35,6 +35,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
+from torchwise.rules.api import uses
 from torchwise.rules.module.surroundings import is_probed, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
@@ -80,6 +81,8 @@ def _is_method_for_certain(event: AttributeRead, judge: Judge) -> bool:
     """`torch.cpu` is a module, `aten.sum` has overloads, and a kernel's arguments are no tensors."""
     if isinstance(event.owner, External):
         return event.name in _CONTEXTS
+    if event.name == "mean" and uses.may_be_lookalike(judge.it, event.owner):
+        return False
     return not (judge.it.is_assuming and judge.it.contexts.get("opaque"))
 
 

@@ -33,6 +33,7 @@ from collections.abc import Iterator
 from torchwise.library.events import MoveDiscarded
 from torchwise.project.bindings import root_name
 from torchwise.rules import edits
+from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted
@@ -52,6 +53,7 @@ def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     notes = [(origin.at if origin else None, f"{name} stays on the device that it gets here")]
     fix = edits.fix(f"Assign the result to {name}", [Edit(edits.start(event.at), f"{tensor.text} = ")], safe=False)
     is_idle = event.source.same(event.target) and not event.source.is_cpu
+    is_idle = is_idle or (event.target.is_cpu and uses.is_displayed(judge.it, event.at))
     yield Report(
         INFORMATION if is_idle or event.target.is_cpu and event.source.is_cpu else WARNING,
         message,
