@@ -23,7 +23,7 @@ _WORD = re.compile(r"\w+")
 
 def is_test(path: Path, root: Path) -> bool:
     parts = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
-    return any(part in ("test", "tests", "conftest.py") or part.startswith("test_") for part in parts)
+    return any(part in ("test", "tests", "testing", "conftest.py") or part.startswith("test_") for part in parts)
 
 
 class _Want(NamedTuple):

@@ -6,6 +6,7 @@ from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Unknown, Value, constant, is_none, widened
+from torchwise.library.facts.memory import Memory
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
 from torchwise.library.nn.module import method
 from torchwise.library.python.containers import updated
@@ -141,9 +142,16 @@ def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     if not items.values and OPEN in module.fields:  # it was filled in some way that we did not follow
         return it.unknown_call(call.without_receiver())
     for layer in items.values:
-        result = _step(it, layer.current(it), value, call)
+        given = value.current(it)
+        if not items.exact and isinstance(given, Tensor) and any(map(_may_overwrite, leaves(layer.current(it)))):
+            given = Tensor(given.facts.but(memory=Memory.new()), given.at)  # any layer may come before this one
+        result = _step(it, layer.current(it), given, call)
         value = result if items.exact else widened(it, value.current(it), result, final=True)
     return value
+
+
+def _may_overwrite(layer: Value) -> bool:
+    return isinstance(layer, Instance) and "inplace" in layer.fields
 
 
 def _step(it: Interpreter, layer: Value, value: Value, call: Call) -> Value:

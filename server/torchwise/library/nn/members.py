@@ -26,6 +26,8 @@ REGISTRY.implied_bases.update(dict.fromkeys(("forward", "LightningModule", "PreT
 CHILDREN = ("children",)
 """The field in which a container module keeps its items."""
 MOVED = ("moved",)
+WEIGHTS = "the module's weights"
+"""What a device follows when the owner of a module is unseen."""
 ASSUMED_MODE = "assumed mode"
 """The key, in a run's memo, of the `training` flag that the unseen owner has set."""
 SETTLED = "settled module"
@@ -169,7 +171,7 @@ def _wrapper(container: Value, item: Value) -> str:
 
 
 def weights_device(module: Instance) -> Device:
-    return Device("follows", None, Origin(How.WEIGHTS, module.at), "the module's weights", is_chosen=True)
+    return Device("follows", None, Origin(How.WEIGHTS, module.at), WEIGHTS, is_chosen=True)
 
 
 def settle(it: Interpreter, module: Instance) -> None:

@@ -250,7 +250,7 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return gradient.join(it, NONE, ((tensor, "has grad"), True))
 
 
-@method("retain_grad", "register_hook")
+@method("retain_grad", "register_hook", "grad.set")
 def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     tensor.change(it, grad=tensor.grad._replace(is_retained=True))
     if len(call.args) > 1:

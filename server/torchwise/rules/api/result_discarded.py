@@ -48,6 +48,7 @@ from torchwise.library.events import ModuleRan
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.project.bindings import dotted_name, root_name
 from torchwise.rules import edits
 from torchwise.rules.api import uses
@@ -96,7 +97,14 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     subject = call.at.to(getattr(function, "value", function)) if is_method else edits.argument(call.at, 0, "input")
     if subject is not None and name == "cat" and isinstance(subject.node, ast.List | ast.Tuple) and subject.node.elts:
         subject = subject.to(subject.node.elts[0])
+    if is_method and _may_be_own_method(it, event, name):
+        return
     yield from _report(it, call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
+
+
+def _may_be_own_method(it: Interpreter, event: Called, name: str) -> bool:
+    """Only this very call shows the receiver to be a tensor, and a class of the project has such a method too."""
+    return isinstance(event.callee, Symbolic) and it.reads.ask(reads.project_matches, rf"def {name}\(self")
 
 
 def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:

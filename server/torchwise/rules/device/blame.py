@@ -12,6 +12,7 @@ from torchwise.library import process
 from torchwise.library.devices import CHOSEN
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import REPLICA, Device, How, Origin
+from torchwise.library.nn.members import WEIGHTS
 from torchwise.library.ops.op import Operand
 from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits
@@ -76,7 +77,8 @@ def _contrast(name: str, other: Device) -> str:
         return f", but {name} is on {other}."
     if name == other.leader:
         return f". This fails when {name} is on a GPU."
-    state = "are on" if other.how is How.WEIGHTS else "is" if other.how is How.PLACED and other.is_chosen else "is on"
+    is_a_device = other.how is How.PLACED and other.is_chosen
+    state = "are on" if other.leader == WEIGHTS else "is" if is_a_device else "is on"
     return f", but {name} follows {other.leader}. This fails when {other.leader} {state} a GPU."
 
 

@@ -47,7 +47,8 @@ _COMPARISONS = frozenset({"sub", "eq", "ne", "equal", "allclose", "isclose", "di
 
 def _is_surrogate(op: Op) -> bool:
     first, second = (operand.source.text if operand.source else "" for operand in op.operands)
-    return second == f"{first}.detach()"
+    is_added_back = f"({first} - {second}).detach() + {second}" in op.at.statement.text
+    return second == f"{first}.detach()" or is_added_back
 
 
 @RULE.on(Applied)

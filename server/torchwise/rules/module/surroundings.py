@@ -17,7 +17,7 @@ from torchwise.project.module import FunctionNode
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
 
-_PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?\d|TYPE_CHECKING")
+_PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor)|TYPE_CHECKING")
 _PROBED_ERRORS = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|Exception")
 
 
