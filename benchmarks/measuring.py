@@ -11,6 +11,8 @@ import time
 import warnings
 from collections.abc import Sequence
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+
 
 def parse_seconds(*texts: str, rounds: int = 7) -> float:
     """The yardstick: the best time for `ast.parse` of the texts, with no garbage collection to flatter us."""

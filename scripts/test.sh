@@ -11,6 +11,7 @@ run() {
   "$@"
 }
 
+run python -m compileall -q server  # hundreds of tests start the server
 run ruff check .
 run ruff format --check .
 run mypy
