@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchwise.ide.calling_cell import calling_cell
-from torchwise.ide.fixing import Fixer
+from torchwise.ide.fixing import Fixer, fix_all
 from torchwise.ide.verdicts import is_confirmable
 from torchwise.ide.workspace import Checked, Workspace
 from torchwise.rules.finding import Edit, Finding, Fix
@@ -81,13 +81,7 @@ def fix_cell(workspace: Workspace, path: Path, cell: int) -> Document | None:
         def _candidates(self, checked: Checked) -> Iterator[Fix]:
             return (fix for fix in super()._candidates(checked) if lies_in(fix, checked.analysis.document, cell))
 
-    fixer = CellFixer(workspace, unsafe=False, may_edit=path.__eq__)
-    try:
-        fixer.fix(path)
-    finally:
-        for document in fixer.before.values():
-            workspace.open(document)
-    return fixer.after.get(path)
+    return fix_all(workspace, path, CellFixer)
 
 
 def lies_in(fix: Fix, document: Document, cell: int) -> bool:

@@ -152,9 +152,9 @@ class Fixer:
         return results if any(result != checked.document(path) for path, result in results.items()) else None
 
 
-def fix_all(workspace: Workspace, path: Path) -> Document | None:
+def fix_all(workspace: Workspace, path: Path, fixer_class: type[Fixer] = Fixer) -> Document | None:
     """An open file after all the safe fixes that lie within it, if there are any. The workspace is left as it was."""
-    fixer = Fixer(workspace, unsafe=False, may_edit=path.__eq__)
+    fixer = fixer_class(workspace, unsafe=False, may_edit=path.__eq__)
     try:
         fixer.fix(path)
     finally:

@@ -13,8 +13,8 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Slice, Value, constant, is_none
 from torchwise.library import autograd
 from torchwise.library.devices import DeviceValue, device_of, note_device_test
-from torchwise.library.events import Escaped
-from torchwise.library.facts.device import UNKNOWN
+from torchwise.library.events import Escaped, Returned
+from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, is_module, settle
@@ -45,6 +45,9 @@ class TorchAssumptions:
             if known.is_array or is_test(it.file.path, it.reads.project.root):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))
+        if name == "param_groups":
+            device = Device("follows", None, Origin(How.WEIGHTS, at), "the optimizer's parameters", is_chosen=True)
+            return set_hint(it, value.derive(f".{name}", at, f"{value.label}.{name}"), Hint(device))
         if name in ("is_cuda", "get_device"):
             note_device_test(it)
         if name == "dtype":
@@ -123,6 +126,7 @@ class TorchAssumptions:
             if isinstance(leaf, Tensor):
                 if _is_for_training(leaf, function):
                     autograd.assume_backward(it, leaf, function, {it.memo.get(ASSUMED_MODE): True})
+                it.emit(Returned(leaf, function))
                 it.emit(Escaped(leaf))
 
 

@@ -219,6 +219,14 @@ class DeepCopied:
 
 
 @dataclass
+class Returned:
+    """A function that has no visible caller returns a tensor."""
+
+    tensor: Tensor
+    function: Place
+
+
+@dataclass
 class Escaped:
     """A tensor reaches code that is not analysed."""
 

@@ -52,10 +52,14 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     if value.step.startswith("."):
         return Hint(outer.device, outer.is_array and value.step in (".T", ".data", ".mT"))
     # The parts of what a loop draws from an argument are most likely a loader's batch, which is on the CPU.
-    is_batch = value.parent.step == "iter" and not outer.is_array
+    is_batch = value.parent.step == "iter" and not outer.is_array and not _is_past_loading(it, outer)
     return Hint(
         devices.UNKNOWN if is_batch else outer.device, outer.is_array or outer.holds_arrays, False, outer.is_plain
     )
+
+
+def _is_past_loading(it: Interpreter, known: Hint) -> bool:
+    return known.device.how is devices.How.WEIGHTS or getattr(it.entry, "name", "") == "forward"
 
 
 def stand_in(it: Interpreter, value: Symbolic) -> Tensor:

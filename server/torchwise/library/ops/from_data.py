@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 
 from torchwise.engine.containers import Ordered, Range, leaves
@@ -82,6 +83,13 @@ def _from_numpy(it: Interpreter, call: Call) -> Value:
     return _sharing(it, call, as_array(it, call.arg(0), call.at), "torch.from_numpy", device)
 
 
+def _is_host_data(it: Interpreter, data: Symbolic) -> bool:
+    """A constructor's argument counts too, as modules are built before anything is moved."""
+    is_option = isinstance(data.at.node, ast.arg) and getattr(data.at.statement.node, "name", "") == "__init__"
+    known = hint(it, data)
+    return known.is_plain or (is_option and data.parent is None and not known.device.follows and not known.is_array)
+
+
 @function("torch.as_tensor", "torch.asarray")
 def _as_tensor(it: Interpreter, call: Call) -> Value:
     name, data = "torch.as_tensor", call.arg(0, "data", "obj")
@@ -91,7 +99,7 @@ def _as_tensor(it: Interpreter, call: Call) -> Value:
         device = device_for(it, call, name)
     elif isinstance(data, Tensor):
         device = device_for(it, call, name, data.facts.device if process.default_device(it) is CPU else UNKNOWN)
-    elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and hint(it, data).is_plain):
+    elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and _is_host_data(it, data)):
         return _copied(it, call, name)
     else:
         return create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)

@@ -28,6 +28,7 @@ def meet(op: Op, operands: Sequence[Operand], allows_scalars: bool, written: Ope
         operand
         for operand in operands
         if operand is written
+        or (operand.name == "weight" and op.name == "cross_entropy")  # one for each class, whatever is known of it
         or not (allows_scalars and operand.tensor.facts.device.is_cpu and not operand.tensor.shape.has_dimensions)
     ]
     known = sorted((operand for operand in bound if operand.tensor.facts.device.kind != "unknown"), key=_standing)

@@ -68,6 +68,11 @@ _CONVERTING = frozenset({
     "abs", "allclose", "append", "argmax", "argmin", "argsort", "array_equal", "average", "bincount", "clip",
     "corrcoef", "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median",
     "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
+    "count_nonzero", "cov", "float32", "isfinite", "isinf", "log10", "quantile", "square", "uint8",
+})  # fmt: skip
+_SCIPY = frozenset({
+    "cdist", "distance_transform_edt", "entropy", "gaussian_filter", "linear_sum_assignment", "pdist", "pearsonr",
+    "spearmanr", "sqrtm", "squareform", "zoom",
 })  # fmt: skip
 _CONVERTING_LISTS = frozenset({"sum", "mean", "std", "var", "max", "min"})
 """Given a tensor itself, these call its method of the same name."""
@@ -127,7 +132,7 @@ class Foreign(Unknown):
                 ]
             )
             hand_to_numpy(it, call, arguments, f"`np.{name}`")
-        elif package in ("matplotlib", "seaborn") and name in _PLOTS:
+        elif (package in ("matplotlib", "seaborn") and name in _PLOTS) or (package == "scipy" and name in _SCIPY):
             hand_to_numpy(it, call, call.args, f"`{name}`")
         elif package == "sklearn" and (name in _FITS or (self._name.startswith("sklearn.metrics.") and name.islower())):
             hand_to_numpy(it, call, call.args, f"scikit-learn's `{name}`")

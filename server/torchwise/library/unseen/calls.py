@@ -110,7 +110,9 @@ def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
-        return set_hint(it, result, _of_own_layer(it, callee, call))
+        is_of_model = usage_of_value(callee.parent if callee.step == ".forward" and callee.parent else callee).is_module
+        known = Hint(hint(it, callee).device, is_array=True) if is_of_model else _of_own_layer(it, callee, call)
+        return set_hint(it, result, known)
     is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
     is_model |= callee.parent is None and _was_just_moved(device, call.arg(0, default=NONE))
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from dataclasses import replace
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
@@ -13,6 +14,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Number, Plain, Value
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
+from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
 from torchwise.library.unseen.usage import Usage, usage_of
 from torchwise.project import reads
@@ -46,7 +48,10 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_plain = usage.is_plain and not names_tensor
     holds_arrays = names_tensor and _COLLECTION.match(usage.annotation) is not None
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
-    is_array = usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
+    is_gradient = name == "backward" and usage.position > 0 and isinstance(owner, Instance) and owner.is_a(FUNCTION)
+    if usage.is_module:
+        device = replace(device, is_chosen=True)
+    is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     known = Hint(
         UNKNOWN if is_plain or _works_on_host(it, owner, name, usage) else device,
         is_array and not holds_arrays and not is_plain,

@@ -99,7 +99,7 @@ def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Attribute):
         if node.attr in _TENSOR_ATTRIBUTES:
             return [(node.value, "is_tensor")]
-        if node.attr in ("parameters", "named_parameters", "modules", "eval"):
+        if node.attr in ("parameters", "named_parameters", "modules", "eval", "forward"):
             return [(node.value, "is_module")]
         if node.attr in _ARRAY_ATTRIBUTES:
             return [(node.value, "is_array")]

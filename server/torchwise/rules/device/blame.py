@@ -78,7 +78,7 @@ def _contrast(name: str, other: Device) -> str:
     if name == other.leader:
         return f". This fails when {name} is on a GPU."
     is_a_device = other.how is How.PLACED and other.is_chosen
-    state = "are on" if other.leader == WEIGHTS else "is" if is_a_device else "is on"
+    state = "are on" if other.leader == WEIGHTS or other.how is How.WEIGHTS else "is" if is_a_device else "is on"
     return f", but {name} follows {other.leader}. This fails when {other.leader} {state} a GPU."
 
 

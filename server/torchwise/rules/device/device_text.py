@@ -37,7 +37,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
         name
         and source
         and other.name != "model"
-        and (at == op.at or not _is_rebound(root_name(source.node), at, source))
+        and (at == op.at or not is_rebound(root_name(source.node), at, source))
     ):
         yield f"{name}.device"
     if other.name == "model" and name:
@@ -98,7 +98,7 @@ def _binds(function: Place, name: str) -> bool:
     return is_parameter or next(_stores(function.node, name), None) is not None
 
 
-def _is_rebound(name: str | None, first: Place, second: Place) -> bool:
+def is_rebound(name: str | None, first: Place, second: Place) -> bool:
     scope = edits.function_around(first)
     lines = range(first.statement.span.line, second.statement.span.line)
     body: Sequence[ast.AST] = [scope.node] if scope else first.file.statements_on(lines)
@@ -137,7 +137,7 @@ def _from_variables(op: Op, frame: Frame, device: Device, at: Place) -> str | No
         return None
     for name, value in frame.scope.fields.items():
         text = _device_in(op.it, str(name), value, device)
-        if text and edits.is_bound_at(str(name), at) and not _is_rebound(str(name), at, op.at):
+        if text and edits.is_bound_at(str(name), at) and not is_rebound(str(name), at, op.at):
             return text
     return None
 
@@ -148,7 +148,7 @@ def _from_parameter(device: Device, at: Place) -> str | None:
     if function is None or given is None or not isinstance(given.node, ast.arg) or given.statement != function:
         return None
     is_tensor = usage_of(function, given.node).is_array and not device.is_chosen
-    return f"{given.node.arg}.device" if is_tensor and not _is_rebound(given.node.arg, function, at) else None
+    return f"{given.node.arg}.device" if is_tensor and not is_rebound(given.node.arg, function, at) else None
 
 
 def _device_in(it: Interpreter, name: str, value: Value, device: Device) -> str | None:

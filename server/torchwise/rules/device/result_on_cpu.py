@@ -1,0 +1,109 @@
+"""A function returns a new CPU tensor, wherever its input is.
+
+Slice assignment copies across devices, so filling the tensor does not fail. The caller does, at a loss or the next
+layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
+the function fills it from its input. Outside a module it is a warning only if the file follows devices elsewhere.
+Code that collects results under `no_grad()`, or calls `.cpu()`, is taken to mean it.
+
+## Bad
+
+```python
+import torch
+
+class Flip(torch.nn.Module):
+    def forward(self, x):
+        return x.flip(1), torch.zeros(x.shape[0])
+```
+
+## Good
+
+```python
+import torch
+
+class Flip(torch.nn.Module):
+    def forward(self, x):
+        return x.flip(1), torch.zeros(x.shape[0], device=x.device)
+```
+
+## Fix
+
+Make the tensor beside the input. It is not marked safe, because a caller may count on a CPU result.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchwise.engine.place import Place
+from torchwise.library import process
+from torchwise.library.events import Returned, Written
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.device import How
+from torchwise.library.nn.members import SETTLED
+from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.usage import usage_of
+from torchwise.project import reads
+from torchwise.rules import edits
+from torchwise.rules.device.device_text import device_text, is_rebound
+from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule
+
+RULE = Rule("TW118", "result-on-cpu", __doc__)
+_MEANT_FOR_HOST = re.compile(r"\.cpu\(|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
+_FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
+
+
+class _Filling(NamedTuple):
+    at: Place
+    device: str | None
+    """That of the values, as it can be written where the tensor is made."""
+
+
+def _made_at(tensor: Tensor) -> Place | None:
+    device = tensor.facts.device
+    return device.origin.at if device.is_cpu and device.origin and device.how is How.FACTORY else None
+
+
+@RULE.on(Written)
+def _note_filling(event: Written, judge: Judge) -> None:
+    op, it = event.op, judge.it
+    if event.write.how != "item" or op is None or it.entry is None or not isinstance(event.target, Tensor):
+        return
+    value, made = op.operand("value"), _made_at(event.target)
+    if value is None or made is None or process.grad_mode(it) is False:
+        return
+    if value.tensor.facts.device.follows and value.tensor.facts.device.how in (How.ARGUMENT, How.WEIGHTS):
+        judge.recall(RULE, dict[Place, _Filling]).setdefault(made, _Filling(op.at, device_text(op, value, made)))
+
+
+def _input_device(function: Place, at: Place) -> str | None:
+    """That of a method's first argument, if it is used as a tensor."""
+    given = function.node.args.args[1:2] if isinstance(function.node, ast.FunctionDef) else []
+    if not given or edits.function_around(at) != function or is_rebound(given[0].arg, function, at):
+        return None
+    return f"{given[0].arg}.device" if usage_of(function, given[0]).is_array else None
+
+
+@RULE.on(Returned)
+def _check(event: Returned, judge: Judge) -> Iterator[Report]:
+    it, result, made = judge.it, event.tensor, _made_at(event.tensor)
+    if made is None or result.shape.is_concrete or not dtypes.is_float(result.facts.dtype):
+        return
+    filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
+    is_forward = in_module and getattr(event.function.node, "name", "") == "forward" and result.shape.has_dimensions
+    if not (filling or is_forward) or _MEANT_FOR_HOST.search(event.function.text):
+        return
+    text = (filling.device if filling else None) or (_input_device(event.function, made) if is_forward else None)
+    fix = edits.fix(f"Create it with `device={text}`", edits.set_keyword(made, "device", text or ""), safe=False)
+    is_loud = in_module or it.reads.ask(reads.file_matches, made.file.path, _FOLLOWS_DEVICES)
+    yield Report(
+        WARNING if is_loud else INFORMATION,
+        "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device.",
+        made,
+        [(filling.at if filling else None, "This copies to the CPU")],
+        [fix if text else None],
+        raises=False,
+        doubt=(AGREED, made),
+    )
