@@ -17,7 +17,7 @@ from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
-from torchwise.library.nn.members import ASSUMED_MODE, is_module, settle
+from torchwise.library.nn.members import ASSUMED_MODE, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.calls import call_symbolic
@@ -102,6 +102,10 @@ class TorchAssumptions:
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         if is_module(instance):
             settle(it, instance)
+        elif instance.cls.is_opaque:  # the unknown base may be a module, which moves its members
+            for _, member in instance.attributes():
+                if isinstance(member, Instance) and is_module(member):
+                    move(it, member, at, UNKNOWN)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         return result_of_library(it, call)

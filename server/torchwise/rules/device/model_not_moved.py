@@ -35,6 +35,7 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
@@ -50,7 +51,7 @@ RULE = Rule("TW104", "model-not-moved", __doc__)
 @RULE.on(DevicesMeet)
 def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.WEIGHTS)
-    if origin is None or _is_being_built(event, judge):
+    if origin is None or _is_being_built(event, judge) or _trains_on_host(event, judge):
         return
     stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
@@ -68,9 +69,18 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 def _is_being_built(event: DevicesMeet, judge: Judge) -> bool:
     """A constructor that runs a sample through its new layers is given that sample on the CPU."""
-    other = device(event.other)
-    is_given = other.follows and other.how is How.ARGUMENT
-    return is_given and any(method_name(frame) == "__init__" and running_module(frame) for frame in judge.it.frames)
+    other, it = device(event.other), judge.it
+    constructors = [frame for frame in it.frames if method_name(frame) == "__init__"]
+    if getattr(it.entry, "name", "") == "__init__" and not constructors:
+        return other.follows  # a closure, which runs once the module has been moved
+    return other.follows and not other.is_chosen and any(map(running_module, constructors))
+
+
+def _trains_on_host(event: DevicesMeet, judge: Judge) -> bool:
+    """A function that builds and trains a model, and never speaks of a device, is given its data on the CPU."""
+    other, entry = device(event.other), judge.it.entry
+    text = Place(judge.it.file, entry).text if entry and other.follows and not other.is_chosen else ""
+    return "optim." in text and "device" not in text and "cuda" not in text
 
 
 def _is_on_host(module: Instance) -> bool:

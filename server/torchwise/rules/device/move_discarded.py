@@ -41,6 +41,12 @@ from torchwise.rules.wording import quoted
 RULE = Rule("TW106", "move-discarded", __doc__)
 
 
+def _goes_to_its_leader(event: MoveDiscarded) -> bool:
+    """`y.to(x.device)`, where `y` was computed from `x`."""
+    source, target = event.source, event.target
+    return source.follows and target.follows and target.leader.removesuffix(".device`") == source.leader[:-1]
+
+
 @RULE.on(MoveDiscarded)
 def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     node = event.at.node
@@ -53,6 +59,7 @@ def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     notes = [(origin.at if origin else None, f"{name} stays on the device that it gets here")]
     fix = edits.fix(f"Assign the result to {name}", [Edit(edits.start(event.at), f"{tensor.text} = ")], safe=False)
     is_idle = event.source.same(event.target) and not event.source.is_cpu
+    is_idle = is_idle or _goes_to_its_leader(event)
     is_idle = is_idle or (event.target.is_cpu and uses.is_displayed(judge.it, event.at))
     yield Report(
         INFORMATION if is_idle or event.target.is_cpu and event.source.is_cpu else WARNING,

@@ -58,7 +58,7 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.statements import called_name, share_scope
 from torchwise.rules.training.timeline import Act, Kind, new_act, timeline_of
 
@@ -116,5 +116,9 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
                 f"{judge.line(epochs.at)} sees the samples in the same order."
             )
             notes = [(epochs.at, "Each epoch starts here"), (step.loops[-1].at, "The batches are drawn here")]
-            yield Report(WARNING, message, sampler.at, notes, [_tell(sampler, epochs)], raises=False, is_intrinsic=True)
+            is_optional = bool(sampler.path) and judge.it.file not in (sampler.at.file, epochs.at.file)
+            severity = INFORMATION if is_optional else WARNING
+            yield Report(
+                severity, message, sampler.at, notes, [_tell(sampler, epochs)], raises=False, is_intrinsic=True
+            )
             return
