@@ -1,8 +1,8 @@
 """`torch.load` has no `map_location`, so every tensor returns to the device that it was saved from.
 
 A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
-a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere.
-A file that the program has just saved from the CPU is not reported.
+a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere,
+or if the same program may have written the file. A file that it has just saved from the CPU is not reported.
 
 ## Bad
 

@@ -1,8 +1,9 @@
 """A float result is written in place into an integer tensor.
 
 An in-place op cannot change a tensor's dtype, so torch raises "result type Float can't be cast to the desired output
-type Long". `/=` always gives floats. A state dict of a model with BatchNorm holds an integer counter. Assigning
-to an item does not raise, but cuts the fraction off.
+type Long". `/=` always gives floats, and so does `clamp_` with a float bound.
+A state dict of a model with BatchNorm holds an integer counter. Assigning to an item does not raise, but cuts the
+fraction off.
 
 ## Bad
 

@@ -3,7 +3,8 @@
 `requires_grad` belongs to tensors. Set on a module it only makes a new attribute, and so do `trainable` and the
 misspelt `require_grad`. Set on `parameter.data`, or on a tensor from `state_dict()`, it changes a detached alias.
 `module.training = False` leaves the module's children in training mode. Nothing raises, and the weights go on
-changing. An attribute that the program reads itself is not reported.
+changing. An attribute that the program reads itself is not reported. It is only information where the tensor has
+the wanted flag anyway.
 
 ## Bad
 
