@@ -43,6 +43,8 @@ class Callers:
         else:
             stays_on_host = is_device and not self._reads.ask(_may_use_accelerator, path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
+        if is_device and is_private and self._reads.ask(_serves_constructors, path, entry.function.name):
+            return True  # a module is on the CPU while it is built
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
@@ -80,6 +82,15 @@ def _is_in_host_package(project: Project, path: Path) -> bool:
         return False
     files = [file for file in project.index.files_matching(r"\bdef ") if file.parent == path.parent]
     return len(files) >= MIN_HOST_PACKAGE and path.parent != project.root
+
+
+def _serves_constructors(project: Project, path: Path, name: str) -> bool:
+    """Whether a method is used in its file, and only by `__init__`."""
+    file = project.readable_module(path)
+    if file is None:
+        return False
+    units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
+    return bool(units) and all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units)
 
 
 @wide

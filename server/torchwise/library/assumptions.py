@@ -102,10 +102,12 @@ class TorchAssumptions:
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         if is_module(instance):
             settle(it, instance)
-        elif instance.cls.is_opaque:  # the unknown base may be a module, which moves its members
-            for _, member in instance.attributes():
-                if isinstance(member, Instance) and is_module(member):
-                    move(it, member, at, UNKNOWN)
+        elif instance.cls.is_opaque or any(instance.cls.lookup(it, name) for name in ("cuda", "to")):
+            # Its own method moves its members, or its unknown base is a module.
+            for _, value in instance.attributes():
+                for member in leaves(value):
+                    if isinstance(member, Instance) and is_module(member):
+                        move(it, member, at, UNKNOWN)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         return result_of_library(it, call)

@@ -43,12 +43,14 @@ from torchwise.library.loading.pickling import local_part
 from torchwise.library.nn.members import is_module, modules
 from torchwise.library.nn.state import StateDict
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import is_tried
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW808", "wrong-thing-saved", __doc__)
+_AS_PROPERTY = r"@property\s+def state_dict\b"
 
 
 @RULE.on(AttributeRead, named("state_dict"))
@@ -57,7 +59,9 @@ def _note_method(event: AttributeRead, judge: Judge) -> None:
         isinstance(event.value, Symbolic) and event.value.root.label != "self"
     )
     parent = event.at.file.parent(event.at.node)
-    if is_method and not (isinstance(parent, ast.Call) and parent.func is event.at.node):
+    if not is_method or (isinstance(parent, ast.Call) and parent.func is event.at.node):
+        return
+    if isinstance(event.value, Builtin) or not judge.it.reads.ask(reads.project_matches, _AS_PROPERTY):
         judge.recall(RULE, dict[Value, Place])[event.value] = event.at
 
 

@@ -55,8 +55,8 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         return
     if called_name(event.source.at) in ("cat", "pad"):
         return  # padding and then relabelling shifts each row by one, as relative attention does on purpose
-    if op.at.is_discarded or called_name(op.at.parent or op.at) == "print":
-        return  # it is only shown
+    if op.at.is_discarded or called_name(op.at.parent or op.at) == "print" or judge.is_in_test:
+        return  # it is only shown, or compared
     if "-1" in op.at.text.rpartition(op.name)[2] and not all(isinstance(size, int) for size in old.dims):
         return
     remaining = list(enumerate(old.dims))
