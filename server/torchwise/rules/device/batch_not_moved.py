@@ -32,6 +32,7 @@ Move the batch where it enters the model. This is safe: on the CPU nothing chang
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
@@ -58,15 +59,26 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     report = mismatch(event, why, notes, [move_here(event)], event.op.at)
     for _, call in judge.it.contexts.get("modules", ())[:1]:
         source = _batch_argument(call, origin)
-        if source is not None and call.at != report.at:  # the mistake is where the batch enters the model
-            name, text = quoted(source, "the input"), device_text(event.op, event.other, call.at)
+        # The mistake is where the batch enters the model.
+        if source is not None and (call.at != report.at or _is_given_model(call.at)):
+            name = quoted(source, "the input")
+            text = None if _is_given_model(call.at) else device_text(event.op, event.other, call.at)
             text = text or f"next({callee(call.at, '').strip('`')}.parameters()).device"
             changes = edits.suffix(source, f".to({text})") if "next(." not in text else None
             report.message = f"{sentence(name)} is on the CPU ({why}), but the model {where(device(event.other))}."
-            report.notes = [(report.at, "They meet here"), *report.notes]
+            report.notes = [(report.at if call.at != report.at else None, "They meet here"), *report.notes]
             report.fixes = [edits.fix(f"Move {name} to `{text}`", changes, safe=True)]
             report.at = report.cause = call.at
     yield report
+
+
+def _is_given_model(call: Place) -> bool:
+    """A helper that is passed its model, and no device, may get a model on the CPU from another caller."""
+    function = edits.function_around(call)
+    if function is None or not isinstance(function.node, ast.FunctionDef):
+        return False
+    names = [parameter.arg for parameter in function.node.args.args]
+    return callee(call, "").strip("`") in names and not any("device" in name for name in names)
 
 
 def _batch_argument(call: Call, origin: Origin) -> Place | None:
