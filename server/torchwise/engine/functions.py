@@ -14,7 +14,6 @@ from torchwise.engine.junction import Junction
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Call, Const, Items, Unknown, Value
-from torchwise.project import reads
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:
@@ -75,10 +74,8 @@ class Function(Value):
     def default(self, it: Interpreter, name: str, node: ast.expr) -> Value:
         if name in self.defaults:
             return self.defaults[name]
-        if isinstance(node, ast.Name):
-            unit = self.file.unit_at(node.lineno)
-            if it.reads.ask(reads.is_assigned_after, self.file.path, node.id, unit.key, node.lineno - unit.line):
-                return Unknown()
+        if isinstance(node, ast.Name) and it.reads.is_assigned_below(self.file, node.id, node.lineno):
+            return Unknown()
         value: Value = it.remember((self.scope, node), lambda: it.evaluate_detached(self.file, self.scope, node))
         return value
 

@@ -174,11 +174,9 @@ class _TopLevel(Scope):
 
     def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
         file = self._module.file
-        if name not in self.fields and at.file is file:
-            line: int = getattr(at.node, "lineno", 1)
-            unit = file.unit_at(line)
-            if it.reads.ask(reads.is_assigned_after, file.path, name, unit.key, line - unit.line):
-                return Unknown()
+        line: int = getattr(at.node, "lineno", 1)
+        if name not in self.fields and at.file is file and it.reads.is_assigned_below(file, name, line):
+            return Unknown()
         return super().lookup(it, name, at)
 
 

@@ -11,22 +11,19 @@ from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import Dict, Entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import FALSE, TRUE, Builtin, Call, Const, Model, Unknown, Value, constant
 from torchwise.library.devices import DeviceValue
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
-from torchwise.library.hints import Hint, as_tensor, set_hint
-from torchwise.library.nn import members
+from torchwise.library.hints import as_tensor
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.nn.module import method
-from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.moves import placed, read_target
-from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_facts
-from torchwise.library.vision import WEIGHTS, opaque_network
+from torchwise.library.unseen.results import somewhere
+from torchwise.library.vision import ALL_WEIGHTS, meet_weights, opaque_network
 
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
@@ -48,7 +45,7 @@ def _load_model(it: Interpreter, call: Call) -> Value:
 
 @method("__getattr__", owner=PRETRAINED)
 def _part(it: Interpreter, model: Instance, call: Call) -> Value:
-    name, weights = constant(call.arg(1)), model.fields[WEIGHTS]
+    name, weights = constant(call.arg(1)), model.fields[ALL_WEIGHTS]
     if isinstance(weights, Tensor) and name == "device":
         return DeviceValue(weights.facts.device)
     if isinstance(weights, Tensor) and name not in _HARMLESS and weights.facts.device.is_cpu:
@@ -59,11 +56,7 @@ def _part(it: Interpreter, model: Instance, call: Call) -> Value:
 @method("forward", owner=PRETRAINED)
 def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
-    operands = [Operand("input", first, call.source(first))] if first else []
-    operands += [Operand("weight", weight) for weight in members.parameters(model)]
-    op = Op(it, "forward", PRETRAINED, call, {}, layer=model, operands=operands)
-    device = meet(op, operands, allows_scalars=False)
-    return set_hint(it, Symbolic("it", call.at).derive("op", call.at), Hint(device))
+    return somewhere(it, call.at, meet_weights(it, model, call, first, allows_scalars=False))
 
 
 class _Tokenizer(Unknown):

@@ -11,7 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import NONE, Call, Model, Number, Unknown, Value, is_none
 from torchwise.library.data import DATASET_CLASS
-from torchwise.library.facts.device import How
+from torchwise.library.facts.device import Device, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.loading.pictures import Picture
@@ -34,7 +34,7 @@ _CLASSIFIERS = re.compile(
     r"torchvision\.models\.(?:resnet|vgg|alexnet|densenet|mobilenet|efficientnet|resnext|squeezenet|vit_|convnext)\w*"
 )
 NETWORK = "torchvision.models.Network"
-WEIGHTS = "<weights>"
+ALL_WEIGHTS = "<weights>"
 REGISTRY.classes[NETWORK] = NativeClass(NETWORK, MODULE_CLASS)
 
 
@@ -72,8 +72,18 @@ def opaque_network(it: Interpreter, call: Call, cls: str = NETWORK) -> Instance:
     weights = Tensor(
         unknown_facts().but(device=device_for(it, Call(call.at, []), "", how=How.WEIGHTS)), call.at, is_parameter=True
     )
-    it.heap.write(network, WEIGHTS, weights)
+    it.heap.write(network, ALL_WEIGHTS, weights)
     return network
+
+
+def meet_weights(
+    it: Interpreter, network: Instance, call: Call, given: Tensor | None, *, allows_scalars: bool
+) -> Device:
+    """The device of an opaque network's result."""
+    operands = [Operand("input", given, call.source(given))] if given else []
+    operands += [Operand("weight", weight) for weight in members.parameters(network)]
+    op = Op(it, "forward", network.cls.name, call, {}, layer=network, operands=operands)
+    return meet(op, operands, allows_scalars)
 
 
 @method("__getattr__", owner=NETWORK)
@@ -83,13 +93,8 @@ def _part(it: Interpreter, network: Instance, call: Call) -> Value:
 
 @method("forward", owner=NETWORK)
 def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
-    images = as_tensor(it, call.arg(1, "x"))
-    operands = [Operand("input", images, call.source(images))] if images else []
-    operands += [Operand("weight", weight) for weight in members.parameters(network)]
-    op = Op(it, "forward", NETWORK, call, {}, layer=network, operands=operands)
-    return Tensor(
-        unknown_facts().but(device=meet(op, operands, allows_scalars=True), shape=Shape.unknown(True)), call.at
-    )
+    device = meet_weights(it, network, call, as_tensor(it, call.arg(1, "x")), allows_scalars=True)
+    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(True)), call.at)
 
 
 @function("torchvision.utils.make_grid")

@@ -63,6 +63,10 @@ class Reads:
     def unit(self, file: ModuleFile, line: int) -> None:
         self.ask(unit_digest, file.path, file.unit_at(line).key)
 
+    def is_assigned_below(self, file: ModuleFile, name: str, line: int) -> bool:
+        unit = file.unit_at(line)
+        return self.ask(is_assigned_after, file.path, name, unit.key, line - unit.line)
+
     def first_changed(self, asked: dict[Question, Hashable]) -> Question | None:
         return next((question for question, answer in asked.items() if self.answer(question) != answer), None)
 

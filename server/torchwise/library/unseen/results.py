@@ -17,7 +17,7 @@ from torchwise.library.registry import getter
 from torchwise.library.tensor import Tensor
 
 
-def _somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
+def somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
     return set_hint(it, Symbolic("it", at).derive("op", at), Hint(device))
 
 
@@ -31,7 +31,7 @@ def result_of_library(it: Interpreter, call: Call) -> Value:
     if device is None or not device.follows:
         return Unknown()
     origin = device.origin if device.how is How.ARGUMENT else Origin(How.ARGUMENT, call.at)
-    return _somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
+    return somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
 
 
 def _move(name: str, it: Interpreter, call: Call) -> Value:
@@ -41,7 +41,7 @@ def _move(name: str, it: Interpreter, call: Call) -> Value:
     if not target.device.is_gpu and not target.device.follows:
         return Unknown()
     origin = Origin(How.PLACED, call.at)
-    return _somewhere(it, call.at, process.resolve(it, target.device).from_(origin))
+    return somewhere(it, call.at, process.resolve(it, target.device).from_(origin))
 
 
 for _name in ("to", "cuda"):
