@@ -67,6 +67,19 @@ def test_promoting_a_file_that_was_written_by_hand():
     assert torch.load("best.pt") == "new"
 
 
+@pytest.mark.parametrize("rotate", ["rename", "replace", "move"])
+def test_rotating_keeps_the_real_checkpoint(rotate):
+    getattr(os if hasattr(os, rotate) else shutil, rotate)("best.pt", "best.pt.bak")
+    torch.save("new", "best.pt")
+    assert (torch.load("best.pt.bak"), torch.load("best.pt")) == ("old", "new")
+
+
+def test_a_finished_download_is_real(tmp_path):
+    (tmp_path / "model.pt.partial").write_bytes(b"data")
+    os.rename(tmp_path / "model.pt.partial", tmp_path / "model.pt")
+    assert os.lstat(tmp_path / "model.pt").st_size == 4
+
+
 def test_pruning_keeps_the_real_checkpoint():
     torch.save("new", "fresh.pt")
     os.remove("best.pt")

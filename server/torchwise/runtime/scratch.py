@@ -106,11 +106,14 @@ class Scratch:
         copy = None if any(kwargs.values()) else self._existing(src)
         if copy is not None:
             return real(copy, self._for_writing(dst))
-        if not any(kwargs.values()) and os.path.isfile(src) and os.path.isfile(dst) and self._is_guarded(dst):
-            # Saved through a temporary file, or an older checkpoint being rotated. A finished download is neither.
-            shutil.copyfile(src, self._for_writing(dst))
-            return None if _has_checkpoint_name(src) else _remove(src)
-        return real(src, dst, **kwargs)
+        if any(kwargs.values()) or not os.path.isfile(src):
+            return real(src, dst, **kwargs)
+        # An older checkpoint is rotated, or a new one was saved through a temporary file. A download is neither.
+        rotates = _has_checkpoint_name(src)
+        if not rotates and not (os.path.isfile(dst) and self._is_guarded(dst)):
+            return real(src, dst)
+        shutil.copyfile(src, self._for_writing(dst))
+        return None if rotates else _remove(src)
 
     def _is_guarded(self, path: Any) -> bool:
         return self._existing(path) is not None or _is_checkpoint(path)
