@@ -7,8 +7,9 @@ import json
 import math
 import sys
 
+from torchwise.dap.interpreter import find_interpreter
 from torchwise.dap.loop import exiting_on_sigterm
-from torchwise.dap.options import LaunchError, Options, find_interpreter
+from torchwise.dap.options import LaunchError
 from torchwise.ide.doctor.examining import DEFAULT_TIMEOUT, examine
 from torchwise.ide.doctor.rendering import as_json, as_markdown, as_text
 from torchwise.ide.doctor.report import Report
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     here = absolute(".")
     try:
-        python = find_interpreter(Options(here, python=args.python))
+        python = find_interpreter(args.python)
     except LaunchError as error:
         report = Report(args.python, failure=str(error))
     else:

@@ -6,16 +6,15 @@ import ast
 import builtins
 import re
 import sys
-import warnings
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+from torchwise.dap.scoping import FUNCTIONS, bound_by, bound_first, bound_names, declared_global, executed, free_names
+from torchwise.source.statements import parse_python
 
 FILES = "<files>"
 """A name that stands for the file system."""
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DISPLAY = {"matplotlib", "seaborn", "plotly", "IPython", "pprint", "logging", "time"}
 _NUMERIC = {"torch", "numpy", "math"}
 _FAMILIAR = {*_DISPLAY, *_NUMERIC, "torchvision", "torchaudio", "pandas", "scipy", "sklearn", "einops", "PIL", "tqdm"}
@@ -75,10 +74,8 @@ def defined_around(text: str, line: int) -> set[str]:
 
 def _parse(text: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return parse_python(text)
+    except SyntaxError:
         return None
 
 
@@ -87,65 +84,6 @@ def _opaque(text: str) -> Effects:
     code = re.sub(r"#.*", "", text)
     names = set(re.findall(r"[^\W\d]\w*", code))
     return Effects(names, names, names, changes=names, called=names, global_effect=bool(_SETS_UP.search(code)))
-
-
-def _executed(node: ast.AST) -> Iterator[ast.AST]:
-    """The nodes that run when `node` does, which leaves out the bodies of functions."""
-    queue = [node]
-    while queue:
-        yield (node := queue.pop())
-        body = node.body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) else []
-        queue += [child for child in ast.iter_child_nodes(node) if not any(child is part for part in body)]
-
-
-def _bound_by(node: ast.AST) -> set[str]:
-    if isinstance(node, ast.Name):
-        return set() if isinstance(node.ctx, ast.Load) else {node.id}
-    if isinstance(node, ast.alias):
-        return {node.asname or node.name.partition(".")[0]}
-    name = node.arg if isinstance(node, ast.arg) else getattr(node, "name", None) or getattr(node, "rest", None)
-    return {name} if isinstance(name, str) else set()
-
-
-def _free(root: ast.AST) -> set[str]:
-    """The names that `root` takes from the scope around it."""
-    names: set[str] = set()
-    queue = [root]
-    while queue:
-        node = queue.pop()
-        if isinstance(node, _FUNCTIONS + _COMPREHENSIONS):
-            inner = set().union(*map(_free, ast.iter_child_nodes(node)))
-            names |= inner - _locals(node)
-            outside = [node.generators[0].iter] if isinstance(node, _COMPREHENSIONS) else [node.args]
-            queue += outside
-        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        else:
-            if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                names.add(node.target.id)
-            queue += ast.iter_child_nodes(node)
-    return names
-
-
-def _locals(scope: ast.AST) -> set[str]:
-    if isinstance(scope, _COMPREHENSIONS):
-        return {name for part in scope.generators for node in ast.walk(part.target) for name in _bound_by(node)}
-    assert isinstance(scope, _FUNCTIONS)
-    names = {node.arg for node in ast.iter_child_nodes(scope.args) if isinstance(node, ast.arg)}
-    for statement in scope.body if isinstance(scope.body, list) else []:
-        names |= _binds(statement)
-    return names - _globals(scope)
-
-
-def _binds(root: ast.AST) -> set[str]:
-    names = _bound_by(root)
-    if not isinstance(root, (*_FUNCTIONS, ast.ClassDef, ast.comprehension)):
-        names = names.union(*map(_binds, ast.iter_child_nodes(root)))
-    return names
-
-
-def _globals(root: ast.AST) -> set[str]:
-    return {name for node in ast.walk(root) if isinstance(node, ast.Global) for name in node.names}
 
 
 def _path(node: ast.AST) -> list[str]:
@@ -162,12 +100,12 @@ class _Program:
         self._imports: dict[str, str] = {}
         self._definitions: dict[str, list[ast.AST]] = defaultdict(list)
         self._used = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        self._bound = {name for tree in trees for node in ast.walk(tree) for name in _bound_by(node)}
+        self._bound = {name for tree in trees for node in ast.walk(tree) for name in bound_by(node)}
         for node in (node for tree in trees for node in ast.walk(tree)):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for alias in node.names:
-                    name = _bound_by(alias).pop()
+                    name = bound_by(alias).pop()
                     self._imports[name] = prefix + (alias.name if alias.asname else name)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 self._definitions[node.name].append(node)
@@ -176,40 +114,40 @@ class _Program:
         effects = Effects()
         for statement in tree.body:
             self._names(statement, effects)
-            self._actions(list(_executed(statement)), effects, set())
+            self._actions(list(executed(statement)), effects, set())
         return effects
 
     def _names(self, statement: ast.stmt, effects: Effects) -> None:
-        free, bound = _free(statement), _binds(statement)
+        free, bound = free_names(statement), bound_names(statement)
         inner = bound if isinstance(statement, ast.For | ast.With) else set()
-        effects.reads |= free - effects.kills - _bound_first(statement, inner)
+        effects.reads |= free - effects.kills - bound_first(statement, inner)
         effects.binds |= bound
         if isinstance(statement, ast.Assign | ast.FunctionDef | ast.ClassDef | ast.ImportFrom):
             effects.kills |= bound
-        for node in _executed(statement):
-            if isinstance(node, _FUNCTIONS):
-                effects.late_reads |= _free(node) | _globals(node)
+        for node in executed(statement):
+            if isinstance(node, FUNCTIONS):
+                effects.late_reads |= free_names(node) | declared_global(node)
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                effects.holds[node.name] |= _free(node) | _globals(node)
+                effects.holds[node.name] |= free_names(node) | declared_global(node)
                 effects.constants.add(node.name)
                 decorators = {_path(decorator)[0] for decorator in node.decorator_list}
                 effects.changes |= decorators  # it may enter the function in a registry
                 for decorator in decorators - set(self._imports):
                     effects.holds[decorator].add(node.name)
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                effects.constants |= _binds(node)
+                effects.constants |= bound_names(node)
                 effects.global_effect |= any(self._imported_for_effect(node, alias) for alias in node.names)
             elif isinstance(node, ast.Assign) and self._is_constant(node.value):
-                effects.constants |= _binds(node)
+                effects.constants |= bound_names(node)
             elif isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.NamedExpr | ast.For | ast.withitem):
                 header = ast.Tuple([node.target, node.iter]) if isinstance(node, ast.For) else node
-                effects.variables |= _binds(header)
-                for name in _binds(header):
-                    effects.holds[name] |= _free(header)
+                effects.variables |= bound_names(header)
+                for name in bound_names(header):
+                    effects.holds[name] |= free_names(header)
 
     def _imported_for_effect(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> bool:
         package = (alias.name if isinstance(node, ast.Import) else node.module or "").partition(".")[0]
-        unused = self._used.isdisjoint(_bound_by(alias)) and not _is_familiar(package)
+        unused = self._used.isdisjoint(bound_by(alias)) and not _is_familiar(package)
         return alias.name == "*" or package == "__future__" or unused
 
     def _is_constant(self, value: ast.expr) -> bool:
@@ -239,30 +177,30 @@ class _Program:
                 changed = {_path(node.target)[0]}
             elif isinstance(node, ast.Call):
                 changed = self._call(node, id(node) in discarded, effects)
-                for name in (_free(node) | set(_path(node.func))) & set(self._definitions) - entered:
+                for name in (free_names(node) | set(_path(node.func))) & set(self._definitions) - entered:
                     entered.add(name)
                     for definition in self._definitions[name]:
-                        effects.binds |= _globals(definition)
-                        effects.variables |= _globals(definition)
+                        effects.binds |= declared_global(definition)
+                        effects.variables |= declared_global(definition)
                         self._actions(list(ast.walk(definition)), effects, entered, inside=True)
             if inside:
                 continue
             effects.changes |= changed
             if isinstance(node, ast.Call):
-                effects.called |= _free(node)
+                effects.called |= free_names(node)
                 receiver = _path(node.func)[0]
                 if changed and isinstance(node.func, ast.Attribute) and receiver not in self._imports:
-                    effects.holds[receiver] |= _free(node)
+                    effects.holds[receiver] |= free_names(node)
             elif isinstance(node, ast.Assign):
                 for target in node.targets:
-                    effects.holds[_path(target)[0]] |= set() if isinstance(target, ast.Name) else _free(node.value)
+                    effects.holds[_path(target)[0]] |= set() if isinstance(target, ast.Name) else free_names(node.value)
 
     def _call(self, call: ast.Call, discarded: bool, effects: Effects) -> set[str]:
         """Note what the call does to the process and to files, and return the names that it may change."""
         path = _path(call.func)
         full = self._full_name(path) or ""
         package, last = full.partition(".")[0], (full or path[-1]).rpartition(".")[2]
-        names = _free(call)
+        names = free_names(call)
         if len(path) == 1 and last in _REFLECTS:
             effects.global_effect = effects.reads_anything = True
         writes = bool(_WRITES.search(last)) or (last == "open" and any(map(_is_writing_mode, ast.walk(call))))
@@ -295,17 +233,3 @@ def _is_familiar(package: str) -> bool:
 
 def _is_writing_mode(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and bool(re.fullmatch(r"[wax][bt+]*|r[bt]?\+b?", str(node.value)))
-
-
-def _bound_first(statement: ast.stmt, candidates: set[str]) -> set[str]:
-    """The names that a `for` or a `with` binds before it reads them."""
-    if not isinstance(statement, ast.For | ast.With):
-        return set()
-    header = [statement.iter] if isinstance(statement, ast.For) else list(statement.items)
-    read = set().union(*map(_free, header))
-    bound = _binds(statement.target) if isinstance(statement, ast.For) else set().union(*map(_binds, header))
-    for part in statement.body:
-        read |= _free(part) - bound - _bound_first(part, candidates)
-        bound |= _binds(part) if isinstance(part, ast.Assign) else set()
-    read = read.union(*map(_free, getattr(statement, "orelse", [])))
-    return candidates - read

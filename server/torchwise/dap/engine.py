@@ -12,7 +12,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from torchwise.dap.loop import Loop, in_background
+from torchwise.dap.loop import Loop, serve_connections
 from torchwise.dap.options import LaunchError
 from torchwise.dap.wire import Message, Writer, read_messages
 
@@ -31,7 +31,7 @@ class Engine:
         """What the runtime needs to connect."""
         self._writer: Writer | None = None
         self._waiting: dict[int, Handler] = {}
-        in_background(self._accept, server)
+        serve_connections(server, self._serve)
 
     @property
     def connected(self) -> bool:
@@ -47,11 +47,6 @@ class Engine:
         for handler in waiting.values():
             handler({"success": False, "message": "The program has ended."})
         self._sockets.close()
-
-    def _accept(self, server: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                in_background(self._serve, server.accept()[0])
 
     def _serve(self, connection: socket.socket) -> None:
         """Any local process can connect, so the engine must first show the run's token."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -33,6 +34,17 @@ def in_background(work: Callable[..., object], *args: Any) -> threading.Thread:
     thread = threading.Thread(target=work, args=args, daemon=True)
     thread.start()
     return thread
+
+
+def serve_connections(server: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    """Each on a thread of its own, in the background."""
+
+    def accept() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                in_background(serve, server.accept()[0])
+
+    in_background(accept)
 
 
 @contextlib.contextmanager

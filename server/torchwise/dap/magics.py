@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import re
-import warnings
 
 from torchwise.source import magics
+from torchwise.source.statements import parse_python
 
 _RUNS_ITS_LINE = re.compile(r"([\w., ]+=\s*)?%(?:time|timeit|prun)\s+(?:-[nrp]\s*\d+\s+|-[a-z]\s+)*(\S.*)")
 _WITHOUT_EFFECT = re.compile(r"%(matplotlib|load_ext|reload_ext|autoreload|config|pdb)\b|%%|\?|.*\?$")
@@ -33,14 +32,10 @@ def translate(lines: list[str]) -> tuple[list[str], list[str]]:
 
 def _first_error(lines: list[str]) -> int | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse("\n".join(lines) + "\n")
+        parse_python("\n".join(lines) + "\n")
     except SyntaxError as error:
         # An unclosed quote in a later shell escape is reported first, which does no harm.
-        return (error.lineno or 1) - 1
-    except (ValueError, RecursionError, MemoryError):
-        pass
+        return error.lineno - 1 if error.lineno else None
     return None
 
 

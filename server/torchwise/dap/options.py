@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 import os
-import shutil
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,26 +104,3 @@ def _source(entry: Any) -> tuple[Path, str | list[NotebookCell]]:
 
 def _is_cell(cell: Any) -> bool:
     return isinstance(cell, dict) and isinstance(cell.get("text"), str) and isinstance(cell.get("uri"), str | None)
-
-
-def find_interpreter(options: Options) -> str:
-    """The one asked for; else the active virtual environment, ours if it has torch, Conda's, or the one on PATH."""
-    if options.python is not None:
-        asked = os.path.expanduser(options.python)
-        found = _python_in(asked) if os.path.isdir(asked) else shutil.which(asked)
-        if found is None:
-            raise LaunchError(f"The Python interpreter {options.python} was not found, or cannot be run.")
-        return os.path.abspath(found)
-    return (
-        _python_in(os.environ.get("VIRTUAL_ENV"))
-        or (sys.executable if importlib.util.find_spec("torch") else None)
-        or _python_in(os.environ.get("CONDA_PREFIX"))
-        or shutil.which("python")
-        or shutil.which("python3")
-        or sys.executable
-    )
-
-
-def _python_in(environment: str | None) -> str | None:
-    names = ("bin/python", "Scripts/python.exe", "python.exe") if environment else ()
-    return next(filter(None, (shutil.which(os.path.join(environment or "", name)) for name in names)), None)

@@ -44,6 +44,12 @@ class Plan:
     """The file with the program's whole text; None for a notebook."""
     interactive: bool = False
 
+    def with_users_paths(self, text: str) -> str:
+        """Names the file or cell that each stand-in file in `text` stands for."""
+        for file, meant in self.files.items():
+            text = text.replace(file, meant["path"] + (f", cell {meant['cell']}" if meant["cell"] else ""))
+        return text
+
     def describe(self, program: Path) -> str:
         if self.target is None or self.target.number is None:
             return f"Running {program.name}."

@@ -36,10 +36,7 @@ class Sources:
         """Also swaps the paths inside strings, as in an exception's stack trace."""
         if isinstance(value, dict):
             return {key: self.text_to_client(item) for key, item in value.items()}
-        for file, meant in self._plan.files.items() if isinstance(value, str) else ():
-            cell = "" if meant["cell"] is None else f", cell {meant['cell']}"
-            value = value.replace(file, f"{meant['path']}{cell}")
-        return value
+        return self._plan.with_users_paths(value) if isinstance(value, str) else value
 
     def _rewrite(self, value: Any, swap: Any) -> Any:
         if isinstance(value, list):

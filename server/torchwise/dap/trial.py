@@ -19,8 +19,9 @@ import time
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from torchwise.dap.loop import Loop, in_background
-from torchwise.dap.options import LaunchError, Options, find_interpreter
+from torchwise.dap.interpreter import find_interpreter
+from torchwise.dap.loop import Loop, in_background, serve_connections
+from torchwise.dap.options import LaunchError, Options
 from torchwise.dap.plan import Plan, Step, make_plan
 from torchwise.dap.processes import kill_tree
 from torchwise.dap.verdict import Verdict
@@ -68,7 +69,7 @@ class Trial:
     def start(self, debug: dict[str, Any] | None = None) -> None:
         """Raises `LaunchError`. `close` must follow either way."""
         options = self.options
-        python = find_interpreter(options)
+        python = find_interpreter(options.python)
         if options.device == "cuda" and not options.gpus:
             raise LaunchError("`gpus` is 0, which simulates a machine without a GPU, but the device is `cuda`.")
         if options.cwd is not None and not options.cwd.is_dir():
@@ -92,7 +93,7 @@ class Trial:
         except (OSError, ValueError) as error:
             raise LaunchError(f"Cannot start {python}: {error}") from error
         self._note(self.plan.describe(options.program))
-        in_background(self._accept, server)
+        serve_connections(server, self._read_report)
         pipes = {"stdout": self._process.stdout, "stderr": self._process.stderr}
         in_background(self._wait, self._process, [in_background(self._relay, *pipe) for pipe in pipes.items()])
 
@@ -159,11 +160,6 @@ class Trial:
         if self._process is not None and not self.ended:
             kill_tree(self._process)
 
-    def _accept(self, server: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            while True:
-                in_background(self._read_report, server.accept()[0])
-
     def _read_report(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError, ValueError), connection.makefile("rb") as stream:
             report = json.loads(stream.readline(1 << 24))
@@ -191,9 +187,7 @@ class Trial:
         self._loop.post(self._on_exit, status)
 
     def _on_output(self, category: str, text: str) -> None:
-        for file, meant in self.plan.files.items():
-            if file in text:
-                text = text.replace(file, meant["path"] + (f", cell {meant['cell']}" if meant["cell"] else ""))
+        text = self.plan.with_users_paths(text)
         if category == "stderr":
             self._last_errors = (self._last_errors + text)[-4000:]
         self._listener.on_output(category, text)
