@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from torchwise.ide.catalog import ALL_RULES, FAMILIES, titled_page
+from torchwise.ide.catalog import ALL_RULES, FAMILIES, summary, titled_page
 from torchwise.rules.rule import Rule
 
 FOLDER = Path(__file__).parents[1] / "docs" / "rules"
@@ -17,8 +17,8 @@ def _family(rule: Rule) -> str:
 
 
 def _row(rule: Rule) -> str:
-    summary = " ".join(rule.page.strip().split("\n\n")[0].split()).replace("|", "\\|")
-    return f"| [{rule.code}]({_family(rule)}.md#{rule.code.lower()}-{rule.name}) | `{rule.name}` | {summary} |\n"
+    finds = summary(rule).replace("|", "\\|")
+    return f"| [{rule.code}]({_family(rule)}.md#{rule.code.lower()}-{rule.name}) | `{rule.name}` | {finds} |\n"
 
 
 def _demoted(page: str) -> str:

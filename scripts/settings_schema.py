@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from torchwise.ide.catalog import ALL_RULES, FAMILIES
+from torchwise.ide.catalog import ALL_RULES, FAMILIES, summary
 from torchwise.rules.finding import Severity
 
 FILE = Path(__file__).parents[1] / "schema" / "torchwise.json"
@@ -16,8 +16,7 @@ def _selectors() -> dict[str, str]:
     found = {"ALL": "Every rule, but for those that must be named."}
     found |= {family: f"The {family} rules, TW{digit}xx." for digit, family in enumerate(FAMILIES)}
     for rule in ALL_RULES:
-        summary = " ".join(rule.page.strip().split("\n\n")[0].split())
-        found[rule.name] = f"{rule.code}: {re.split(r'(?<=[.]) (?=[A-Z`])', summary)[0]}"
+        found[rule.name] = f"{rule.code}: {re.split(r'(?<=[.]) (?=[A-Z`])', summary(rule))[0]}"
     return found
 
 

@@ -84,6 +84,11 @@ def titled_page(rule: Rule) -> str:
     return f"# {rule.code} {rule.name}\n\n{rule.page.strip()}\n"
 
 
+def summary(rule: Rule) -> str:
+    """The first paragraph of its page, on one line."""
+    return " ".join(rule.page.strip().split("\n\n")[0].split())
+
+
 def code_prefix(selector: str) -> str | None:
     """What the codes start with that a code, name, prefix, family or `ALL` stands for. None if it is none of these."""
     word = selector.lower()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#!$@]|:(?=/)|\.(?=[A-Za-z]{2})|^[-+=]|(?<=\d)[.)](?= |$)")
@@ -46,6 +47,10 @@ def fenced(lines: list[str], language: str) -> str:
     body = "\n".join(map(inert, lines))
     fence = "`" * max(_longest_ticks(body) + 1, 3)
     return f"{fence}{language}\n{body}\n{fence}"
+
+
+def listed(parts: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
 def _longest_ticks(text: str) -> int:

@@ -18,10 +18,8 @@ _LONGEST = 60
 _MISSING = object()
 
 
-def name_tensors(tensors: list[Tensor], frame: FrameType | None, line: int, call: Any = None) -> list[str | None]:
+def name_tensors(tensors: list[Tensor], frame: FrameType, line: int, call: Any = None) -> list[str | None]:
     """A name for each tensor. `call` is the failed call, if `frame` made it directly."""
-    if frame is None:
-        return [None] * len(tensors)
     tree = _parse(frame.f_code.co_filename)
     scope = {**frame.f_globals, **frame.f_locals}
     written = [(ast.unparse(node), _look_up(node, scope)) for node in _expressions(tree, line)]

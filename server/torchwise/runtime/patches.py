@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+Function = Callable[..., Any]
+
 _ABSENT = object()
 
 
@@ -19,7 +21,7 @@ class Patches(contextlib.ExitStack):
         else:
             self.callback(setattr, owner, name, before)
 
-    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+    def wrap(self, owner: Any, name: str, around: Function) -> None:
         """Make `owner.name(...)` call `around(original, ...)`. A name that this version lacks is left alone."""
         original = getattr(owner, name, None)
         if original is None:

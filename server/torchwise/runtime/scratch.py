@@ -18,9 +18,7 @@ from typing import Any
 
 import torch
 
-from .patches import Patches
-
-Function = Callable[..., Any]
+from .patches import Function, Patches
 
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".pth.tar", ".pt.tar")
 _LEGACY_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"

@@ -8,7 +8,7 @@ import importlib
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
@@ -18,11 +18,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from . import inplace
 from .failures import Call, Judge
-from .patches import Patches
+from .patches import Function, Patches
 from .places import Place, here
 from .records import C, Origin, Tensor, Write, record_of, tensors_in, unwatched
-
-Function = Callable[..., Any]
 
 _INERT = {"__hash__", "__len__", "dim", "size", "numel", "stride", "is_floating_point", "is_complex"}
 _PRINTING = {"__repr__", "__format__"}

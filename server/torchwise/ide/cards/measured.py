@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import combinations, groupby
 
+from torchwise.ide.markup import listed
 from torchwise.library import table
 from torchwise.library.table import Output, Row, Saved
 
@@ -35,7 +36,7 @@ def facts(name: str) -> dict[str, str]:
     meetings = [row for row in rows if len(row.tensors) > 1 or row.device != "any"]
     found["Devices"] = _by_case([(row.requires, _devices(row)) for row in meetings])
     unprobed = list(dict.fromkeys(option for row in rows for option in row.unprobed))
-    found["Not measured"] = f"calls that pass {_listed(_codes(unprobed), 'or')}." if unprobed else ""
+    found["Not measured"] = f"calls that pass {listed(_codes(unprobed), 'or')}." if unprobed else ""
     return {label: text for label, text in found.items() if text}
 
 
@@ -50,7 +51,7 @@ def _by_case(cases: list[_Case]) -> str:
         cases.pop()
     sentences = []
     for text, alike in groupby(cases, key=lambda case: case[1]):
-        conditions = [_listed(_codes(given)) if given else "" for given, _ in alike]
+        conditions = [listed(_codes(given)) if given else "" for given, _ in alike]
         opening = f"With {', or with '.join(conditions)}" if all(conditions) else "Otherwise"
         sentences.append(f"{opening}: {text or 'not known'}.")
     return " ".join(sentences)
@@ -78,10 +79,6 @@ def _codes(names: Iterable[str]) -> list[str]:
     return [f"`{name}`" for name in names]
 
 
-def _listed(items: Sequence[str], word: str = "and") -> str:
-    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else items[0]
-
-
 def _first(row: Row) -> str:
     if row.name.startswith("torch.Tensor."):
         return "this tensor"
@@ -96,7 +93,7 @@ def _argument(row: Row, name: str) -> str:
 
 
 def _arguments(row: Row, names: Iterable[str], word: str = "and") -> str:
-    return _listed([_argument(row, name) for name in names], word)
+    return listed([_argument(row, name) for name in names], word)
 
 
 def _field(row: Row, index: int) -> str:
@@ -113,7 +110,7 @@ def _by_output(row: Row, word: Callable[[Output], str | None]) -> str | None:
         return next(iter(fields))
     if len(fields) == 2 and all(fields) and len(next(iter(fields.values()))) == 1 and row.outputs[1].name is None:
         fields[list(fields)[1]] = ["the rest"]
-    return "; ".join(f"for {_listed(names)}, {text}" for text, names in fields.items() if text) or None
+    return "; ".join(f"for {listed(names)}, {text}" for text, names in fields.items() if text) or None
 
 
 def _result(row: Row) -> str | None:
@@ -184,7 +181,7 @@ def _condition(row: Row, saved: Saved) -> str:
     is_plain = set(saved.when) >= sources - set(row.no_grad_from)
     text = "" if is_plain else f" if {_arguments(row, saved.when, 'or')} requires grad"
     if saved.unless:
-        text += f" (not always where {_listed([_EXCEPTIONS[reason] for reason in saved.unless], 'or')})"
+        text += f" (not always where {listed([_EXCEPTIONS[reason] for reason in saved.unless], 'or')})"
     return text
 
 

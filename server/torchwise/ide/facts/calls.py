@@ -12,9 +12,10 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.ide.facts import effects
 from torchwise.ide.facts.imported import LIBRARIES
-from torchwise.ide.facts.log import Log, Stack
+from torchwise.ide.facts.log import Log
 from torchwise.ide.facts.phrases import Phrase
 from torchwise.ide.facts.sightings import Sighting
+from torchwise.ide.facts.stack import Stack
 from torchwise.ide.facts.values import as_data, memory_of
 from torchwise.library.events import Reshaped, SizeMismatch
 from torchwise.library.numpy.array import Array

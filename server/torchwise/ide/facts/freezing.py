@@ -23,10 +23,10 @@ from torchwise.ide.facts.seen import (
     Table,
     Visit,
     common_shape,
-    listed,
     usual,
 )
 from torchwise.ide.facts.sightings import NONE, Sighting
+from torchwise.ide.markup import listed
 from torchwise.library.facts.device import Device, How
 from torchwise.project.module import ModuleFile
 from torchwise.project.reads import Reads

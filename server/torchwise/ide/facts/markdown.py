@@ -20,10 +20,9 @@ from torchwise.ide.facts.seen import (
     Fact,
     Visit,
     code,
-    listed,
     usual,
 )
-from torchwise.ide.markup import escaped
+from torchwise.ide.markup import escaped, listed
 from torchwise.library.process import NO_GPU
 from torchwise.source.span import Span
 

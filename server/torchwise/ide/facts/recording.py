@@ -17,7 +17,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Number, Value, is_none
 from torchwise.ide.facts.calls import Calls
 from torchwise.ide.facts.doubts import Doubts
-from torchwise.ide.facts.log import Log, Stack
+from torchwise.ide.facts.log import Log
 from torchwise.ide.facts.modules import WatchedHeap
 from torchwise.ide.facts.naming import Names
 from torchwise.ide.facts.sightings import (
@@ -30,6 +30,7 @@ from torchwise.ide.facts.sightings import (
     of_module,
     of_tensor,
 )
+from torchwise.ide.facts.stack import Stack
 from torchwise.ide.facts.values import as_data, options, settled
 from torchwise.library import table
 from torchwise.library.events import Applied, Computed, Reshaped, SizeMismatch

@@ -95,10 +95,6 @@ def usual(world: str | None) -> str:
     return "CUDA is available" if world == NO_GPU else f"{code(world or '')} is not given"
 
 
-def listed(parts: list[str], word: str = "and") -> str:
-    return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else "".join(parts)
-
-
 def common_shape(a: Dims | None, b: Dims | None) -> Dims | None:
     """What two shapes agree on."""
     if a is None or b is None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from torchwise.engine.heap import Holder, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
-from torchwise.ide.facts.seen import code, listed
+from torchwise.ide.facts.seen import code
 from torchwise.ide.facts.values import as_data, is_same, memory_of
+from torchwise.ide.markup import listed
 from torchwise.library.facts.memory import Memory
 from torchwise.library.numpy.array import Array
 from torchwise.library.shapes.views import REORDERED

@@ -7,16 +7,13 @@ import collections
 import contextlib
 import time
 import types
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from ..records import CPU, C, Tensor
 from .machine import Machine, asked_by_torch, current, gpu, is_gpu
-
-Function = Callable[..., Any]
 
 _MEMORY = 16 << 30
 _PROPERTIES = types.SimpleNamespace(

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from ..failures import Failure, Judge
-from ..patches import Patches
+from ..patches import Function, Patches
 from ..records import Tensor, record_of, unwatched
-from ..watch import Function, Watch, thread
+from ..watch import Watch, thread
 from . import cuda, storages, training
 from .calls import Calls
 from .machine import ANY, Machine, current, label

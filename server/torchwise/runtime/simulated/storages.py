@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from ..records import CPU, storage_record
 from .machine import Machine, asked_by_torch, gpu, is_gpu
-
-Function = Callable[..., Any]
 
 
 def install(patches: Patches, machine: Machine) -> None:

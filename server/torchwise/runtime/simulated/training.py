@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn.parallel import _functions, comm
 from torch.utils.data import dataloader
 
-from ..patches import Patches
+from ..patches import Function, Patches
 from ..records import CPU, C, Tensor, record_of, tensors_in, unwatched
 from ..watch import Watch, thread
 from .machine import ANY, Machine, current, is_gpu, label
 from .tensors import entry_point
-
-Function = Callable[..., Any]
 
 
 def install(patches: Patches, machine: Machine, watch: Watch) -> None:
