@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -128,6 +129,19 @@ def test_a_cancelled_analysis_keeps_what_it_finished(editor):
     with pytest.raises(CancelledError):
         editor.analyzer.analyze(editor.root / "model.py", cancelled=lambda: editor.analyzer.runs >= 2, focus=20)
     assert editor.analyzer.runs == 2
+    assert editor.analyze() == editor.fresh()
+
+
+def test_an_analysis_can_be_cancelled_at_any_question_of_its_review(editor):
+    path = editor.root / "model.py"
+    for count in (0, 1, 3, 9, 27):
+        editor.analyze()
+        editor.analyzer.project.open(Document(path, f"import torch as t{count}\n{MODEL}"))
+        polls, runs = iter([False] * count), editor.analyzer.runs
+        with pytest.raises(CancelledError):
+            editor.analyzer.analyze(path, cancelled=partial(next, polls, True))
+        assert editor.analyzer.runs == runs
+    editor.analyzer.project.open(Document(path, MODEL))
     assert editor.analyze() == editor.fresh()
 
 

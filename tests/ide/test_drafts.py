@@ -1,6 +1,6 @@
 import pytest
 
-from torchwise.ide import analysis, outcomes
+from torchwise.ide import outcomes, session
 from torchwise.ide.analysis import Analyzer
 from torchwise.project.project import Project
 from torchwise.source.document import Document
@@ -27,15 +27,16 @@ def apart():
 """
 
 
-@pytest.fixture
-def analyze(tmp_path, monkeypatch):
-    monkeypatch.setattr(analysis, "SPARE_STEPS", 0)
+@pytest.fixture(params=[10_000, 0], ids=["small file", "large file"])
+def analyze(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(session, "LARGE_STEPS", request.param)
+    monkeypatch.setattr(session, "SPARE_STEPS", 0)
     analyzer, path = Analyzer(Project(tmp_path)), tmp_path / "main.py"
 
     def analyze(text, draft=False, fresh=False):
         used = Analyzer(Project(tmp_path)) if fresh else analyzer
         used.project.open(Document(path, text))
-        before, result = used.runs, used.analyze(path, draft=draft)
+        before, result = used.runs, used.analyze(path, draft=draft, focus=1 if draft else None)
         analyze.runs = used.runs - before
         return result
 
@@ -85,7 +86,7 @@ def test_what_a_draft_put_off_is_found_afterwards(analyze):
 def test_undoing_an_edit_spares_the_callers_that_waited(analyze):
     first = analyze(TEXT)
     analyze(TEXT.replace("return make() + torch.ones(3)\n", "return 1\n"), draft=True)
-    assert (analyze(TEXT), analyze.runs) == (first, 1)
+    assert analyze(TEXT) == first and analyze.runs <= 1
 
 
 def test_a_refuted_finding_keeps_its_level_in_a_draft(analyze):
@@ -96,8 +97,32 @@ def test_a_refuted_finding_keeps_its_level_in_a_draft(analyze):
     assert draft.findings == (settled,)
 
 
+def test_what_a_draft_ran_is_not_run_again(analyze):
+    analyze(TEXT)
+    edited = TEXT.replace("ones(2) +", "ones(4) +")
+    for text, draft, runs in [(edited, True, 1), (edited + "\n", True, 0), (edited, False, 0)]:
+        analyze(text, draft=draft)
+        assert analyze.runs == runs
+
+
+def test_what_a_draft_ran_is_not_kept_if_its_callee_has_changed_since(analyze):
+    analyze(TEXT)
+    edited = TEXT.replace("make() + torch.ones(3)\n", "torch.ones(3) + make()\n")
+    analyze(edited, draft=True)
+    edited = edited.replace("return torch.ones(3)\n", "return torch.ones(3).cuda()\n")
+    assert analyze(edited) == analyze(edited, fresh=True)
+    assert lines(analyze(edited)) == [9, 18]
+
+
+def test_a_draft_forgets_a_function_that_has_gone(analyze):
+    analyze(TEXT)
+    edited = TEXT.replace("def broken():\n    return make() + torch.ones(3).cuda()\n", "")
+    assert lines(analyze(edited, draft=True)) == [16]
+
+
 def test_little_work_is_not_put_off(analyze, monkeypatch):
-    monkeypatch.setattr(analysis, "SPARE_STEPS", 600)
+    monkeypatch.setattr(session, "LARGE_STEPS", 10_000)
+    monkeypatch.setattr(session, "SPARE_STEPS", 600)
     analyze(TEXT)
     edited = TEXT.replace("return torch.ones(3)\n", "return torch.ones(3).cuda()\n")
     assert analyze(edited, draft=True) == analyze(edited, fresh=True)

@@ -21,10 +21,9 @@ def use():
 SERVER = """
 import os, sys, time
 from torchwise.cli.main import main
-from torchwise.ide import analysis, running
-from torchwise.lsp import scheduler
+from torchwise.ide import running, session
 
-analysis.SPARE_STEPS = scheduler.LARGE_STEPS = 0
+session.SPARE_STEPS = session.LARGE_STEPS = 0
 run = running.Runner.run
 
 def held(self, entry):
@@ -111,3 +110,23 @@ async def test_a_quick_fix_away_from_the_edit_does_not_wait_and_follows_its_line
         late = await editor.actions(uri, span(12, 0, 12, 99), ["quickfix"])
         assert any(action.edit for action in early)
         assert [(action.title, action.edit) for action in early] == [(action.title, action.edit) for action in late]
+
+
+PATIENT_SERVER = """
+import sys
+from torchwise.cli.main import main
+from torchwise.lsp.scheduler import Scheduler
+
+invalidate = Scheduler.invalidate
+Scheduler.invalidate = lambda self, paths, delay=0: invalidate(self, paths, delay=3600 * len(self.results))
+sys.exit(main(["server"]))
+"""
+
+
+async def test_a_quick_fix_ends_the_wait_for_another_edit(tmp_path):
+    async with start_editor(tmp_path, command=("-c", PATIENT_SERVER)) as editor:
+        uri = editor.open(tmp_path / "main.py", TEXT)
+        await editor.diagnostics(uri)
+        editor.replace(uri, "    return torch.ones(size)", EDITED)
+        offered = await asyncio.wait_for(editor.actions(uri, span(4, 0, 4, 99), ["quickfix"]), 60)
+        assert any(action.edit for action in offered)

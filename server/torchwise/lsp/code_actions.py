@@ -39,6 +39,8 @@ async def on_code_action(ls: Server, params: types.CodeActionParams) -> list[typ
     is_skipped = is_idle and (found := ls.find(uri)) and ls.scheduler.is_busy_with_large(found[0].document.path)
     analysed = None
     if wanted(QUICK_FIX) and not is_skipped:
+        if not is_idle:
+            ls.scheduler.hurry()
         analysed = _earlier_findings(ls, uri, params.range) or await ls.analysed(uri, draft=True)
     offered = _quick_fixes(ls, params, *analysed) if analysed else []
     # Working out every fix is too much for each move of the cursor.

@@ -26,8 +26,6 @@ T = TypeVar("T")
 
 DEBOUNCE_SECONDS = 0.04
 """The longest wait for another edit. There is none after a pause, and little if the last analysis was quick."""
-LARGE_STEPS = 3_000
-"""From this cost on, what a user did not ask for by name does not wait for a file's analysis."""
 _BURST_SECONDS = 0.15
 QUIET_SECONDS = 0.3
 """How long after the last change background work may start."""
@@ -50,7 +48,7 @@ class Result:
 
     @property
     def is_large(self) -> bool:
-        return self.checked is not None and self.checked.analysis.steps >= LARGE_STEPS
+        return self.checked is not None and self.checked.analysis.is_large
 
     @property
     def reads(self) -> frozenset[Path]:
@@ -71,6 +69,7 @@ class Scheduler:
         """Rises with every change, which makes the analysis in progress worthless."""
         self._submitted = 0
         self._not_before = 0.0
+        self._hurried = asyncio.Event()
         self._last_duration = 0.0
         self._pump: asyncio.Task[None] | None = None
         self._recording: tuple[Path, int, asyncio.Future[Checked | None]] | None = None
@@ -147,6 +146,11 @@ class Scheduler:
         if self._pump is None or self._pump.done():
             self._pump = loop.create_task(self._drain())
 
+    def hurry(self) -> None:
+        """The user has stopped typing to ask for something, so do not wait for another edit."""
+        self._not_before = min(self._not_before, asyncio.get_running_loop().time())
+        self._hurried.set()
+
     def stop(self) -> None:
         self._stale.clear()
         self._generation += 1
@@ -191,7 +195,10 @@ class Scheduler:
         loop = asyncio.get_running_loop()
         while self._stale:
             if (pause := self._not_before - loop.time()) > 0:
-                await asyncio.sleep(pause)
+                self._hurried.clear()
+                timer = loop.call_later(pause, self._hurried.set)
+                await self._hurried.wait()
+                timer.cancel()
                 continue
             path, generation = next(reversed(self._stale)), self._generation
             focus, started = self._stale[path], loop.time()

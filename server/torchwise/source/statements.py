@@ -8,7 +8,8 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -21,7 +22,7 @@ _MAX_BRACKETS = 200
 """Where Python's tokenizer stops."""
 _HEADER = re.compile(r"(?:async[ \t]+(?=def|for|with))?(if|elif|else|for|while|try|except|finally|with|def|class)\b")
 _SOFT_HEADER = re.compile(r"(match|case)\b.*:\Z", re.DOTALL)
-_INDENT = re.compile("[ \t\f\ufeff]*")
+_INDENTING = " \t\f\ufeff"
 _TOKEN = re.compile(r"""\#|\"\"\"|'''|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|["'()\[\]{}]""")
 _STRING_END = {quote: re.compile(rf"(?:\\.|[^\\])*?{quote}") for quote in ('"""', "'''", '"', "'")}
 _ONLY_A_STATEMENT = re.compile(
@@ -117,6 +118,18 @@ def logical_lines(document: Document, section: range | None = None) -> Iterator[
         yield from _Splitter(document, lines).split(lines)
 
 
+def logical_lines_at(document: Document, numbers: Sequence[int]) -> Iterator[LogicalLine]:
+    """Those that hold these lines, which ascend, each with those below it up to one with code. Others may come too.
+
+    Most of the text is not split, which is far quicker.
+    """
+    for lines in sections(document):
+        if wanted := numbers[bisect_left(numbers, lines.start) : bisect_left(numbers, lines.stop)]:
+            if isinstance(document, NotebookDocument):
+                yield LogicalLine(lines.start - 1, lines.start - 1, "")
+            yield from _Splitter(document, lines).split_at(wanted)
+
+
 def logical_lines_of_part(document: Document, part: range) -> list[LogicalLine] | None:
     """Of a script that is valid above the part. None if a statement or a string may reach across its ends."""
     splitter = _Splitter(document, range(1, len(document.lines) + 1))
@@ -142,8 +155,9 @@ class _Splitter:
     def __init__(self, document: Document, section: range) -> None:
         self.section = section
         self.notebook = isinstance(document, NotebookDocument)
-        self.lines = {number: document.line_text(number) for number in section}
-        text = "\n".join(self.lines.values())
+        texts = [line.rstrip("\r\n") for line in document.lines[section.start - 1 : section.stop - 1]]
+        self.lines = dict(zip(section, texts, strict=True))
+        text = "\n".join(texts)
         self.unpaired = {quote for quote in ('"""', "'''") if text.count(quote) % 2}
         self.rows: dict[int, _Row] = {}
 
@@ -154,6 +168,33 @@ class _Splitter:
             logical = self._at(number)
             yield logical
             number = logical.last + 1
+
+    def split_at(self, numbers: Iterable[int]) -> Iterator[LogicalLine]:
+        start = self.section.start
+        for number in numbers:
+            if number >= start:
+                for logical in self.split(range(self._last_sure_start(start, number), self.section.stop)):
+                    yield logical
+                    start = logical.last + 1
+                    if start > number and logical.code:
+                        break
+
+    def _last_sure_start(self, start: int, last: int) -> int:
+        """Between a logical line's start and a later line: the last that starts one, whatever brackets are open."""
+        number, is_continued = start, False
+        while number <= last and not self.unpaired:
+            text = self.lines[number]
+            if not is_continued and _ONLY_A_STATEMENT.match(text):
+                start = number
+            if text.endswith("\\") or '"""' in text or "'''" in text or "%%" in text:  # It may take in later lines.
+                if magics.stand_in(text.lstrip(_INDENTING), notebook=self.notebook) is not None:
+                    break
+                row = self._row(number)
+                number, is_continued = row.last, row.code.endswith("\\")
+            elif text.strip():
+                is_continued = False
+            number += 1
+        return start
 
     def _at(self, first: int) -> LogicalLine:
         text = self.lines[first]
@@ -270,9 +311,7 @@ def width(indent: str) -> int:
 
 
 def _indent(text: str) -> str:
-    match = _INDENT.match(text)
-    assert match
-    return match[0]
+    return text[: len(text) - len(text.lstrip(_INDENTING))]
 
 
 def _starts_body(previous: str, code: str, depth: int) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from torchwise.source.document import Document
 from torchwise.source.span import Span
-from torchwise.source.statements import LogicalLine, logical_lines
+from torchwise.source.statements import LogicalLine, logical_lines_at
 
 _DIRECTIVE = re.compile(r"#\s*torchwise\s*:\s*ignore(?![\w-])(?:\s*\[(?P<rules>[^\]#]*)(?P<closed>\])?)?")
 _WORD = re.compile(r"[^\s,]+")
@@ -26,9 +26,10 @@ class Suppression:
 def suppressions(document: Document) -> list[Suppression]:
     if not _DIRECTIVE.search(document.text):
         return []
+    numbers = [number for number, text in enumerate(document.lines, 1) if "torchwise" in text]
     found: list[Suppression] = []
     covered = range(0)
-    for logical in reversed(list(logical_lines(document))):
+    for logical in reversed(list(logical_lines_at(document, numbers))):
         if logical.code:
             covered = range(logical.first, logical.last + 1)
         elif not logical.comments:
@@ -43,7 +44,7 @@ def suppression_edit(document: Document, line: int, rule: str) -> tuple[Span, st
         if line in existing.lines and existing.rules:
             last = existing.rules[-1][1]
             return last._replace(column=last.end_column), f", {rule}"
-    for logical in logical_lines(document):
+    for logical in logical_lines_at(document, [line]):
         if logical.first <= line <= logical.last:
             # A comment cannot follow a backslash or sit inside a string.
             target = next((end for end in logical.line_ends if end >= line), logical.last)
