@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -13,18 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchwise.cli.cache import Cache
-from torchwise.cli.checker import Checker, Outcome
+from torchwise.cli.checker import Checker, Outcome, Task
 from torchwise.cli.progress import Progress
+from torchwise.cli.sharing import chunks, useful_workers
 from torchwise.ide.stack import call_deep
 from torchwise.ide.workspace import Options
 
 if TYPE_CHECKING:
     from torchwise.cli.worker import Worker
-
-_BYTES_PER_WORKER = 60_000
-"""A worker imports the package and parses shared modules again, which less work than this does not repay."""
-_MAX_WORKERS = 8
-_CHUNKS_PER_WORKER = 6
 
 _log = logging.getLogger("torchwise")
 
@@ -36,7 +31,8 @@ def check_files(
     cache = Cache(cache_folder, options) if cache_folder else None
     outcomes = call_deep(lambda: {path: known for path in files if cache and (known := cache.load(path))})
     due = [path for path in files if path not in outcomes]
-    workers = min(jobs or _useful_workers(due), len(due))
+    workers = min(jobs or useful_workers(due), len(due))
+    task = Task(options, seconds, needs_proofs=cache is not None)
     with Progress(len(due)) as progress:
 
         def keep(outcome: Outcome) -> None:
@@ -46,13 +42,13 @@ def check_files(
             progress.advance()
 
         def check_the_rest() -> None:
-            checker = Checker(options, seconds)
+            checker = Checker(task)
             for path in files:
                 if path not in outcomes:
                     keep(checker.check(path))
 
         if workers > 1:
-            _Pool(options, seconds, keep).run(due, workers)
+            _Pool(task, keep).run(due, workers)
         call_deep(check_the_rest)
     if cache:
         cache.close()
@@ -62,16 +58,14 @@ def check_files(
 class _Pool:
     """A thread feeds each worker. Files are left over only where no worker can be started."""
 
-    def __init__(self, options: Options, seconds: float, keep: Callable[[Outcome], None]) -> None:
-        self._options, self._seconds, self._keep = options, seconds, keep
+    def __init__(self, task: Task, keep: Callable[[Outcome], None]) -> None:
+        self._task, self._keep = task, keep
         self._chunks: deque[Sequence[Path]] = deque()
         self._workers: list[Worker] = []
         self._stopped = False
 
     def run(self, files: Sequence[Path], workers: int) -> None:
-        # Neighbours go to one worker, since they import the same modules.
-        size = max(len(files) // (workers * _CHUNKS_PER_WORKER), 1)
-        self._chunks.extend(files[start : start + size] for start in range(0, len(files), size))
+        self._chunks.extend(chunks(files, workers))
         threads = [threading.Thread(target=self._feed, daemon=True) for _ in range(workers)]
         try:
             for thread in threads:
@@ -100,28 +94,17 @@ class _Pool:
                     return
                 try:
                     if worker is None:
-                        worker = Worker(self._options, self._seconds)
+                        worker = Worker(self._task)
                         self._workers.append(worker)
                     self._keep(worker.check(path))
                     break
                 except WorkerDiedError as error:
                     worker = None
                     if is_retry:
-                        checker = Checker(self._options, self._seconds)
+                        checker = Checker(self._task)
                         self._keep(checker.failure(path, f"its worker process {error}", crashed=True))
                 except OSError as error:
                     _log.warning("a worker process could not be started (%s); going on without it", error)
                     return
         if worker is not None:
             worker.close()
-
-
-def _useful_workers(files: Iterable[Path]) -> int:
-    size = 0
-    for path in files:
-        try:
-            size += min(path.stat().st_size, 20_000 if path.suffix == ".ipynb" else _BYTES_PER_WORKER)
-        except OSError:
-            continue
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_WORKERS, size // _BYTES_PER_WORKER)

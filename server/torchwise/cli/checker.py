@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torchwise.cli.proofs import Proof, Prover
 from torchwise.cli.records import Record, display_path, to_record
+from torchwise.ide import garbage
 from torchwise.ide.deadline import OutOfTime, call_within
 from torchwise.ide.diagnostics import not_checked, unreadable
 from torchwise.ide.workspace import Options, Workspace
@@ -15,6 +16,16 @@ from torchwise.rules.finding import Finding
 from torchwise.source.reading import TooLargeError, UnreadableError
 
 _log = logging.getLogger("torchwise")
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is the same for every file of a run."""
+
+    options: Options
+    seconds: float
+    """The time limit for a file."""
+    needs_proofs: bool
 
 
 @dataclass(frozen=True)
@@ -50,10 +61,11 @@ class _Shortages(logging.Filter):
 class Checker:
     """Use it on a thread from `ide.stack`."""
 
-    def __init__(self, options: Options, seconds: float) -> None:
-        self._options, self._seconds = options, seconds
-        self._workspace = Workspace(options)
-        self._prover: Prover | None = Prover()
+    def __init__(self, task: Task) -> None:
+        self._options, self._seconds = task.options, task.seconds
+        self._workspace = Workspace(task.options)
+        self._prover = Prover() if task.needs_proofs else None
+        garbage.prefer_speed()
 
     def check(self, path: Path) -> Outcome:
         shortages = _Shortages()

@@ -22,9 +22,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from torchwise.cli.checker import Checker, Outcome, log_to_stderr
+from torchwise.cli.checker import Checker, Outcome, Task, log_to_stderr
 from torchwise.ide.stack import call_deep
-from torchwise.ide.workspace import Options
 
 
 class WorkerDiedError(Exception):
@@ -32,12 +31,12 @@ class WorkerDiedError(Exception):
 
 
 class Worker:
-    def __init__(self, options: Options, seconds: float) -> None:
+    def __init__(self, task: Task) -> None:
         """Raises `OSError`."""
         flags = ["-I"] * sys.flags.isolated + ["-S"] * sys.flags.no_site
         command = [sys.executable, *flags, __file__, *sys.path]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self._setup = pickle.dumps((options, seconds))
+        self._setup = pickle.dumps(task)
 
     def check(self, path: Path) -> Outcome:
         requests, answers = self._process.stdin, self._process.stdout
@@ -76,7 +75,7 @@ def _serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    checker = Checker(*inbox.get())
+    checker = Checker(inbox.get())
     with contextlib.suppress(BrokenPipeError):
         while True:
             pickle.dump(checker.check(inbox.get()), answers)

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 _THRESHOLDS = (400_000, 10, 200)
 """Only a very long run reaches the first. A full collection also walks every syntax tree, so it is rare."""
 _WORTH_COLLECTING = 20_000
+_WORTH_COLLECTING_IN_BATCH = 150_000
+"""Most files then need one collection, and each syntax tree is walked once rather than twice."""
+_between_runs = _WORTH_COLLECTING
 
 
 @contextmanager
@@ -26,8 +29,14 @@ def prepare() -> None:
     gc.set_threshold(*_THRESHOLDS)
 
 
+def prefer_speed() -> None:
+    """For a process that nobody is typing in, and that may hold a few more megabytes."""
+    global _between_runs
+    _between_runs = _WORTH_COLLECTING_IN_BATCH
+
+
 def after_run() -> None:
-    if gc.get_count()[0] > _WORTH_COLLECTING:
+    if gc.get_count()[0] > _between_runs:
         gc.collect(0)
 
 
