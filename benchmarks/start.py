@@ -4,10 +4,12 @@ Usage: python benchmarks/start.py EXTENSION   (a .vsix, or this checkout after `
 
 Both run from a fresh copy of the extension's libraries, which hold bytecode for the Python that bundled them.
 For any other version the first start compiles them, and removing the bytecode times that.
+Each start is compared with the bare server's under the same conditions.
 """
 
 from __future__ import annotations
 
+import os
 import shutil
 import statistics
 import sys
@@ -19,6 +21,11 @@ from pathlib import Path
 from client import Client
 
 ROUNDS = 5
+CONDITIONS = {
+    "the Python that bundled": {"bytecode": True, "writable": True},
+    "another Python": {"bytecode": False, "writable": True},
+    "another Python, read-only": {"bytecode": False, "writable": False},
+}
 PROGRAM = "import torch\ntotal = torch.zeros(3).cuda() + torch.ones(3)\n"
 BARE = """
 import sys
@@ -37,17 +44,19 @@ server.start_io()
 """
 
 
-def first_squiggle(project: Path, *arguments: object) -> float:
-    started = time.perf_counter()
-    with Client(project, [sys.executable, "-I", "-S", *map(str, arguments)]) as client:
+def first_squiggle(folder: Path, *arguments: object) -> float:
+    started, project = time.perf_counter(), folder / "project"
+    environment = {**os.environ, "TORCHWISE_CACHE_DIR": str(folder / "cache")}
+    with Client(project, [sys.executable, "-I", "-S", *map(str, arguments)], environment) as client:
         client.published(client.open(project / "main.py", PROGRAM), line=1)
         return time.perf_counter() - started
 
 
-def install(extension: Path, folder: Path, *, bytecode: bool = True) -> list[tuple[object, ...]]:
-    """The arguments that start each server."""
+def install(extension: Path, folder: Path, *, bytecode: bool, writable: bool) -> Path:
+    """Empties the folder first, and returns where the launcher is."""
+    shutil.rmtree(folder)
+    (folder / "project").mkdir(parents=True)
     bundled = folder / "extension" / "bundled"
-    shutil.rmtree(folder / "extension", ignore_errors=True)
     if extension.is_dir():
         shutil.copytree(extension / "bundled", bundled)
     else:
@@ -55,23 +64,26 @@ def install(extension: Path, folder: Path, *, bytecode: bool = True) -> list[tup
             archive.extractall(folder)
     for cache in [] if bytecode else list(bundled.rglob("__pycache__")):
         shutil.rmtree(cache)
-    return [(bundled / "launch.py", "server"), ("-c", BARE, bundled / "libs")]
+    for package in () if writable else {path.parent for path in bundled.rglob("*.py")}:
+        (package / "__pycache__").touch()  # Permissions would not stop root.
+    return bundled
+
+
+def starts(extension: Path, folder: Path, **conditions: bool) -> list[float]:
+    """Our first and second start, then the bare server's."""
+    bundled = install(extension, folder, **conditions)
+    times = [first_squiggle(folder, bundled / "launch.py", "server") for _ in range(2)]
+    install(extension, folder, **conditions)
+    return times + [first_squiggle(folder, "-c", BARE, bundled / "libs") for _ in range(2)]
 
 
 def main(extension: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder, project = Path(name), Path(name, "project")
-        project.mkdir()
-        rounds = []
-        for _ in range(ROUNDS):
-            times = [first_squiggle(project, *install(extension, folder, bytecode=False)[0])]
-            ours, bare = install(extension, folder)
-            times += [first_squiggle(project, *command) for command in (ours, ours, bare)]
-            rounds.append([*times, first_squiggle(project, *install(extension, folder, bytecode=False)[1])])
-    compiling, first, later, bare_time, bare_compiling = map(statistics.median, zip(*rounds, strict=True))
-    print(f"bare pygls {bare_time:.2f} s; without bytecode {bare_compiling:.2f} s")
-    for label, time_taken in {"first start": first, "later starts": later, "first without bytecode": compiling}.items():
-        print(f"{label}: {time_taken:.2f} s ({time_taken / bare_time:.1f}x)")
+        for label, conditions in CONDITIONS.items():
+            rounds = [starts(extension, Path(name), **conditions) for _ in range(ROUNDS)]
+            first, later, bare_first, bare_later = map(statistics.median, zip(*rounds, strict=True))
+            for which, ours, bare in [("first", first, bare_first), ("later", later, bare_later)]:
+                print(f"{label}, {which} start: {ours:.2f} s, bare pygls {bare:.2f} s ({ours / bare:.1f}x)")
 
 
 if __name__ == "__main__":

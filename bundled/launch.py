@@ -13,6 +13,12 @@ if __name__ == "__main__":
     # The bundled debugpy has no native helper, and would say so in red on every run.
     os.environ["PYDEVD_LOAD_NATIVE_LIB"] = "0"
 
+    from torchwise.cli import bytecode
+
+    bytecode.cache_if_read_only()
+    if sys.argv[1:2] == ["server"]:
+        bytecode.compile_ahead()
+
     from torchwise.cli.main import main
 
     sys.exit(main())
