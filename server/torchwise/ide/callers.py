@@ -7,19 +7,14 @@ from pathlib import Path
 
 from torchwise.engine.entries import Entry
 from torchwise.ide.results import Frozen, Outcome
+from torchwise.ide.tempering import SHAPE_FAMILY
+from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
-from torchwise.project.reads import Reads, file_matches, wide
+from torchwise.project.reads import Reads, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR
 
 MAX_CALLER_FILES = 6
-MIN_HOST_PACKAGE = 4
-"""Fewer files say too little about what a folder is for."""
-_MODEL_OR_DEVICE = r"device|cuda|nn\.Module|def forward"
-_ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
-_ACCELERATOR = (
-    r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
-)
 
 
 class Callers:
@@ -31,20 +26,18 @@ class Callers:
     def refute(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
         is_device = report.doubt is not None and report.doubt[0] == AGREED
-        if (report.site.path != path or is_device) and is_test(path, self._reads.project.root):
+        is_about_inputs = is_device or report.rule.code.startswith(SHAPE_FAMILY)
+        if (report.site.path != path or is_about_inputs) and is_test(path, self._reads.project.root):
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        if is_device and self._reads.ask(_is_in_host_package, path):
+        if is_device and self._reads.ask(host.is_host_file, path):
             return True
         users = self._reads.ask(_users, path, _known_as(entry))
-        if path.suffix == ".ipynb":  # nothing imports it, so the rest of the project has no say
-            stays_on_host = is_device and not self._reads.ask(file_matches, path, _ANY_DEVICE)
-        else:
-            stays_on_host = is_device and not self._reads.ask(_may_use_accelerator, path)
+        stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
-        if is_device and is_private and self._reads.ask(_serves_constructors, path, entry.function.name):
-            return True  # a module is on the CPU while it is built
+        if is_device and is_private and self._reads.ask(host.serves_constructors, path, entry.function.name):
+            return True
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
@@ -65,32 +58,6 @@ class Callers:
                 if (report.doubt in seen.evidence and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
-
-
-@wide
-def _may_use_accelerator(project: Project, path: Path) -> bool:
-    """A package that is made to be installed has users whom we cannot see."""
-    is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
-    is_packaged = is_installable and path.with_name("__init__.py").is_file()
-    return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
-
-
-@wide
-def _is_in_host_package(project: Project, path: Path) -> bool:
-    """Whether it is in a package of some size that has neither a model nor a device, as one for data has."""
-    if any(file.parent == path.parent for file in project.index.files_matching(_MODEL_OR_DEVICE)):
-        return False
-    files = [file for file in project.index.files_matching(r"\bdef ") if file.parent == path.parent]
-    return len(files) >= MIN_HOST_PACKAGE and path.parent != project.root
-
-
-def _serves_constructors(project: Project, path: Path, name: str) -> bool:
-    """Whether a method is used in its file, and only by `__init__`."""
-    file = project.readable_module(path)
-    if file is None:
-        return False
-    units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
-    return bool(units) and all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units)
 
 
 @wide

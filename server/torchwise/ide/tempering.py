@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.interpreter import Interpreter
+from torchwise.library.nn.members import SETTLED
 from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Report, Rule
 from torchwise.rules.wording import callee
 
 DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
-_SHAPE_FAMILY = "TW4"
+SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
 
 
@@ -19,9 +20,11 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
     caught = it.contexts.get("caught") if report.raises else None
     if caught == "expected" or (it.is_guessing and not rule.code.startswith(DEVICE_FAMILY)):
         return False
+    if report.severity is WARNING and rule.code.startswith(DEVICE_FAMILY) and _only_passes_through(it, report):
+        report.severity = INFORMATION
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
-    if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
+    if rule.code.startswith(SHAPE_FAMILY) and _may_be_unmeant(it):
         report.severity = INFORMATION
     if report.severity is WARNING and _lies_elsewhere(it, report):
         report.severity = INFORMATION
@@ -41,6 +44,11 @@ def _may_be_unmeant(it: Interpreter) -> bool:
 def _is_behind_an_option(it: Interpreter, report: Report) -> bool:
     """Whether it is in another file's code, which gets there only in a case that this caller may never ask for."""
     return report.at.file is not it.file and any(frame.branches for frame in it.frames if frame.file is not it.file)
+
+
+def _only_passes_through(it: Interpreter, report: Report) -> bool:
+    """Whether this file, which is no model's, only hands its tensors to the code that makes and meets the stray one."""
+    return SETTLED not in it.memo and it.file not in (report.at.file, (report.cause or report.at).file)
 
 
 def _lies_elsewhere(it: Interpreter, report: Report) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Tuple, leaves
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.operators import COMPARISONS
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Slice, Value, constant, is_none
@@ -19,6 +20,7 @@ from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
+from torchwise.library.optim import OPTIMIZER
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
@@ -45,7 +47,7 @@ class TorchAssumptions:
             if known.is_array or is_test(it.file.path, it.reads.project.root):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))
-        if name == "param_groups":
+        if name == "param_groups" or (name == "state" and _is_in_optimizer(it, value)):
             device = Device("follows", None, Origin(How.WEIGHTS, at), "the optimizer's parameters", is_chosen=True)
             return set_hint(it, value.derive(f".{name}", at, f"{value.label}.{name}"), Hint(device))
         if name in ("is_cuda", "get_device"):
@@ -88,7 +90,8 @@ class TorchAssumptions:
     ) -> Value:
         hints = [hint(it, side) for side in (value, other) if isinstance(side, Symbolic)]
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
-        return set_hint(it, result, Hint(leader.device, leader.is_array, False, all(known.is_plain for known in hints)))
+        is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
+        return set_hint(it, result, Hint(leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask))
 
     def merge(self, it: Interpreter, value: Symbolic, other: Value) -> Value | None:
         if is_none(other):
@@ -134,6 +137,11 @@ class TorchAssumptions:
                     autograd.assume_backward(it, leaf, function, {it.memo.get(ASSUMED_MODE): True})
                 it.emit(Returned(leaf, function))
                 it.emit(Escaped(leaf))
+
+
+def _is_in_optimizer(it: Interpreter, value: Symbolic) -> bool:
+    owner = it.frame.receiver
+    return isinstance(owner, Instance) and owner.stand_in is value and owner.is_a(OPTIMIZER)
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

@@ -30,6 +30,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 
 _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
+_TESTED = "device tested"
 CHOSEN = "the chosen device"
 """What a device follows once the program has picked it from several."""
 SOME_GPU = Device("cuda", leader="?")
@@ -72,7 +73,11 @@ class DeviceValue(Value):
 
 def note_device_test(it: Interpreter) -> None:
     """The code asks where a tensor is, so its branches may each be right for one device."""
-    it.heap.write(it.state, "device tested", TRUE)
+    it.heap.write(it.state, _TESTED, TRUE)
+
+
+def is_device_tested(it: Interpreter) -> bool:
+    return _TESTED in it.state.fields
 
 
 def either(a: Device, b: Device) -> Device:

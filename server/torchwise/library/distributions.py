@@ -11,6 +11,7 @@ from torchwise.library import autograd
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.facts.shape import SCALAR, Shape
+from torchwise.library.hints import is_plain
 from torchwise.library.ops.apply import gather
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
@@ -60,7 +61,7 @@ def _create(it: Interpreter, call: Call, name: str) -> Value:
     op = Op(it, name, f"torch.distributions.{name}", call, {})
     for value in call.values():
         gather(op, "parameter", value, is_required=False)
-    if call.partial or not (op.operands or all(isinstance(value, Plain) for _, value in op.others)):
+    if call.partial or not (op.operands or all(is_plain(it, value) for _, value in op.others)):
         return it.unknown_call(call)
     if not op.operands:
         return Distribution(_result(op, device_for(it, Call(call.at, []), name, how=How.HOST), SCALAR))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import PROVEN, Symbolic
-from torchwise.engine.values import Call, Choice, Unknown, Value, is_none
+from torchwise.engine.values import Call, Choice, Plain, Unknown, Value, is_none
 from torchwise.library.events import MoveDiscarded
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import graph, layout
@@ -33,11 +33,18 @@ class Hint(NamedTuple):
     """It is an attribute that `__init__` made a tensor."""
     is_tracked: bool = False
     """A module's unknown layer computed it from something that may require grad."""
+    is_mask: bool = False
+    """It is the result of a comparison."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:
     found: Hint = it.memo.get((value, "hint")) or _inherited(it, value)
     return found._replace(device=devices.UNKNOWN) if "moved" in value.fields else found
+
+
+def is_plain(it: Interpreter, value: Value) -> bool:
+    """Whether it is a number, a string or the like, or an argument whose default or annotation is one."""
+    return isinstance(value, Plain) or (isinstance(value, Symbolic) and hint(it, value).is_plain)
 
 
 def set_hint(it: Interpreter, value: Symbolic, new: Hint) -> Symbolic:
@@ -50,15 +57,21 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
         return Hint()
     outer = hint(it, value.parent)
     if value.step.startswith("."):
-        return Hint(outer.device, outer.is_array and value.step in (".T", ".data", ".mT"))
+        return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
     # The parts of what a loop draws from an argument are most likely a loader's batch, which is on the CPU.
-    is_batch = value.parent.step == "iter" and not outer.is_array and not _is_past_loading(it, outer)
+    is_batch = value.parent.step == "iter" and not outer.is_array and not _is_past_loading(it, value.parent, outer)
     return Hint(
-        devices.UNKNOWN if is_batch else outer.device, outer.is_array or outer.holds_arrays, False, outer.is_plain
+        devices.UNKNOWN if is_batch else outer.device,
+        outer.is_array or outer.holds_arrays,
+        is_plain=outer.is_plain,
+        is_tracked=outer.is_tracked and value.step == "unpack",
     )
 
 
-def _is_past_loading(it: Interpreter, known: Hint) -> bool:
+def _is_past_loading(it: Interpreter, item: Symbolic, known: Hint) -> bool:
+    method = item.parent and item.parent.parent
+    if method is not None and method.step in (".items", ".values"):
+        return True
     return known.device.how is devices.How.WEIGHTS or getattr(it.entry, "name", "") == "forward"
 
 
@@ -73,7 +86,8 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     is_tracked = known.is_activation or known.is_tracked
     grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
-    facts = Facts(known.device, None, Shape.unknown(), layout.CONTIGUOUS if is_given else layout.UNKNOWN, memory, grad)
+    dtype, order = "bool" if known.is_mask else None, layout.CONTIGUOUS if is_given else layout.UNKNOWN
+    facts = Facts(known.device, dtype, Shape.unknown(), order, memory, grad)
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
     return tensor

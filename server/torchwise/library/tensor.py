@@ -14,6 +14,7 @@ from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Builtin, Call, Const, Guess, Items, Number, Unknown, Value
 from torchwise.library import table
+from torchwise.library.devices import is_device_tested
 from torchwise.library.events import Escaped
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import dtypes, graph
@@ -48,7 +49,7 @@ class Facts(Mergeable):
 
     def join(self, it: Interpreter, other: Facts, guard: Guard) -> Facts:
         same_layout = self.layout[:2] == other.layout[:2] and (self.layout.is_contiguous or self.shape == other.shape)
-        device, shape = self.device.join(other.device), self.shape.join(other.shape)
+        device, shape = self.device.join(other.device, is_device_tested(it)), self.shape.join(other.shape)
         if isinstance(guard[0], Guess) and self.device.kind != other.device.kind:
             device = devices.UNKNOWN  # the program knows which item is where
         kept = [side for side in (self, other) if side.device.kind == device.kind]

@@ -43,6 +43,8 @@ class Origin:
     """For a weight left behind: the `torch.nn` container that would have registered it."""
     made_fresh: bool = False
     """For a placed tensor: it was made here or on the CPU, rather than passed in."""
+    is_guess: bool = False
+    """It was copied from a value that we cannot see, and that is taken to be no tensor."""
     is_literal: bool = False
     """The device is spelled out in the call, and no condition guards it."""
 
@@ -88,12 +90,14 @@ class Device:
             return self.kind == other.kind
         return None if self.index is None or other.index is None else self.index == other.index
 
-    def join(self, other: Device) -> Device:
-        """A tensor made on the CPU on one path still counts, unless the other path placed it on purpose."""
+    def join(self, other: Device, is_tested: bool) -> Device:
+        """A tensor made on the CPU on one path still counts, unless the choice of path may be one of device."""
         if self.kind == other.kind != "unknown":
             return self if self.index == other.index else replace(self, index=None)
         for host, rest in ((self, other), (other, self)):
-            if host.is_cpu and host.how is not How.PLACED and rest.follows and rest.how is not How.PLACED:
+            is_made_beside = rest.origin is not None and rest.origin.made is None and rest.origin.made_fresh
+            is_unrelated = rest.how is not How.PLACED or (is_made_beside and not rest.is_chosen and not is_tested)
+            if host.is_cpu and host.how is not How.PLACED and rest.follows and is_unrelated:
                 return replace(host, rival=rest)
         return UNKNOWN
 

@@ -13,6 +13,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Plain, Value
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
+from torchwise.library.facts.graph import Grad, Node
 from torchwise.library.facts.memory import Memory
 from torchwise.library.ops.moves import SAME
 from torchwise.library.registry import REGISTRY
@@ -184,3 +185,5 @@ def settle(it: Interpreter, module: Instance) -> None:
     for parameter in parameters(module):
         if parameter.grad.requires:
             parameter.change(it, grad=parameter.grad._replace(assumed="weights"))
+        elif parameter.grad.requires is None:  # code that we cannot follow has initialised it
+            parameter.change(it, grad=Grad(True, Node("either", parameter.at), parameter.at, assumed="input"))

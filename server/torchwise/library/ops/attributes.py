@@ -250,12 +250,16 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return gradient.join(it, NONE, ((tensor, "has grad"), True))
 
 
-@method("retain_grad", "register_hook", "grad.set")
+@method("retain_grad", "grad.set")
 def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     tensor.change(it, grad=tensor.grad._replace(is_retained=True))
-    if len(call.args) > 1:
-        it.heap.append(tensor, "hooks", call.args[1])
     return Unknown()
+
+
+@method("register_hook")
+def _register_hook(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    it.heap.append(tensor, "hooks", call.arg(1, "hook"))
+    return _retain_grad(it, tensor, call)
 
 
 def set_requires_grad(it: Interpreter, tensor: Tensor, wanted: bool | None, call: Call) -> None:

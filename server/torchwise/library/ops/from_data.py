@@ -49,7 +49,7 @@ def _inherited_device(it: Interpreter, data: Value) -> Device | None:
         return UNKNOWN if hint(it, data).is_array else None
     if isinstance(data, Choice):
         return UNKNOWN if any(_inherited_device(it, option) for option in data.options()) else None
-    is_likely_data = isinstance(data, Unknown) and it.is_assuming and not it.is_exhausted  # torch warns of a tensor
+    is_likely_data = isinstance(data, Unknown) and not it.is_exhausted  # torch warns of a tensor
     return None if is_likely_data or isinstance(data, _NEVER_TENSORS) else UNKNOWN
 
 
@@ -58,6 +58,8 @@ def _copied(it: Interpreter, call: Call, name: str) -> Value:
     if isinstance(data, Array):
         it.emit(FromNumpy(data, call, "`torch.tensor`"))
     device = device_for(it, call, name, _inherited_device(it, data))
+    if device.origin and device.how is How.FACTORY and not isinstance(data, _NEVER_TENSORS):
+        device = device.from_(replace(device.origin, is_guess=True))
     grad = _lost_graph(call, data, "torch.tensor")
     tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
     if not isinstance(data, Plain | Ordered | Range):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Value
 from torchwise.library import autograd
 from torchwise.library.events import Agreed, Applied, DevicesMeet
@@ -15,7 +16,7 @@ from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.memory import Memory
-from torchwise.library.hints import as_tensor
+from torchwise.library.hints import as_tensor, hint
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
@@ -35,9 +36,9 @@ def _part_sources(at: Place, count: int, is_tuple: bool) -> Sequence[Place | Non
     return [at.to(node) for node in nodes] if len(nodes) == count else [None] * count
 
 
-def _is_comparison(source: Place | None) -> bool:
-    """`x[sizes > 0]` is a mask, as hardly anyone indexes with a Python bool."""
-    return source is not None and isinstance(source.node, ast.Compare)
+def _is_mask(it: Interpreter, part: Value) -> bool:
+    """In `x[sizes > 0]` the index is a tensor, as hardly anyone indexes with a Python bool."""
+    return isinstance(part, Symbolic) and hint(it, part).is_mask
 
 
 def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexed]:
@@ -48,7 +49,7 @@ def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexe
     given = index.items.values if type(index) is Tuple and index.items.exact else (index,)
     parts: list[Value] = []
     for part, source in zip(given, _part_sources(at, len(given), given != (index,)), strict=True):
-        found = as_tensor(it, part, is_required=_is_comparison(source))
+        found = as_tensor(it, part, is_required=_is_mask(it, part))
         parts.append(found or part.current(it))
         if found is not None:
             op.operands.append(Operand("index", found, source))
@@ -76,7 +77,7 @@ def _check_index_devices(op: Op) -> None:
 def _picks_many(operand: Operand) -> bool:
     """For an index of unknown rank. One without dimensions counts as a number, which may be on any device."""
     index = operand.tensor
-    if index.facts.dtype == "bool" or _is_comparison(operand.source):
+    if index.facts.dtype == "bool":
         return True
     made = index.at.node
     method = made.func.attr if isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) else ""

@@ -5,21 +5,16 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Plain, Unknown, Value, constant
-from torchwise.library import process, table
-from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import Device, How, Origin
+from torchwise.engine.values import Call, Plain, Unknown, Value, constant
+from torchwise.library import table
 from torchwise.library.hints import Hint, hint, prove, set_hint
-from torchwise.library.nn.members import is_module, weights_device
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
-from torchwise.library.ops.op import Op, Operand
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.models import call_model
 from torchwise.library.unseen.parameters import project_uses_torch, uses_torch
-from torchwise.library.unseen.usage import usage_of_value
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
 _TORCH_ONLY = frozenset({
@@ -38,7 +33,7 @@ _MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
 def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     receiver, name = callee.parent, callee.step[1:]
     if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
-        return _call_of_model(it, callee, call)
+        return call_model(it, callee, call)
     known = hint(it, receiver)
     if not known.is_plain and _proves_tensor(name, call, known) and _may_be_torch(it, name):
         return _call_on_tensor(it, prove(it, receiver), name, call)
@@ -52,10 +47,12 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     result = receiver.derive("()", call.at)
     if name in ("parameters", "buffers"):
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
-    if name in ("values", "clone", "copy") or name in _ARRAY_METHODS:
+    if name in ("values", "items"):
+        return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
+    if name in ("clone", "copy") or name in _ARRAY_METHODS:
         return set_hint(it, result, Hint(known.device, known.is_array or name in _ARRAY_METHODS))
     if not known.is_array:
-        return _call_of_model(it, callee, call)
+        return call_model(it, callee, call)
     if not table.exists(f"torch.Tensor.{name}"):
         return Unknown()
     return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values()))
@@ -99,82 +96,3 @@ def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
             # Right for a module, and a mistake for a tensor. Which it is may show later.
             it.heap.append(receiver, "moved", (call.at, known.device, device))
     return set_hint(it, receiver.derive("()", call.at), known._replace(device=device, is_activation=False))
-
-
-def _call_of_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
-    """What takes a tensor and is not a known function is most likely a layer, whose result stays with its input."""
-    _check_fresh_input(it, callee, call)
-    found = [_device_if_array(it, value) for value in call.values()]
-    device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
-    is_tracked = _owner(it, callee) is not None and _is_tracked(it, call.arg(0, default=NONE))
-    it.forget(*call.values())
-    result = callee.derive("()", call.at, f"{callee.label}(…)")
-    if device is None:
-        is_of_model = usage_of_value(callee.parent if callee.step == ".forward" and callee.parent else callee).is_module
-        known = Hint(hint(it, callee).device, is_array=True) if is_of_model else _of_own_layer(it, callee, call)
-        return set_hint(it, result, known)
-    is_model = hint(it, callee).device.how is How.PLACED or usage_of_value(callee).is_module
-    is_model |= callee.parent is None and _was_just_moved(device, call.arg(0, default=NONE))
-    if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
-        device = device.from_(Origin(How.ARGUMENT, call.at))
-    if not device.follows:
-        device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
-    device = replace(device, is_chosen=device.is_chosen and is_model)
-    return set_hint(it, result, Hint(device, is_array=True, is_tracked=is_tracked))
-
-
-def _was_just_moved(device: Device, given: Value) -> bool:
-    """As a batch is for a model."""
-    return device.origin is not None and device.how is How.PLACED and getattr(given, "at", None) == device.origin.at
-
-
-def _is_tracked(it: Interpreter, given: Value) -> bool:
-    given = given.current(it)
-    if process.grad_mode(it) is False:
-        return False
-    if isinstance(given, Symbolic):
-        return hint(it, given).is_activation or hint(it, given).is_tracked
-    return isinstance(given, Tensor) and given.grad.requires is True
-
-
-def _owner(it: Interpreter, callee: Symbolic) -> Instance | None:
-    """Inside `forward`: the module, if this is one of its members."""
-    module = it.frames[1].receiver if getattr(it.entry, "name", "") == "forward" and len(it.frames) > 1 else None
-    if not isinstance(module, Instance) or not is_module(module):
-        return None
-    is_member = callee.root is module.stand_in or any(callee is value for _, value in module.attributes())
-    return module if is_member else None
-
-
-def _of_own_layer(it: Interpreter, callee: Symbolic, call: Call) -> Hint:
-    """Inside `forward`, a member that is given activations gives a result beside the module's weights."""
-    module, given = _owner(it, callee), call.arg(0, default=NONE).current(it)
-    is_plain = isinstance(given, Plain) or (isinstance(given, Symbolic) and hint(it, given).is_plain)
-    if module is None or is_plain or isinstance(given, Tensor):
-        return Hint()
-    return Hint(weights_device(module), is_array=True)
-
-
-def _device_if_array(it: Interpreter, value: Value) -> Device | None:
-    value = value.current(it)
-    if isinstance(value, Symbolic):
-        known = hint(it, value)
-        return known.device if known.is_array or known.device.how is How.PLACED else None
-    return value.facts.device if isinstance(value, Tensor) else None
-
-
-def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
-    """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
-    given, weights = call.get(0), hint(it, model).device
-    is_model = model.root.label == model.label and usage_of_value(model.root).is_module
-    if not isinstance(given, Tensor) or given.facts.device.how not in (How.FACTORY, How.HOST):
-        return
-    if weights.how is How.PLACED and weights.is_gpu:  # some models move their inputs, so nothing is certain
-        weights = replace(weights, kind="follows", index=None, leader="the model's device", is_chosen=True)
-    is_moved = weights.how is How.PLACED and model.step in ("()", "op")
-    if weights.follows and (is_moved or (is_model and given.facts.device.how is How.FACTORY)):
-        source = call.at.to(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
-        named = source if source and (is_moved or source.text == model.label) else model.root.at
-        stray = Operand("input", given, call.source(given))
-        other = Operand("model", Tensor(unknown_facts().but(device=weights), model.at), named)
-        it.emit(DevicesMeet(Op(it, "forward", "", call, {}, operands=[stray, other]), stray, other))

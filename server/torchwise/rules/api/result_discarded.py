@@ -35,7 +35,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
@@ -131,7 +130,6 @@ def _is_inner(judge: Judge, call: Call) -> bool:
     return any(outer.at == call.at for _, outer in judge.it.contexts.get("modules", ()))
 
 
-@cache
 def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:
     at = call.at
     base = subject

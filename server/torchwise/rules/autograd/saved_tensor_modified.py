@@ -50,7 +50,7 @@ from torchwise.library.facts.memory import Write
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, parameters
 from torchwise.project import reads
 from torchwise.rules import edits
-from torchwise.rules.autograd.writes import out_of_place
+from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
@@ -88,6 +88,7 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     message = f"{action}, which {saver} ({judge.line(node.at)}) keeps{role} for backward. `backward()` will raise"
     message += "." if kept.is_certain else " with some of torch's kernels."
     notes = [(node.at, "This keeps the tensor for backward"), (event.at if event.call else None, "Backward fails here")]
+    notes.append(flag_note(write))
     fixes, receiver = [_clone_operand(write, node) or out_of_place(write)], _first_parameter(event.at)
     doubt = (_FOR_INFERENCE, receiver) if receiver and event.root.grad.assumed == "input" else None
     severity = ERROR if is_certain else INFORMATION if _is_on_data(event, judge, node) else WARNING

@@ -6,24 +6,34 @@ import ast
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
+from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.facts.memory import Write
 from torchwise.library.nn.layers import BUILT
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
+from torchwise.rules.rule import Note
 
 
 def out_of_place(write: Write) -> Fix | None:
     if write.how == "inplace" and isinstance(write.layer, Instance):
-        return _turn_flag_off(write.layer)
+        flag = _flag(write)
+        return edits.fix("Turn `inplace` off", edits.replace(flag, "False") if flag else None, safe=False)
     changes = edits.out_of_place(write.at) if _has_other_form(write) else None
     return edits.fix("Use the out-of-place form", changes, safe=False) or _clone_first(write)
 
 
-def _turn_flag_off(layer: Instance) -> Fix | None:
+def flag_note(write: Write) -> Note:
+    return _flag(write), "This makes the layer overwrite its input"
+
+
+def _flag(write: Write) -> Place | None:
+    """The `inplace` argument of the layer that wrote, if one did."""
+    layer = write.layer
+    if write.how != "inplace" or not isinstance(layer, Instance):
+        return None
     built, options = learned(layer, BUILT), list(table.layer_options(layer.cls.natives[0]) or ())
-    flag = edits.argument(built.at, options.index("inplace"), "inplace") if built and "inplace" in options else None
-    return edits.fix("Turn `inplace` off", edits.replace(flag, "False") if flag else None, safe=False)
+    return edits.argument(built.at, options.index("inplace"), "inplace") if built and "inplace" in options else None
 
 
 def _has_other_form(write: Write) -> bool:

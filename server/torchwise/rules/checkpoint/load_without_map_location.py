@@ -49,6 +49,7 @@ from torchwise.library.data import DATASET
 from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
+from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits
 from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict, statements_around
 from torchwise.rules.finding import Fix
@@ -60,7 +61,7 @@ _SAVES = r"torch\.save\("
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
-_CHOOSES_GPU = r"(?i)\bif [\w. ]*(?:cuda|gpu)\w*:\s+.*\.cuda\(\)"
+_CHOOSES_GPU = r"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){0,2}.*\.cuda\(\)"
 
 
 def _has_fallback(at: Place) -> bool:
@@ -100,6 +101,14 @@ def _used(event: StateLoaded, judge: Judge) -> None:
         event.state.load.holds_weights = True
 
 
+def _holds_weights(load: FileLoaded) -> bool:
+    """The model that gets them may be one that we cannot see."""
+    statement, around = load.call.at.statement, edits.function_around(load.call.at)
+    name = dotted_name(statement.node.targets[0]) if isinstance(statement.node, ast.Assign) else None
+    is_passed = name and around and re.search(rf"\.load_state_dict\(\s*{name}\b", around.text)
+    return load.holds_weights or goes_to_load_state_dict(load.call.at) or bool(is_passed)
+
+
 def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     """Whether the same program may have written it, on this very machine."""
     it = judge.it
@@ -136,7 +145,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     loads: list[FileLoaded] = judge.recall(RULE, list[FileLoaded])
     for load in loads:
         at = load.call.at
-        is_foreign = load.holds_weights and not _is_shipped(at) and not _may_be_own_file(judge, load)
+        is_foreign = _holds_weights(load) and not _is_shipped(at) and not _may_be_own_file(judge, load)
         if is_foreign and _may_lack_gpu(judge, at):
             severity = WARNING
             message = "This program can run on the CPU, but without `map_location` a checkpoint from a GPU fails there."

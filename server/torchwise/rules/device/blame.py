@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import process
-from torchwise.library.devices import CHOSEN
+from torchwise.library.devices import CHOSEN, is_device_tested
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import REPLICA, Device, How, Origin
 from torchwise.library.nn.members import WEIGHTS
@@ -33,7 +33,7 @@ def device(operand: Operand) -> Device:
 def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
     """How the CPU operand came about, if in one of these ways, and if the code has not checked its devices."""
     stray, it = device(event.stray), judge.it
-    is_tested = it.is_conditional and "device tested" in it.state.fields
+    is_tested = it.is_conditional and is_device_tested(it)
     if device(event.other).follows and (is_tested or it.world == process.NO_GPU):
         return None
     if it.splits and device(event.other).leader == CHOSEN:
@@ -89,7 +89,8 @@ def mismatch(event: DevicesMeet, why: str, notes: Sequence[Note], fixes: Sequenc
     is_argument = other.how is How.ARGUMENT and not other.is_chosen
     unless = [(ON_HOST, other.origin.at)] if other.origin and is_argument else []
     _, gpus = op.it.contexts.get("replica", (None, None))
-    is_certain = not other.follows and (other.index != REPLICA or stray.is_cpu or bool(gpus))
+    is_known = not other.follows and not (stray.origin and stray.origin.is_guess)
+    is_certain = is_known and (other.index != REPLICA or stray.is_cpu or bool(gpus))
     notes = [*notes, origin_note(other_name, other.origin, other)]
     return Report(
         ERROR if is_certain else WARNING, message, op.at, notes, fixes, cause, doubt=(AGREED, op.at), unless=unless

@@ -32,7 +32,8 @@ Make the tensor on the right device, or move it where it is used. Both are safe:
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
 from torchwise.library.facts.device import REPLICA, How, Origin
@@ -41,7 +42,7 @@ from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch,
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import AGREED, Judge, Report, Rule
-from torchwise.rules.wording import operand_name
+from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
 
@@ -57,8 +58,26 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     line = judge.line(origin.at)
     why = {How.FACTORY: f"`{origin.name}` without `device=`, {line}", How.HOST: f"from `{origin.name}`, {line}"}
     notes = [origin_note(operand_name(event.op, event.stray), origin, stray)]
-    fixes = [_at_cause(event, origin), move_here(event), _accumulate(event)]
+    also = _other_strays(event, origin)
+    notes += [(made.at, f"{sentence(name)} is made on the CPU too") for made, name in also.items()]
+    fixes = [_at_causes(event, [origin, *also]), move_here(event), _accumulate(event)]
     yield mismatch(event, why.get(origin.how, f"put there on {line}"), notes, fixes, origin.at)
+
+
+def _other_strays(event: DevicesMeet, first: Origin) -> dict[Origin, str]:
+    """The other items of the stray operand's list, such as an LSTM's second state, which are left on the CPU too."""
+    found = {
+        origin: operand_name(event.op, operand)
+        for operand in event.op.operands
+        if operand.name == event.stray.name and operand.tensor.shape.has_dimensions
+        if (origin := device(operand).origin) and origin.how in (How.FACTORY, How.HOST) and origin.at != first.at
+    }
+    return found if device(event.stray).is_cpu else {}
+
+
+def _at_causes(event: DevicesMeet, origins: Sequence[Origin]) -> Fix | None:
+    first, *rest = (_at_cause(event, origin) for origin in origins)
+    return first and replace(first, edits=first.edits + tuple(edit for fix in rest if fix for edit in fix.edits))
 
 
 def _at_cause(event: DevicesMeet, origin: Origin) -> Fix | None:

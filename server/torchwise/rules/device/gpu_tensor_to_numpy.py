@@ -33,6 +33,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.library.devices import is_device_tested
 from torchwise.library.events import ToNumpy
 from torchwise.rules import edits
 from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
@@ -47,7 +48,7 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     device, it = event.tensor.facts.device, judge.it
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
-    is_tested = it.is_conditional and "device tested" in it.state.fields
+    is_tested = it.is_conditional and is_device_tested(it)
     if not device.is_gpu and not (device.follows and not is_tested and is_meant_for_gpus(device, it)):
         return
     name = quoted(event.source, "a tensor passed here")

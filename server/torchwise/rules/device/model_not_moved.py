@@ -39,6 +39,7 @@ from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
+from torchwise.library.unseen.host import trains_without_device
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, host_origin, mismatch
 from torchwise.rules.device.device_text import device_text
@@ -77,10 +78,9 @@ def _is_being_built(event: DevicesMeet, judge: Judge) -> bool:
 
 
 def _trains_on_host(event: DevicesMeet, judge: Judge) -> bool:
-    """A function that builds and trains a model, and never speaks of a device, is given its data on the CPU."""
     other, entry = device(event.other), judge.it.entry
-    text = Place(judge.it.file, entry).text if entry and other.follows and not other.is_chosen else ""
-    return "optim." in text and "device" not in text and "cuda" not in text
+    is_given = other.follows and not other.is_chosen
+    return is_given and entry is not None and trains_without_device(Place(judge.it.file, entry))
 
 
 def _is_on_host(module: Instance) -> bool:

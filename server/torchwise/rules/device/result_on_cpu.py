@@ -2,7 +2,10 @@
 
 Slice assignment copies across devices, so filling the tensor does not fail. The caller does, at a loss or the next
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
-the function fills it from its input. Outside a module it is a warning only if the file follows devices elsewhere.
+the function fills it from its input. So is a tensor with dimensions that stands in for a result which otherwise
+follows the input, as `torch.zeros(0, 4)` does for "no boxes".
+
+Outside a module it is a warning only if the file follows devices elsewhere.
 Code that collects results under `no_grad()`, or calls `.cpu()`, is taken to mean it.
 
 ## Bad
@@ -37,6 +40,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.events import Returned, Written
@@ -48,9 +52,10 @@ from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
 from torchwise.rules import edits
 from torchwise.rules.device.device_text import device_text, is_rebound
-from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule, about
 
 RULE = Rule("TW118", "result-on-cpu", __doc__)
+_SHAPED = "made with dimensions"
 _MEANT_FOR_HOST = re.compile(r"\.cpu\(|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
 _FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
 
@@ -69,38 +74,57 @@ def _made_at(tensor: Tensor) -> Place | None:
 @RULE.on(Written)
 def _note_filling(event: Written, judge: Judge) -> None:
     op, it = event.op, judge.it
-    if event.write.how != "item" or op is None or it.entry is None or not isinstance(event.target, Tensor):
+    if event.write.how != "item" or op is None or not isinstance(event.target, Tensor):
         return
     value, made = op.operand("value"), _made_at(event.target)
     if value is None or made is None or process.grad_mode(it) is False:
         return
-    if value.tensor.facts.device.follows and value.tensor.facts.device.how in (How.ARGUMENT, How.WEIGHTS):
+    source = value.tensor.facts.device
+    if source.is_cpu and getattr(it.frame.function, "node", None) is not it.entry:
+        judge.evidence.add((AGREED, made))  # this caller passes CPU tensors
+    elif it.entry is not None and source.follows and source.how in (How.ARGUMENT, How.WEIGHTS):
         judge.recall(RULE, dict[Place, _Filling]).setdefault(made, _Filling(op.at, device_text(op, value, made)))
 
 
 def _input_device(function: Place, at: Place) -> str | None:
-    """That of a method's first argument, if it is used as a tensor."""
-    given = function.node.args.args[1:2] if isinstance(function.node, ast.FunctionDef) else []
+    """That of the first argument after `self`, if it is used as a tensor."""
+    named = function.node.args.args if isinstance(function.node, ast.FunctionDef) else []
+    given = named[1:] if function.class_name else named
     if not given or edits.function_around(at) != function or is_rebound(given[0].arg, function, at):
         return None
     return f"{given[0].arg}.device" if usage_of(function, given[0]).is_array else None
 
 
+@RULE.on(Called, about(Tensor))
+def _note_dimensions(event: Called, judge: Judge) -> None:
+    """A scalar on the CPU works anywhere, and once paths have joined a result no longer shows whether it was one."""
+    result = event.result
+    if isinstance(result, Tensor) and result.shape.has_dimensions and _made_at(result) == event.call.at:
+        judge.recall(_SHAPED, set[Place]).add(event.call.at)
+
+
 @RULE.on(Returned)
 def _check(event: Returned, judge: Judge) -> Iterator[Report]:
     it, result, made = judge.it, event.tensor, _made_at(event.tensor)
-    if made is None or result.shape.is_concrete or not dtypes.is_float(result.facts.dtype):
+    if made is None:
+        return
+    rival = result.facts.device.rival
+    is_odd_one = rival is not None and made in judge.recall(_SHAPED, set[Place])
+    if not is_odd_one and (result.shape.is_concrete or not dtypes.is_float(result.facts.dtype)):
         return
     filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
     is_forward = in_module and getattr(event.function.node, "name", "") == "forward" and result.shape.has_dimensions
-    if not (filling or is_forward) or _MEANT_FOR_HOST.search(event.function.text):
+    if not (filling or is_forward or is_odd_one) or _MEANT_FOR_HOST.search(event.function.text):
         return
-    text = (filling.device if filling else None) or (_input_device(event.function, made) if is_forward else None)
+    text = (filling.device if filling else None) or (
+        _input_device(event.function, made) if is_forward or is_odd_one else None
+    )
     fix = edits.fix(f"Create it with `device={text}`", edits.set_keyword(made, "device", text or ""), safe=False)
     is_loud = in_module or it.reads.ask(reads.file_matches, made.file.path, _FOLLOWS_DEVICES)
     yield Report(
         WARNING if is_loud else INFORMATION,
-        "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device.",
+        "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device."
+        + (f" On other paths the result follows {rival.leader}." if rival else ""),
         made,
         [(filling.at if filling else None, "This copies to the CPU")],
         [fix if text else None],

@@ -42,7 +42,7 @@ from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import edits
-from torchwise.rules.autograd.writes import out_of_place
+from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence
@@ -68,9 +68,8 @@ def _skip_connection(event: Applied, judge: Judge) -> Iterator[Report]:
                 f"{sentence(operand_name(op, operand))} has already been overwritten by the in-place activation on "
                 f"{judge.line(write.at)}, so this does not add its original values."
             )
-            yield Report(
-                WARNING, message, op.at, [(write.at, "This overwrites its input")], [out_of_place(write)], raises=False
-            )
+            notes = [(write.at, "This overwrites its input"), flag_note(write)]
+            yield Report(WARNING, message, op.at, notes, [out_of_place(write)], raises=False)
 
 
 @RULE.on(Written)

@@ -66,7 +66,7 @@ RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
 _OF_MODULES = re.compile(
-    r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+"
+    r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+(?: \| None)?"
 )
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
 
@@ -111,10 +111,12 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if not isinstance(entry, ast.FunctionDef) or entry.name != "__init__" or len(it.frames) != 2:
         return
     module, value = own_module(event.owner), getattr(at.statement.node, "value", None)
-    if module is None or module is not it.frame.receiver or not isinstance(value, ast.Name):
+    name = _passed_on(value)
+    if module is None or module is not it.frame.receiver or value is None or name is None:
         return
-    is_rebound = any(value.id in names_written(statement) for statement in entry.body)
-    kind = None if is_rebound or module.cls.is_opaque else _container_kind(it, at, entry, value.id, event.name)
+    is_rebound = any(name in names_written(statement) for statement in entry.body)
+    kind = None if is_rebound or module.cls.is_opaque else _container_kind(it, at, entry, name, event.name)
+    kind = "list" if kind and getattr(getattr(value, "func", None), "id", "") == "list" else kind
     if kind is None or any(
         module.cls.lookup(it, method) is not MODULE_CLASS.member(it, method) for method in _LISTS_BY_HAND
     ):
@@ -126,6 +128,16 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     message = f"`{event.name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
     fix = edits.fix(f"Keep them in `{nn}.{wrapper}`", changes, safe=False)
     yield Report(WARNING, message, at, fixes=[fix], raises=False)
+
+
+def _passed_on(node: ast.expr | None) -> str | None:
+    """The name in `layers`, `list(layers)`, `layers or []` and `layers if layers else []`."""
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("list" | "tuple"), [ast.Name(name)]):
+            return name
+        case ast.BoolOp(ast.Or(), [given, ast.List() | ast.Dict()]) | ast.IfExp(_, given, ast.List() | ast.Dict()):
+            return _passed_on(given)
+    return None
 
 
 def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, name: str, attribute: str) -> str | None:

@@ -1,0 +1,106 @@
+"""Evidence that code with an unseen caller is only ever given CPU tensors. Having no caller is none."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library.nn.members import is_module
+from torchwise.project.index import is_test
+from torchwise.project.project import Project
+from torchwise.project.reads import Reads, file_matches, wide
+
+MIN_HOST_PACKAGE = 4
+"""Fewer files say too little about what a folder is for."""
+_IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
+_IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
+_IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib)\b"
+_DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
+_PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
+_PUBLIC_NAME = re.compile(r"(?m)^(?:def|class) ([A-Za-z]\w*)")
+_MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
+_WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|\.backward\("
+_ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
+_ACCELERATOR = (
+    r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
+)
+
+
+def runs_before_moves(it: Interpreter, owner: Value | None, function: str) -> bool:
+    """Tests run, modules are built, and samples are loaded, transformed and collated, before anything is moved."""
+    bases = [*owner.cls.natives, *getattr(owner.cls, "unknown_bases", ())] if isinstance(owner, Instance) else []
+    if any(base.startswith(_DATA_PACKAGES) for base in bases) or is_test(it.file.path, it.reads.project.root):
+        return True
+    if (is_module(owner) and function == "__init__") or function == "__getitem__":
+        return True
+    transforms, layers = (
+        it.reads.ask(file_matches, it.file.path, text) for text in (_IMPORTS_TRANSFORMS, _IMPORTS_LAYERS)
+    )
+    if transforms and not layers:
+        return True
+    name = owner.cls.name if isinstance(owner, Instance) and function == "__call__" else function
+    return (owner is None or function == "__call__") and name in it.reads.ask(_pipeline_names)
+
+
+def _pipeline_names(project: Project) -> frozenset[str]:
+    """The names that the project uses as a loader's `collate_fn` or as a step of a `Compose`."""
+    texts = (project.index.text(path) for path in project.index.files_matching("collate_fn|Compose"))
+    return frozenset(word for text in texts for use in _PIPELINE.findall(text) for word in re.findall(r"\w+", use))
+
+
+def trains_without_device(function: Place) -> bool:
+    """A function that builds an optimizer, and never speaks of a device, is given its data on the CPU."""
+    return "optim." in function.text and "device" not in function.text and "cuda" not in function.text
+
+
+def never_meets_accelerator(reads: Reads, path: Path) -> bool:
+    """Nothing imports a notebook, so the rest of its project has no say."""
+    if path.suffix == ".ipynb":
+        return not reads.ask(file_matches, path, _ANY_DEVICE)
+    return not reads.ask(_may_use_accelerator, path)
+
+
+@wide
+def _may_use_accelerator(project: Project, path: Path) -> bool:
+    """A package that is made to be installed has users whom we cannot see."""
+    is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+    is_packaged = is_installable and path.with_name("__init__.py").is_file()
+    return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
+
+
+@wide
+def is_host_file(project: Project, path: Path) -> bool:
+    """Whether it has neither a model nor a device, and its neighbours, imports or users show that to be meant."""
+    index = project.index
+    if index.matches(path, _MODEL_OR_DEVICE):
+        return False
+    if _is_host_package(project, path.parent):
+        return True
+    if not index.files_matching(_WORKS_ON_DEVICES):
+        return False  # its silence sets it apart from nothing
+    names = "|".join(_PUBLIC_NAME.findall(index.text(path)))
+    naming = index.files_matching(rf"\b(?:{names})\(") if names else ()
+    users = [user for user in naming if index.imports(user, path)]
+    if any(index.matches(user, _WORKS_ON_DEVICES) for user in users):
+        return False
+    return bool(users) or index.matches(path, _IMPORTS_HOST_LIBRARY)
+
+
+def _is_host_package(project: Project, folder: Path) -> bool:
+    if any(file.parent == folder for file in project.index.files_matching(_MODEL_OR_DEVICE)):
+        return False
+    files = [file for file in project.index.files_matching(r"\bdef ") if file.parent == folder]
+    return len(files) >= MIN_HOST_PACKAGE and folder != project.root
+
+
+def serves_constructors(project: Project, path: Path, name: str) -> bool:
+    """Whether a method is used in its file, and only by `__init__`. A module is on the CPU while it is built."""
+    file = project.readable_module(path)
+    if file is None:
+        return False
+    units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
+    return bool(units) and all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units)
