@@ -74,3 +74,12 @@ def test_resolving_runs_none_of_the_project(tmp_path):
     }
     assert len(findings(tmp_path, files)) == 1
     assert not marker.exists()
+
+
+def test_a_module_that_appears_is_found_after_a_refresh(tmp_path):
+    write(tmp_path, {"app/main.py": "from tools import make" + USE.format("make")})
+    analyzer = Analyzer(Project(tmp_path))
+    assert not analyzer.analyze(tmp_path / "app/main.py").findings
+    write(tmp_path, {"tools.py": MAKE})
+    analyzer.project.refresh()
+    assert analyzer.analyze(tmp_path / "app/main.py").findings

@@ -16,7 +16,20 @@ from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, TRUE, Builtin, Call, Const, Items, Number, Plain, Unknown, Value, constant
+from torchwise.engine.values import (
+    NONE,
+    TRUE,
+    Builtin,
+    Call,
+    Const,
+    Items,
+    Number,
+    Plain,
+    Unknown,
+    Value,
+    constant,
+    literal,
+)
 from torchwise.project import reads
 from torchwise.project.module import FunctionNode
 
@@ -133,17 +146,27 @@ class Class(AnyClass, Holder):
         value: Value | None = self.fields.get(name) or self.traits.get(name)
         if value is not None or name not in self._writers:
             return value
-        key, (first, *others) = (self, name), self._writers[name]
-        if key not in it.memo and not others and isinstance(first, ast.FunctionDef) and not first.decorator_list:
-            it.memo[key] = Function(first, self.at.file, self.scope, self)
+        key = (self, name)
         if key not in it.memo:
             it.memo[key] = None
-            scope = ClassScope(self)
-            it.run_detached(self.at.file, scope, self._writers[name])
-            value = scope.fields.get(name)
+            value = self._compute(it, name)
             it.memo[key] = Unknown() if self._is_enum and isinstance(value, Plain | Tuple) else value
         computed: Value | None = it.memo[key]
         return computed and computed.current(it)
+
+    def _compute(self, it: Interpreter, name: str) -> Value | None:
+        """Methods and fields with a literal are so common that they get no frame."""
+        file, (first, *others) = self.at.file, self._writers[name]
+        if not others and isinstance(first, ast.FunctionDef) and not first.decorator_list:
+            return Function(first, file, self.scope, self)
+        is_field = not others and isinstance(first, ast.AnnAssign) and first.simple
+        if is_field and isinstance(node := getattr(first, "value", None), ast.Constant):
+            it.steps += 1
+            return literal(node, Place(file, node, it.via_for(file)))
+        scope = ClassScope(self)
+        it.run_detached(file, scope, self._writers[name])
+        value: Value | None = scope.fields.get(name)
+        return value
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
         self.fields.setdefault(name, self.lookup(it, name) or Unknown())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from torchwise.engine.classes import Class, ClassScope
 from torchwise.engine.functions import Definition, Descriptor, Function, Partial, parameters
 from torchwise.engine.values import Builtin, Call, Value
+from torchwise.project import reads
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -49,9 +50,20 @@ def define_class(it: Interpreter, node: ast.ClassDef) -> bool:
 def _decorated(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value) -> Value:
     """A decorator that we cannot follow is taken to keep the definition, but may run it in any context."""
     for decorator in reversed(node.decorator_list):
-        result = it.evaluate(decorator).call(it, Call(it.at(decorator), [value])).current(it)
+        callee = it.evaluate(decorator)
+        if it.frame.is_detached and isinstance(value, Function) and _only_registers(it, callee):
+            continue
+        result = callee.call(it, Call(it.at(decorator), [value])).current(it)
         if isinstance(result, Function | Descriptor | Partial | Class | Builtin):
             value = result
         elif isinstance(value, Function):
             value = value.within(opaque=True)
     return value
+
+
+def _only_registers(it: Interpreter, decorator: Value) -> bool:
+    """Whether it returns the function. A registry says nothing while only the definitions in use are run."""
+    if not isinstance(decorator, Function):
+        return False
+    unit = decorator.file.unit_at(decorator.node.lineno)
+    return unit.nodes[0] is decorator.node and it.reads.ask(reads.is_identity, decorator.file.path, unit.key)

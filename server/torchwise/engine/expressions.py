@@ -12,11 +12,12 @@ from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, En
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, NameMissing
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
-from torchwise.engine.operators import LARGEST, LONGEST, NAMES, compare, operate
+from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import (
     ABSENT,
+    LONGEST,
     NONE,
     Call,
     Choice,
@@ -27,8 +28,8 @@ from torchwise.engine.values import (
     Text,
     Unknown,
     Value,
-    any_of_kind,
     constant,
+    literal,
 )
 
 if TYPE_CHECKING:
@@ -245,13 +246,6 @@ def _formatted(it: Interpreter, node: ast.JoinedStr) -> Value:
     return Const(text, it.at(node)) if known and len(text) <= LONGEST else Text(text[:LONGEST])
 
 
-def _constant(it: Interpreter, node: ast.Constant) -> Value:
-    value = node.value
-    if value is None:
-        return NONE
-    return any_of_kind("int") if type(value) is int and value > LARGEST else Const(value, it.at(node))
-
-
 def _named(it: Interpreter, node: ast.NamedExpr) -> Value:
     value = it.evaluate(node.value)
     assign(it, node.target, value)
@@ -275,7 +269,7 @@ EXPRESSIONS: dict[type, Callable[[Interpreter, Any], Value]] = {
     ast.Name: _name,
     ast.Attribute: _attribute,
     ast.Call: _call,
-    ast.Constant: _constant,
+    ast.Constant: lambda it, node: literal(node, it.at(node)),
     ast.BinOp: lambda it, node: operate(
         it, NAMES[type(node.op)], it.evaluate(node.left), it.evaluate(node.right), it.at(node)
     ),

@@ -32,6 +32,8 @@ class Frame:
     called_at: Place | None = None
     via: Place | None = None
     receiver: Value | None = None
+    is_detached: bool = False
+    """Whether it runs a few statements of a module or class body, without those around them."""
     nesting: int = 0
     """How many branches and loops are open in this frame."""
     branches: int = 0

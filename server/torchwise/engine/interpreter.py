@@ -175,11 +175,12 @@ class Interpreter:
         node = function.node
         if self.is_exhausted or len(self.frames) > MAX_CALL_DEPTH or self.running.count(node) >= MAX_RECURSION:
             return self.skip(function, call)
-        self.reads.unit(function.file, node.lineno)
+        place = _new(Place, (function.file, node, None))
+        if place not in self.entered:
+            self.reads.unit(function.file, node.lineno)
         arguments = function.bind(self, call)
         if arguments is None:
             return self.unknown_call(call)
-        place = _new(Place, (function.file, node, None))
         self.entered.add(place)
         if place not in self.entered_blind and any(isinstance(value, _BLIND) for value in call.args):
             self.entered_blind.add(place)
@@ -242,14 +243,18 @@ class Interpreter:
     def evaluate_detached(self, file: ModuleFile, scope: Scope, node: ast.expr) -> Value:
         return self._detached(file, scope, lambda: self.evaluate(node)) or Unknown()
 
+    def via_for(self, file: ModuleFile) -> Place | None:
+        """What leads to a file's detached code from the file being analysed."""
+        return None if file is self.file else self.frame.via or self.frame.called_at
+
     def _detached(self, file: ModuleFile, scope: Scope, run: Callable[[], Value | None]) -> Value | None:
         outer = self.path, self.loops
-        via = None if file is self.file else self.frame.via or self.frame.called_at
+        via = self.via_for(file)
         self.path, self.loops = {}, []
         start = Junction(self)
         self._quiet += 1
         try:
-            return self._contained(Frame(file, scope, start, via=via), {}, run)
+            return self._contained(Frame(file, scope, start, via=via, is_detached=True), {}, run)
         finally:
             self._quiet -= 1
             self.heap.keep(start.mark)

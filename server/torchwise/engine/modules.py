@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Call, Const, Unknown, Value
 from torchwise.project import reads
+from torchwise.project.bindings import bound_name
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:
@@ -138,6 +139,10 @@ class ModuleScope(Scope):
             return Unknown()
         if not statements:
             return from_stars(it, file, name, at)
+        if len(statements) == 1 and isinstance(first := statements[0], ast.Import | ast.ImportFrom):
+            it.steps += 1
+            alias = next(alias for alias in reversed(first.names) if bound_name(alias) == name)
+            return Imported(first, alias, Place(file, first, it.via_for(file)))
         scope = _TopLevel(self)
         it.run_detached(file, scope, statements)
         value: Value | None = scope.fields.get(name)
@@ -218,46 +223,46 @@ _BUILTINS = frozenset(dir(builtins))
 
 
 def run_import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> Iterable[tuple[str, Value]]:
-    """The names that an import binds. Each is resolved when first read, as most never are."""
     at = it.at(node)
-    for alias in node.names:
-        if isinstance(node, ast.ImportFrom):
-            if alias.name != "*":
-                yield alias.asname or alias.name, Imported(node.module or "", node.level, (alias.name,), at)
-        elif alias.asname:
-            yield alias.asname, Imported(alias.name, 0, (), at)
-        else:
-            yield alias.name.partition(".")[0], Imported(alias.name.partition(".")[0], 0, (), at)
+    return ((bound_name(alias), Imported(node, alias, at)) for alias in node.names if alias.name != "*")
 
 
 class Imported(Value):
-    def __init__(self, module: str, level: int, names: Sequence[str], at: Place) -> None:
-        self._module, self._level, self._names, self._at = module, level, names, at
+    """A name that an import binds. It is resolved when first read, as most never are."""
+
+    def __init__(self, node: ast.Import | ast.ImportFrom, alias: ast.alias, at: Place) -> None:
+        self._at = at
+        if isinstance(node, ast.ImportFrom):
+            self._module, self._level, self._name = node.module or "", node.level, alias.name
+        else:
+            self._module, self._level, self._name = alias.name if alias.asname else bound_name(alias), 0, ""
 
     def current(self, it: Interpreter) -> Value:
         key = (self, "value")
         if key not in it.memo:
             it.memo[key] = self._cycle(it)
             value = import_module(it, self._module, self._level, self._at)
-            for name in self._names:
-                value = value.attribute(it, name, self._at).current(it)
+            if self._name:
+                value = value.attribute(it, self._name, self._at).current(it)
             it.memo[key] = value
         found: Value = it.memo[key]
         return found.current(it)
 
     def leads_to(self, it: Interpreter, file: ModuleFile) -> bool:
         """Whether it takes its name from that file, or from a package around it."""
-        if not self._names or (not self._level and self._module.partition(".")[0] in it.registry.packages):
-            return False
-        source = it.reads.ask(reads.module_path, self._at.file.path, self._module, self._level)
+        source = self._source(it)
         return source is not None and source.name == "__init__.py" and file.path.is_relative_to(source.parent)
+
+    def _source(self, it: Interpreter) -> Path | None:
+        """The module of the project that it takes a name from."""
+        if not self._name or (not self._level and self._module.partition(".")[0] in it.registry.packages):
+            return None
+        return it.reads.ask(reads.module_path, self._at.file.path, self._module, self._level)
 
     def _cycle(self, it: Interpreter) -> Value:
         """What `from . import name` finds when the package's own `name` is this very import."""
-        if not self._names or (not self._level and self._module.partition(".")[0] in it.registry.packages):
-            return Unknown()
-        package = it.reads.ask(reads.module_path, self._at.file.path, self._module, self._level)
-        inner = package and it.reads.ask(reads.submodule_path, package, self._names[0])
+        package = self._source(it)
+        inner = package and it.reads.ask(reads.submodule_path, package, self._name)
         return _module(it, inner) if inner else Unknown()
 
     def join(self, it: Interpreter, other: Value, guard: tuple[object, bool]) -> Value:

@@ -15,6 +15,8 @@ from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size, floor_divide, fresh, least, product
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import (
+    LARGEST,
+    LONGEST,
     Choice,
     Const,
     Number,
@@ -39,8 +41,6 @@ NAMES: dict[type, str] = {
     ast.Gt: "gt", ast.GtE: "ge", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
-LARGEST, LONGEST = 2**64, 1000
-"""The largest integer and the longest computed string that are kept as constants."""
 _MAX_OPTIONS = 8
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterable
 from weakref import WeakValueDictionary
 
@@ -44,17 +43,19 @@ class Poly:
         return isinstance(other, Poly) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
+        if type(other) is int and not other:
+            return self
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _normal(terms)
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
+        if isinstance(other, int):
+            return self if other == 1 else _normal({key: factor * other for key, factor in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
-            for right, b in _terms(other).items():
+            for right, b in other.terms.items():
                 monomial = tuple(sorted(left + right, key=lambda symbol: symbol.serial))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return _normal(terms)
@@ -66,7 +67,7 @@ class Poly:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return 0 if other is self else self + -other
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
@@ -123,9 +124,14 @@ def divide(dividend: Size, divisor: Size) -> Size | None:
     ((below, scale),) = _terms(divisor).items()
     terms = {}
     for monomial, factor in _terms(dividend).items():
-        if factor % scale or Counter(below) - Counter(monomial):
+        if factor % scale:
             return None
-        terms[tuple((Counter(monomial) - Counter(below)).elements())] = factor // scale
+        rest = list(monomial)
+        for symbol in below:
+            if symbol not in rest:
+                return None
+            rest.remove(symbol)
+        terms[tuple(rest)] = factor // scale
     return _normal(terms)
 
 

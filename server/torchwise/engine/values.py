@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 MAX_CHOICES = 4
 MAX_ITEMS = 64
+LARGEST, LONGEST = 2**64, 1000
+"""The largest integer and the longest computed string that are kept as constants."""
 
 
 class Value(Mergeable):
@@ -476,6 +478,13 @@ def is_none(value: Value | None) -> bool:
 def constant(value: Value | None) -> Any:
     """The Python value of a constant, else `None`."""
     return value.value if isinstance(value, Const) else None
+
+
+def literal(node: ast.Constant, at: Place) -> Value:
+    value = node.value
+    if value is None:
+        return NONE
+    return any_of_kind("int") if type(value) is int and value > LARGEST else Const(value, at)
 
 
 def integer(size: Size) -> Value:

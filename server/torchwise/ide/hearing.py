@@ -12,13 +12,7 @@ from torchwise.ide.results import Frozen
 from torchwise.ide.tempering import temper
 from torchwise.project.reads import Reads
 from torchwise.rules.dispatch import hearers
-from torchwise.rules.rule import (
-    ENTERED,
-    Evidence,
-    Judge,
-    Report,
-    Rule,
-)
+from torchwise.rules.rule import ENTERED, Evidence, Judge, Report, Rule
 from torchwise.source.span import Span
 
 if TYPE_CHECKING:
@@ -37,10 +31,13 @@ class Run:
             it.listener = self._hear
 
     def _hear(self, it: Interpreter, event: object) -> None:
+        judge = self.judge
         for rule, check in hearers(event):
-            for report in check(event, self.judge) or ():
-                if temper(it, rule, report):
-                    self.reports.append((rule, report))
+            reports = check(event, judge)
+            if reports is not None:
+                for report in reports:
+                    if temper(it, rule, report):
+                        self.reports.append((rule, report))
 
     def freeze(self, rule: Rule, report: Report, reads: Reads) -> Frozen | None:
         """None if it has no place in the file under analysis."""
@@ -92,4 +89,4 @@ def header(place: Place) -> Span:
     span = place.span
     if not isinstance(getattr(place.node, "body", None), list):
         return span
-    return span._replace(end_line=span.line, end_column=len(place.file.document.lines[span.line - 1].rstrip()))
+    return Span(span.path, span.line, span.column, span.line, len(place.file.document.lines[span.line - 1].rstrip()))

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from torchwise.ide.anchors import Anchor
 from torchwise.ide.facts.seen import Table
 from torchwise.project.reads import Question
 from torchwise.rules.finding import Severity
-from torchwise.rules.rule import (
-    Rule,
-)
-
-if TYPE_CHECKING:
-    pass
+from torchwise.rules.rule import Rule
 
 
 @dataclass(frozen=True)

@@ -26,15 +26,7 @@ from torchwise.library.events import Finished
 from torchwise.project.module import FunctionNode, ModuleFile
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
-from torchwise.rules.rule import (
-    BLIND,
-    ENTERED,
-    ERROR,
-    ON_GPU,
-    OTHER_WORLD,
-    WARNING,
-    Evidence,
-)
+from torchwise.rules.rule import BLIND, ENTERED, ERROR, ON_GPU, OTHER_WORLD, WARNING, Evidence
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4

@@ -13,8 +13,8 @@ from torchwise.source.parsing import BROKEN
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SCOPES = (*_DEFINITIONS, ast.Lambda, ast.comprehension)
-_LEAVES = frozenset({ast.Name, ast.Constant})
-_LEAF_FIELDS = frozenset({"ctx", "id", "attr", "arg", "kind", "type_comment"})
+_LEAVES = frozenset({ast.Name, ast.Constant, ast.Global, ast.Nonlocal})
+_LEAF_FIELDS = frozenset({"ctx", "id", "attr", "arg", "kind", "type_comment", "kwd_attrs"})
 _GLOBAL = re.compile(r"global(?<!\wglobal)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "pop", "add", "setdefault", "clear", "remove"})
 _FILLED = re.compile(
@@ -36,6 +36,10 @@ def dotted_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def bound_name(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
 def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozenset[str]:
     """The attributes of its receiver that a method assigns or fills; `*` if it uses `setattr`."""
     parameters = [*method.args.posonlyargs, *method.args.args]
@@ -43,19 +47,35 @@ def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozens
         return frozenset()
     receiver, names = parameters[0].arg, set()
     for node in walk(method):
-        target: ast.AST | None = None
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            target = node
-        elif isinstance(node, ast.Call):
+        target: ast.AST = node
+        if type(node) is ast.Call:
             if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
                 target = node.func.value
             elif dotted_name(node.func) == "setattr" and node.args and dotted_name(node.args[0]) == receiver:
                 names.add("*")
+        elif type(getattr(node, "ctx", None)) not in (ast.Store, ast.Del):
+            continue
         while isinstance(target, ast.Subscript):
             target = target.value
         if isinstance(target, ast.Attribute) and dotted_name(target.value) == receiver:
             names.add(target.attr)
     return frozenset(names)
+
+
+def returns_its_argument(function: ast.FunctionDef) -> bool:
+    """Whether it ends by returning its one parameter, and can return nothing else."""
+    spec = function.args
+    parameters = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args, *spec.kwonlyargs)]
+    if len(parameters) != 1 or spec.kwonlyargs or not isinstance(function.body[-1], ast.Return):
+        return False
+    for node in walk(function)[1:]:
+        if isinstance(node, (*_DEFINITIONS, ast.Yield, ast.YieldFrom)):
+            return False
+        if isinstance(node, ast.Return) and getattr(node.value, "id", None) not in parameters:
+            return False
+        if isinstance(node, ast.Name) and node.id in parameters and not isinstance(node.ctx, ast.Load):
+            return False
+    return True
 
 
 def own_nodes(node: ast.AST, *, values: bool = True) -> Iterator[ast.AST]:
@@ -71,17 +91,19 @@ def own_nodes(node: ast.AST, *, values: bool = True) -> Iterator[ast.AST]:
 def children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes`, and quicker. It leaves out contexts such as `ast.Load`."""
     found: list[ast.AST] = []
-    for name in _branching_fields(node._fields):
+    kind: type = type(node)
+    for name in _branching_fields(kind):
         value = getattr(node, name, None)
         if type(value) is list:
-            found += [item for item in value if isinstance(item, ast.AST)]
+            found += filter(None, value)
         elif isinstance(value, ast.AST):
             found.append(value)
     return found
 
 
 @cache
-def _branching_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
+def _branching_fields(kind: type) -> tuple[str, ...]:
+    fields = () if kind in _LEAVES else getattr(kind, "_fields", ())
     return tuple(name for name in fields if name not in _LEAF_FIELDS)
 
 
@@ -100,12 +122,14 @@ def _is_value(node: ast.AST) -> bool:
 
 def names_written(statement: ast.stmt, *, walrus: bool = True) -> set[str]:
     """Names that a statement binds, or whose value it visibly changes. It is quicker if there can be no `walrus`."""
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
     names: set[str | None] = set()
     for node in own_nodes(statement, values=walrus):
         if isinstance(node, _DEFINITIONS):
             names.add(node.name)
         elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
+            names.add(bound_name(node))
         elif isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             names.add(root_name(node))
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -130,7 +154,7 @@ class Bindings:
                 if isinstance(node, ast.ImportFrom) and node.names[0].name == "*":
                     self.stars.append(node)
                 elif isinstance(node, ast.alias):
-                    self.imported.add(node.asname or node.name.partition(".")[0])
+                    self.imported.add(bound_name(node))
         self.rebound = frozenset(name.strip() for names in _GLOBAL.findall(text) for name in names.split(","))
         """Globals that a function declares, and so may assign at any time."""
         self._slices: dict[str, list[ast.stmt]] = {}

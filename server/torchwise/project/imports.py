@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -33,10 +34,13 @@ class Importer:
         self._is_file = is_file
         self._found: dict[tuple[Path, str, int], Path | None] = {}
         self._found_by_jedi: dict[tuple[Path, str, tuple[str, ...]], Path | None] = {}
+        self._roots_by_folder: dict[Path, list[Path]] = {}
+        self._found_by_root: dict[tuple[Path, str], Path | None] = {}
+        self._named: dict[str, bool] = {}
 
     def clear(self) -> None:
-        self._found.clear()
-        self._found_by_jedi.clear()
+        for table in (self._found, self._found_by_jedi, self._roots_by_folder, self._found_by_root, self._named):
+            table.clear()
 
     def find(self, importer: Document, name: str, level: int = 0) -> Path | None:
         """A module's file, a package's `__init__.py`, or the folder of a package that has none."""
@@ -60,27 +64,41 @@ class Importer:
             return self._module_at(base.joinpath(*name.split(".")) if name else base, package_only=not name)
         if name.partition(".")[0] in sys.stdlib_module_names:
             return None
-        candidates = [
-            path for root in self._roots(folder, name) if (path := self._module_at(root.joinpath(*name.split("."))))
-        ]
-        return next((path for path in candidates if path.suffix == ".py"), candidates[0] if candidates else None)
+        namespace = None
+        for path in self._candidates(folder, name):
+            if path and path.suffix == ".py":
+                return path
+            namespace = namespace or path
+        return namespace
 
-    def _roots(self, folder: Path, name: str) -> Iterator[Path]:
-        ancestors = [folder, *(parent for parent in folder.parents if parent.is_relative_to(self._root))]
-        outside = next((path for path in (folder, *folder.parents) if not self._is_file(path / "__init__.py")), folder)
-        yield outside
-        yield from self._search_paths
-        yield from (self._root, self._root / "src")
-        yield from ancestors
+    def _candidates(self, folder: Path, name: str) -> Iterator[Path | None]:
+        yield from (self._under(root, name) for root in self._roots(folder))
         top = name.partition(".")[0]
-        if top not in _FRAMEWORKS:
-            yield from (site for site in self._site_packages if _builds_on_torch(site, top))
+        for site in () if top in _FRAMEWORKS else self._site_packages:
+            if (path := self._under(site, name)) and _builds_on_torch(site, top):
+                yield path
+
+    def _roots(self, folder: Path) -> list[Path]:
+        if folder not in self._roots_by_folder:
+            around = (folder, *folder.parents)
+            outside = next((path for path in around if not self._is_file(path / "__init__.py")), folder)
+            inside = (parent for parent in folder.parents if parent.is_relative_to(self._root))
+            roots = (outside, *self._search_paths, self._root, self._root / "src", folder, *inside)
+            self._roots_by_folder[folder] = list(dict.fromkeys(roots))
+        return self._roots_by_folder[folder]
+
+    def _under(self, root: Path, name: str) -> Path | None:
+        if (root, name) not in self._found_by_root:
+            self._found_by_root[root, name] = self._module_at(root.joinpath(*name.split(".")))
+        return self._found_by_root[root, name]
 
     def _module_at(self, stem: Path, package_only: bool = False) -> Path | None:
         if self._is_file(stem / "__init__.py"):
             return stem / "__init__.py"
         if not package_only and self._is_file(stem.parent / f"{stem.name}.py"):
             return stem.parent / f"{stem.name}.py"
+        if not os.path.isdir(stem):
+            return None
         try:
             return stem if next(stem.glob("*.py"), None) or next(stem.glob("*/*.py"), None) else None
         except OSError:
@@ -97,8 +115,10 @@ class Importer:
     def _is_named(self, name: str) -> bool:
         """Whether the project holds anything of that name; asking jedi costs far more."""
         top = name.partition(".")[0]
-        patterns = [f"{'*/' * depth}{top}{end}" for depth in range(1, 4) for end in (".py", "/*.py")]
-        return any(next(self._root.glob(pattern), None) for pattern in patterns)
+        if top not in self._named:
+            patterns = [f"{'*/' * depth}{top}{end}" for depth in range(1, 4) for end in (".py", "/*.py")]
+            self._named[top] = any(next(self._root.glob(pattern), None) for pattern in patterns)
+        return self._named[top]
 
 
 def _builds_on_torch(site: Path, package: str) -> bool:

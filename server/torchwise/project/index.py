@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ _LIBRARIES = frozenset({"torch", "torchvision", "numpy", *sys.stdlib_module_name
 _WORD = re.compile(r"\w+")
 
 
+@lru_cache(maxsize=1024)
 def is_test(path: Path, root: Path) -> bool:
     parts = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
     return any(part in ("test", "tests", "testing", "conftest.py") or part.startswith("test_") for part in parts)

@@ -54,7 +54,8 @@ class Project:
         """The one that the settings name, else the installed one, if any."""
         self._buffers: dict[Path, Document] = {}
         self._disk: dict[Path, tuple[Stamp, Document]] = {}
-        self._verified: set[Path] = set()
+        self._verified: dict[Path, Document] = {}
+        """Those of the disk whose time stamps need no check."""
         self._modules: dict[Path, ModuleFile] = {}
         self.importer = Importer(root, search_paths, site_packages, self._is_file)
         self.index = Index(root, self._text, self._buffers.keys)
@@ -68,7 +69,7 @@ class Project:
 
     def close(self, path: Path) -> None:
         self._buffers.pop(path, None)
-        self._verified.discard(path)
+        self._verified.pop(path, None)
         self.index.changed(path)
         if not self._is_file(path):
             self.refresh()
@@ -76,6 +77,7 @@ class Project:
     def refresh(self) -> None:
         """Notice files that changed, appeared or vanished on disk."""
         self._disk.clear()
+        self._verified.clear()
         self.torch_version = self._chosen_torch or _installed_torch(self._site_packages)
         self.importer.clear()
         self.index.clear()
@@ -85,14 +87,16 @@ class Project:
         self._verified.clear()
 
     def document(self, path: Path) -> Document:
-        if path in self._buffers:
-            return self._buffers[path]
-        if path not in self._disk or (path not in self._verified and self._disk[path][0] != _stamp(path)):
+        return self._buffers.get(path) or self._verified.get(path) or self._read(path)
+
+    def _read(self, path: Path) -> Document:
+        stamp, known = _stamp(path), self._disk.get(path)
+        if known is None or known[0] != stamp:
             if self._disk.pop(path, None):
                 self.index.changed(path)
-            self._disk[path] = (_stamp(path), read_document(path))
-        self._verified.add(path)
-        return self._disk[path][1]
+            known = self._disk[path] = stamp, read_document(path)
+        self._verified[path] = known[1]
+        return known[1]
 
     def readable_document(self, path: Path) -> Document | None:
         try:

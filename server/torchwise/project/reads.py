@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from torchwise.project.bindings import walk
+from torchwise.project.bindings import returns_its_argument, walk
 from torchwise.project.module import FunctionNode, ModuleFile, first_line
 from torchwise.project.project import Project
 
@@ -110,6 +110,13 @@ def global_digest(project: Project, path: Path, name: str) -> Hashable:
         (unit.key, file.decorators(node) if isinstance(node, FunctionNode) else unit.digest) for node, unit in units
     ]
     return tuple(parts), name in file.bindings.rebound, bool(file.bindings.slice(name))
+
+
+def is_identity(project: Project, path: Path, key: Hashable) -> bool:
+    """Whether a unit is a function that returns its argument."""
+    file = project.readable_module(path)
+    unit = file and file.by_key.get(key)
+    return bool(unit and isinstance(unit.nodes[0], ast.FunctionDef) and returns_its_argument(unit.nodes[0]))
 
 
 def global_is_filled(project: Project, path: Path, name: str) -> bool:
