@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterable
 
 from torchwise.engine.place import Place
-from torchwise.project.bindings import dotted_name, names_written
-from torchwise.project.module import FunctionNode
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import syntax
 from torchwise.rules.finding import Edit, Fix
 from torchwise.source.span import Span
 
 Edits = list[Edit]
-_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
 _SYMBOLS = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
     ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
@@ -50,7 +50,7 @@ def suffix(place: Place | None, text: str) -> Edits | None:
     """Add `.method()` to an expression that is read."""
     if place is None or not isinstance(place.node, ast.expr) or isinstance(getattr(place.node, "ctx", None), ast.Store):
         return None
-    return [Edit(end(place), text)] if isinstance(place.node, _ATOMS) else wrap(place, "(", f"){text}")
+    return [Edit(end(place), text)] if isinstance(place.node, ATOMS) else wrap(place, "(", f"){text}")
 
 
 def rename(place: Place, name: str) -> Edits | None:
@@ -62,18 +62,8 @@ def rename(place: Place, name: str) -> Edits | None:
     return [Edit(last._replace(column=last.column - len(node.attr)), name)]
 
 
-def argument(call: Place, position: int | None, name: str) -> Place | None:
-    node = call.node
-    if not isinstance(node, ast.Call):
-        return None
-    if position is not None and position < len(node.args):
-        is_certain = not any(isinstance(earlier, ast.Starred) for earlier in node.args[: position + 1])
-        return call.to(node.args[position]) if is_certain else None
-    return next((call.to(keyword.value) for keyword in node.keywords if keyword.arg == name), None)
-
-
 def set_keyword(call: Place, name: str, text: str) -> Edits | None:
-    node, existing = call.node, argument(call, None, name)
+    node, existing = call.node, syntax.argument(call, None, name)
     if existing is not None:
         return replace(existing, text)
     if not isinstance(node, ast.Call) or any(keyword.arg is None for keyword in node.keywords):
@@ -90,6 +80,16 @@ def set_keyword(call: Place, name: str, text: str) -> Edits | None:
     return None if "#" in tail else [Edit(closing, f"{'' if tail.rstrip().endswith(',') else ','} {name}={text}")]
 
 
+def as_container(value: Place, wrapper: str) -> Fix | None:
+    """Turn a list, tuple or dict into the `torch.nn` container that registers its items."""
+    is_bare = isinstance(value.node, ast.Tuple) and not value.text.startswith("(")
+    if value.text in ("[]", "{}", "list()", "dict()"):
+        changes = replace(value, f"{wrapper}()")
+    else:
+        changes = wrap(value, f"{wrapper}({'[' * is_bare}", f"{']' * is_bare})")
+    return fix(f"Keep them in `{wrapper}`", changes, safe=False)
+
+
 def out_of_place(place: Place) -> Edits | None:
     """`a += b` as `a = a + b`, `a.add_(b)` as `a = a.add(b)`, and `inplace=True` as `False`."""
     node = place.node
@@ -97,7 +97,7 @@ def out_of_place(place: Place) -> Edits | None:
         target, value, symbol = place.to(node.target), place.to(node.value), _SYMBOLS[type(node.op)]
         gap = between(end(target), start(value))
         text = place.file.text(gap)
-        is_tight = isinstance(node.value, (*_ATOMS, ast.Constant)) or (
+        is_tight = isinstance(node.value, (*ATOMS, ast.Constant)) or (
             symbol in "+-"
             and isinstance(node.value, ast.BinOp)
             and isinstance(node.value.op, ast.Mult | ast.Div | ast.MatMult | ast.Pow)
@@ -106,7 +106,7 @@ def out_of_place(place: Place) -> Edits | None:
         opening, closing = ("", "") if is_tight or is_enclosed else ("(", ")")
         changed = text.replace(f"{symbol}=", f"= {target.text} {symbol}", 1)
         return [Edit(gap, changed + opening), *([Edit(end(value), closing)] if closing else [])]
-    flag = argument(place, None, "inplace")
+    flag = syntax.argument(place, None, "inplace")
     if flag is not None:
         return replace(flag, "False")
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr.endswith("_"):
@@ -121,86 +121,28 @@ def out_of_place(place: Place) -> Edits | None:
     return None
 
 
-def indentation(statement: Place) -> str | None:
-    """`None` if the statement does not start its line."""
-    span = statement.span
-    before = statement.file.document.lines[span.line - 1][: span.column]
-    return None if before.strip() else before
+def rename_keyword(written: Place, name: str) -> Edits:
+    assert isinstance(written.node, ast.keyword)
+    first = start(written)
+    return [Edit(first._replace(end_column=first.column + len(written.node.arg or "")), name)]
 
 
-def insert_before(statement: Place, line: str) -> Edits | None:
-    indent = indentation(statement)
-    return None if indent is None else [Edit(start(statement), f"{line}\n{indent}")]
+def remove_argument(call: Place, argument: Place) -> Edits | None:
+    """Take out an argument with the comma before it, unless a comment or a parenthesis stands between."""
+    assert isinstance(call.node, ast.Call)
+    given = sorted((call.to(node) for node in (*call.node.args, *call.node.keywords)), key=lambda at: at.span[1:])
+    position = given.index(argument)
+    if position:
+        span = between(end(given[position - 1]), end(argument))
+        gap = between(end(given[position - 1]), start(argument))
+        return [Edit(span, "")] if call.file.text(gap).strip() == "," else None
+    return replace(argument, "") if len(given) == 1 and not call.text[:-1].rstrip().endswith(",") else None
 
 
-def indent_step(statement: Place) -> str:
-    """One more level, in the style of the statement's own line or else of the file's first block."""
-    own = indentation(statement)
-    lines = [own] if own else (line for line in statement.file.document.lines if line[:1] in " \t" and line.strip())
-    return "\t" if next(iter(lines), "").startswith("\t") else "    "
-
-
-def enclose(statement: Place, header: str) -> Edits | None:
-    """Put a simple statement under a `with` header."""
-    indent, span = indentation(statement), statement.span
-    if indent is None or (span.line != span.end_line and ('"""' in statement.text or "'''" in statement.text)):
-        return None
-    step = indent_step(statement)
-    later = [Edit(Span(span.path, line, 0, line, 0), step) for line in range(span.line + 1, span.end_line + 1)]
-    return [Edit(start(statement), f"{header}\n{indent}{step}"), *later]
-
-
-def function_around(place: Place) -> Place | None:
-    outer = place.parent
-    while outer is not None and not isinstance(outer.node, FunctionNode | ast.Lambda):
-        outer = outer.parent
-    return outer
-
-
-def is_bound_at(name: str, place: Place) -> bool:
-    """Whether a variable surely has a value where an expression is."""
-    function, statement = function_around(place), place.statement
-    while True:
-        outer = statement.parent
-        blocks = (
-            [place.file.tree.body] if outer is None else [getattr(outer.node, part, []) for part in ("body", "orelse")]
-        )
-        body = next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
-        earlier = [node for node in body if node.lineno < statement.span.line]
-        if any(isinstance(node, ast.Assign | ast.AnnAssign) and name in _assigned(node) for node in earlier):
-            return True
-        if outer is None or (function is not None and outer.node is function.node):
-            break
-        if isinstance(outer.node, ast.For) and name in _names_in(outer.node.target):
-            return True
-        statement = outer
-    if function is None or not isinstance(function.node, FunctionNode):
-        return False
-    if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node.args)):
-        return True
-    is_local = any(name in names_written(node) for node in function.node.body)
-    return not is_local and any(isinstance(node, ast.Assign) for node in place.file.bindings.slice(name))
-
-
-def _assigned(node: ast.Assign | ast.AnnAssign) -> set[str]:
-    return {
-        name
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-        for name in _names_in(target)
-    }
-
-
-def _names_in(target: ast.AST) -> set[str]:
-    return {node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-
-
-def spelling(place: Place, module: str) -> str | None:
-    """How the file's top level spells `torch`, `torch.nn` or `copy`."""
-    package, _, last = module.rpartition(".")
-    for node in place.file.tree.body:
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-            full = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
-            if full == module or (isinstance(node, ast.Import) and not alias.asname and full.startswith(f"{module}.")):
-                return alias.asname or (alias.name if full == module else module)
-    outer = spelling(place, package) if package else None
-    return outer and f"{outer}.{last}"
+def rename_method(method: Place, name: str) -> list[Edit]:
+    """Rename a definition, and the calls of the same name inside it, such as the one through `super()`."""
+    old, span = getattr(method.node, "name", ""), method.span
+    column = method.file.document.line_text(span.line).index(old, span.column + len("def"))
+    changes = [Edit(span._replace(column=column, end_line=span.line, end_column=column + len(old)), name)]
+    inner = [node for node in ast.walk(method.node) if isinstance(node, ast.Attribute) and node.attr == old]
+    return changes + [edit for node in inner for edit in rename(method.to(node), name) or ()]

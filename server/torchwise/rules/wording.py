@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 
 from torchwise.engine.place import Place
 from torchwise.library.ops.op import Op, Operand
@@ -49,3 +50,16 @@ def operand_name(op: Op, operand: Operand) -> str:
 
 def sentence(text: str) -> str:
     return text[0].upper() + text[1:]
+
+
+MAX_NAMED = 3
+
+
+def named(text: str | None, otherwise: str) -> str:
+    return f"`{text}`" if text else otherwise
+
+
+def listed(keys: Iterable[str]) -> str:
+    names = [f"`{key}`" for key in keys]
+    rest = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + rest

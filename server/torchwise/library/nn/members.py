@@ -155,11 +155,11 @@ def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) 
                 before = tensor.facts.device
                 if before.is_cpu and record:
                     made = before.origin.made if before.origin and before.origin.moved_at else before.origin
-                    origin = Origin(how, record.at, name, made, at, not is_contained, _wrapper(value, leaf))
+                    origin = Origin(how, record.at, name, made, at, not is_contained, wrapper_for(value, leaf))
                     tensor.change(it, device=UNKNOWN if moves_them_itself else before.from_(origin))
 
 
-def _wrapper(container: Value, item: Value) -> str:
+def wrapper_for(container: Value, item: Value) -> str:
     """Only a flat container of one kind of thing can be wrapped as it is."""
     inside = contents(container)
     if not all(isinstance(other, type(item)) for other in inside):

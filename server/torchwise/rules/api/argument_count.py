@@ -33,9 +33,10 @@ from torchwise.engine.events import Called
 from torchwise.library.api import names
 from torchwise.library.api.version import measured_version, torch_version
 from torchwise.library.tensor import Tensor
+from torchwise.rules import syntax
 from torchwise.rules.api import uses
-from torchwise.rules.module.surroundings import as_module, is_probed
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW910", "argument-count", __doc__)
@@ -51,7 +52,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     is_excess = arity.most is not None and len(call.args) > arity.most
     if not (missing or is_excess) or not set(names.keywords(api) or ()).issuperset(call.kwargs):
         return
-    if uses.called_name(judge.it, event) != api or is_probed(call.at):
+    if uses.called_name(judge.it, event) != api or syntax.is_probed(call.at):
         return
     is_measured, name = torch_version(judge.it) == measured_version(), sentence(callee(call.at, "this call"))
     if missing and (is_measured or as_module(event.result)):

@@ -37,9 +37,8 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.api.version import torch_version
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
-from torchwise.rules.module.surroundings import ancestors
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted
 
@@ -72,7 +71,7 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 def _is_statement(at: Place) -> bool:
     """Whether it starts a chain of in-place calls whose result is not kept."""
     inner = at.node
-    for outer in ancestors(at):
+    for outer in syntax.ancestors(at):
         node = outer.node
         is_link = node.attr.endswith("_") if isinstance(node, ast.Attribute) else getattr(node, "func", None) is inner
         if not is_link:

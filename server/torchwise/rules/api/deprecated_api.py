@@ -43,10 +43,9 @@ from torchwise.engine.values import NONE, TRUE, Call, constant, is_none
 from torchwise.library.api import changes, names
 from torchwise.library.api.version import Version, torch_version
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit, Fix, Severity
-from torchwise.rules.module.surroundings import is_probed
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
 
 RULE = Rule("TW903", "deprecated-api", __doc__)
@@ -57,7 +56,6 @@ _SOFTMAXES = {
 """With the position of `dim`."""
 _OLD_ARGUMENTS = {"Variable", "checkpoint", "tensor", "meshgrid", "add", "add_"}
 _WATCHED = changes.last_names(changes.DEPRECATED) | _OLD_ARGUMENTS | {name.rpartition(".")[2] for name in _SOFTMAXES}
-_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
 _KEYWORDS = frozenset({"size_average", "reduce", "pretrained", "verbose"})
 _TORCHVISION_WEIGHTS = (1, 12)
 """The release of torch that torchvision 0.13, which brought `weights=`, goes with."""
@@ -65,14 +63,14 @@ _TORCHVISION_WEIGHTS = (1, 12)
 
 @RULE.on(Called, lambda topic: topic.name in _WATCHED or topic.has_keywords)
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
-    call, name = event.call, uses.last_name(event.call.at)
+    call, name = event.call, syntax.last_name(event.call.at)
     if name not in _WATCHED and _KEYWORDS.isdisjoint(call.kwargs):
         return
     if (name == "tensor" and not isinstance(call.get(0), Tensor)) or (name in ("add", "add_") and len(call.args) != 2):
         return
     api = uses.called_name(judge.it, event)
     if api is not None and api.startswith("torch"):
-        yield from (report for report in _judge(api, call, torch_version(judge.it)) if not is_probed(call.at))
+        yield from (report for report in _judge(api, call, torch_version(judge.it)) if not syntax.is_probed(call.at))
 
 
 def _judge(api: str, call: Call, version: Version) -> Iterator[Report]:
@@ -97,7 +95,7 @@ def _successor(api: str, change: changes.Change, at: Place) -> Fix | None:
     if name == "register_backward_hook":
         full = "register_full_backward_hook"
         return edits.fix(f"Use `{full}`", edits.rename(at, full), safe=False)
-    torch, node = edits.spelling(at, "torch"), at.node
+    torch, node = syntax.spelling(at, "torch"), at.node
     if name not in ("autocast", "GradScaler") or torch is None or not isinstance(node, ast.Call):
         return None
     if name == "autocast" and node.args and (len(node.args) > 1 or isinstance(node.args[0], ast.Starred)):
@@ -120,10 +118,10 @@ def _variable(call: Call) -> Report:
     if constant(call.kwargs.get("volatile")):
         message = "`volatile` has no effect, so this still records gradients. Use `with torch.no_grad():`."
         return _report(message, at, None)
-    data, flag = edits.argument(at, 0, "data"), edits.argument(at, 1, "requires_grad")
+    data, flag = syntax.argument(at, 0, "data"), syntax.argument(at, 1, "requires_grad")
     fix = None
     if data is not None and "#" not in at.text and len(call.values()) == 1 + (flag is not None):
-        is_atom = isinstance(data.node, _ATOMS)
+        is_atom = isinstance(data.node, edits.ATOMS)
         text = data.text if is_atom else f"({data.text})"
         given = call.get(0, "data")
         if not isinstance(given, Tensor) or given.grad.requires is not False or flag is not None:
@@ -151,8 +149,8 @@ def _arguments(api: str, call: Call, version: Version) -> Iterator[Report]:
         yield _report(message, at, _dimension(call) if _SOFTMAXES[api] else None)
     elif api == "torch.tensor" and isinstance(call.get(0), Tensor):
         message = "`torch.tensor` of a tensor warns. Use `.detach().clone()`."
-        data = edits.argument(at, 0, "data") if len(call.values()) == 1 else None
-        is_atom = data is not None and isinstance(data.node, _ATOMS) and "#" not in at.text
+        data = syntax.argument(at, 0, "data") if len(call.values()) == 1 else None
+        is_atom = data is not None and isinstance(data.node, edits.ATOMS) and "#" not in at.text
         copy = edits.replace(at, f"{data.text}.detach().clone()") if data and is_atom else None
         yield _report(message, at, edits.fix("Use `.detach().clone()`", copy, safe=False))
     elif api == "torch.meshgrid" and "indexing" not in call.kwargs and version >= (1, 11):
@@ -166,7 +164,7 @@ def _arguments(api: str, call: Call, version: Version) -> Iterator[Report]:
 
 
 def _alpha(at: Place) -> Fix | None:
-    factor, other = (edits.argument(at, position, "") for position in range(2))
+    factor, other = (syntax.argument(at, position, "") for position in range(2))
     if factor is None or other is None:
         return None
     swapped = [*edits.replace(factor, other.text), *edits.replace(other, f"alpha={factor.text}")]
@@ -174,7 +172,7 @@ def _alpha(at: Place) -> Fix | None:
 
 
 def _weights(call: Call) -> Fix | None:
-    written, given = uses.keyword(call.at, "pretrained"), edits.argument(call.at, None, "pretrained")
+    written, given = syntax.keyword(call.at, "pretrained"), syntax.argument(call.at, None, "pretrained")
     if written is None or given is None or "weights" in call.kwargs or isinstance(given.node, ast.IfExp):
         return None
     text = {"False": "None", "True": '"DEFAULT"'}.get(given.text, f'"DEFAULT" if {given.text} else None')
@@ -182,7 +180,7 @@ def _weights(call: Call) -> Fix | None:
 
 
 def _reduction(call: Call) -> Fix | None:
-    written = [at for name in ("size_average", "reduce") if (at := uses.keyword(call.at, name))]
+    written = [at for name in ("size_average", "reduce") if (at := syntax.keyword(call.at, name))]
     is_literal = all(at.text.endswith(("True", "False")) for at in written)
     if len(written) != 1 or not is_literal or "reduction" in call.kwargs or call.partial:
         return None

@@ -41,8 +41,8 @@ from torchwise.library.api import names
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.modes import is_already_so
-from torchwise.rules.module.surroundings import mentions
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import mentions
 
 RULE = Rule("TW909", "misspelt-flag", __doc__, group="TW6")
 _CUDNN = "torch.backends.cudnn"

@@ -36,10 +36,10 @@ from torchwise.engine.place import Place
 from torchwise.library.api import changes
 from torchwise.library.api.spelling import imported
 from torchwise.library.api.version import Version, spell, torch_version
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
-from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
 from torchwise.rules.rule import ERROR, INFORMATION, Judge, Report, Rule, named
+from torchwise.rules.surroundings import mentions
 
 RULE = Rule("TW902", "removed-api", __doc__)
 _WATCHED = changes.last_names(changes.REMOVED, changes.ADDED)
@@ -72,23 +72,28 @@ def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
 @RULE.on(Called, lambda topic: topic.api == "torch.fft" or topic.has_keywords)
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     at, it = event.call.at, judge.it
-    if event.callee.api == "torch.fft" and at.file is it.file and torch_version(it) >= (1, 8) and not is_probed(at):
+    if (
+        event.callee.api == "torch.fft"
+        and at.file is it.file
+        and torch_version(it) >= (1, 8)
+        and not syntax.is_probed(at)
+    ):
         yield Report(ERROR, "`torch.fft` is now a module. Use `torch.fft.fft`.", at, is_intrinsic=True)
-    written = uses.keyword(at, "verbose") if "verbose" in event.call.kwargs else None
+    written = syntax.keyword(at, "verbose") if "verbose" in event.call.kwargs else None
     if written is None or not (uses.called_name(it, event) or "").startswith("torch.optim.lr_scheduler."):
         return
-    if torch_version(it) >= changes.SCHEDULER_VERBOSE_REMOVED and not is_probed(at):
+    if torch_version(it) >= changes.SCHEDULER_VERBOSE_REMOVED and not syntax.is_probed(at):
         message = (
             f"Schedulers lost `verbose` in torch {spell(changes.SCHEDULER_VERBOSE_REMOVED)}, so this raises "
             "`TypeError`. Print `get_last_lr()` instead."
         )
-        fix = edits.fix("Remove `verbose`", uses.remove_argument(at, written), safe=True)
+        fix = edits.fix("Remove `verbose`", edits.remove_argument(at, written), safe=True)
         yield Report(ERROR, message, at, fixes=[fix], is_intrinsic=True)
 
 
 def _report(it: Interpreter, full: str, at: Place) -> Iterator[Report]:
     removed, added = changes.REMOVED.get(full), changes.ADDED.get(full)
-    if (removed is None and added is None) or is_probed(at):
+    if (removed is None and added is None) or syntax.is_probed(at):
         return
     version, shown = torch_version(it), full.replace("torch.Tensor.", "Tensor.")
     if removed is not None and version >= removed.since:
@@ -109,4 +114,4 @@ def _when(full: str, version: Version) -> str:
 
 def _is_optional(it: Interpreter, full: str, at: Place) -> bool:
     """New features are often behind a flag, which a test elsewhere sets."""
-    return bool(tests_around(at)) or mentions(it, at, rf"attr\(.*[\"']{full.rpartition('.')[2]}[\"']")
+    return bool(syntax.tests_around(at)) or mentions(it, at, rf"attr\(.*[\"']{full.rpartition('.')[2]}[\"']")

@@ -49,11 +49,11 @@ from torchwise.library.facts.dtypes import DType
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name, root_name
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.module.surroundings import ancestors, is_probed, kind_of, method_name
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import kind_of, method_name
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW905", "result-discarded", __doc__, group="TW1")
@@ -78,7 +78,7 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     call, it = event.call, judge.it
     if not call.at.is_discarded or call.partial or "out" in call.kwargs:
         return
-    if isinstance(event.callee, Symbolic) and uses.last_name(call.at) in _SHARED_WITH_ARRAYS:
+    if isinstance(event.callee, Symbolic) and syntax.last_name(call.at) in _SHARED_WITH_ARRAYS:
         yield from _check_unproven(call, judge)
         return
     api = uses.called_name(it, event) or ""
@@ -93,7 +93,7 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     assert isinstance(call.at.node, ast.Call)
     function = call.at.node.func
     is_method = namespace == "torch.Tensor" and isinstance(function, ast.Attribute)
-    subject = call.at.to(getattr(function, "value", function)) if is_method else edits.argument(call.at, 0, "input")
+    subject = call.at.to(getattr(function, "value", function)) if is_method else syntax.argument(call.at, 0, "input")
     if subject is not None and name == "cat" and isinstance(subject.node, ast.List | ast.Tuple) and subject.node.elts:
         subject = subject.to(subject.node.elts[0])
     if is_method and _may_be_own_method(it, event, name):
@@ -110,8 +110,8 @@ def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:
     """These are out of place on a NumPy array too, so it need not be known which of the two this is."""
     at = call.at
     receiver = getattr(getattr(at.node, "func", None), "value", None)
-    if isinstance(receiver, ast.Name) and at.file is judge.it.file and edits.spelling(at, "torch"):
-        yield from _report(judge.it, call, at.to(receiver), f"`.{uses.last_name(at)}()`", True)
+    if isinstance(receiver, ast.Name) and at.file is judge.it.file and syntax.spelling(at, "torch"):
+        yield from _report(judge.it, call, at.to(receiver), f"`.{syntax.last_name(at)}()`", True)
 
 
 @RULE.on(ModuleRan)
@@ -122,7 +122,7 @@ def _check_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if not _STATELESS_LAYERS.fullmatch(kind_of(layer)) or _is_inner(judge, call):
         return
     if call.at.is_discarded and condition_of(it, layer.fields.get("inplace", FALSE)).truth is False:
-        yield from _report(it, call, edits.argument(call.at, 0, "input"), callee(call.at, "this layer"), False)
+        yield from _report(it, call, syntax.argument(call.at, 0, "input"), callee(call.at, "this layer"), False)
 
 
 def _is_inner(judge: Judge, call: Call) -> bool:
@@ -137,7 +137,7 @@ def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, 
         base = base.to(base.node.func.value)
     if base is None or root_name(base.node) is None or root_name(base.node) in at.file.bindings.imported:
         return
-    if uses.is_displayed(it, at) or is_probed(at) or _is_timed(at) or not _matters(base):
+    if uses.is_displayed(it, at) or syntax.is_probed(at) or _is_timed(at) or not _matters(base):
         return
     name = quoted(base, "its input")
     message = f"{sentence(operation)} returns a new tensor, which is thrown away, and leaves {name} as it was."
@@ -152,9 +152,9 @@ def _only_checks_shape(at: Place) -> bool:
 
 def _matters(subject: Place) -> bool:
     """Whether anything could see a change of the tensor: later code, the next turn of a loop, or its owner."""
-    node, function = subject.node, edits.function_around(subject)
+    node, function = subject.node, syntax.function_around(subject)
     if not isinstance(node, ast.Name) or any(
-        isinstance(outer.node, ast.For | ast.While) for outer in ancestors(subject)
+        isinstance(outer.node, ast.For | ast.While) for outer in syntax.ancestors(subject)
     ):
         return True
     last = subject.statement.span.end_line
@@ -168,7 +168,7 @@ def _matters(subject: Place) -> bool:
 
 def _is_timed(at: Place) -> bool:
     """Whether a clock is read just around the statement, or around the short loop that it is in."""
-    loop, function = at.statement.parent, edits.function_around(at)
+    loop, function = at.statement.parent, syntax.function_around(at)
     is_short_loop = loop is not None and isinstance(loop.node, ast.For | ast.While) and len(loop.node.body) <= 3
     span = loop.span if loop and is_short_loop else at.span
     texts = [at.file.document.line_text(line) for line in range(span.line - 2, span.end_line + 3)]
@@ -177,11 +177,11 @@ def _is_timed(at: Place) -> bool:
 
 def _is_borrowed(subject: Place) -> bool:
     """Whether it is another's memory, or the result of an in-place call in the same chain."""
-    return getattr(subject.node, "attr", "") in ("data", "grad") or uses.last_name(subject).endswith("_")
+    return getattr(subject.node, "attr", "") in ("data", "grad") or syntax.last_name(subject).endswith("_")
 
 
 def _in_place(at: Place, subject: Place) -> Fix | None:
-    name = f"{uses.last_name(at)}_"
+    name = f"{syntax.last_name(at)}_"
     if not _is_borrowed(subject) or not table.exists(f"torch.Tensor.{name}"):
         return None
     return edits.fix(f"Use `{name}`", edits.rename(at, name), safe=False)

@@ -42,10 +42,9 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Call, Plain, Value
 from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan
-from torchwise.rules import edits
-from torchwise.rules.api import uses
-from torchwise.rules.module.surroundings import is_probed, kind_of, tests_around
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import kind_of
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW906", "tuple-used-as-tensor", __doc__, group="TW4")
@@ -98,9 +97,14 @@ def _check_next_use(pair: _Pair) -> Iterator[Report]:
     statement = pair.at.statement.node
     if isinstance(statement, ast.Assign) and statement.value is pair.at.node:
         target = statement.targets[0]
-        use = next(uses.later_uses(pair.at, target.id), None) if isinstance(target, ast.Name) else None
+        use = next(syntax.later_uses(pair.at, target.id), None) if isinstance(target, ast.Name) else None
     outer = use and use.parent
-    if use is None or outer is None or tests_around(use) != tests_around(pair.at) or is_probed(use):
+    if (
+        use is None
+        or outer is None
+        or syntax.tests_around(use) != syntax.tests_around(pair.at)
+        or syntax.is_probed(use)
+    ):
         return
     node = outer.node
     is_indexed = isinstance(node, ast.Subscript) and node.value is use.node and isinstance(node.slice, ast.Tuple)
@@ -121,7 +125,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     pair = _pairs(judge).get(event.owner) if isinstance(event.owner, Tuple) else None
     if pair is None or (pair.has_fields and event.name in _FIELDS):
         return
-    if isinstance(event.at.node, ast.Attribute) and not is_probed(event.at):
+    if isinstance(event.at.node, ast.Attribute) and not syntax.is_probed(event.at):
         yield _report(pair, event.at.to(event.at.node.value), event.at, f"which has no `{event.name}`")
 
 

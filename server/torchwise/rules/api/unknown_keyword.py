@@ -33,10 +33,10 @@ from collections.abc import Iterator
 from torchwise.engine.events import Called
 from torchwise.library.api import names
 from torchwise.library.api.version import measured_version, torch_version
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
-from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import mentions
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW904", "unknown-keyword", __doc__)
@@ -61,25 +61,25 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
         return
     api = uses.called_name(it, event)
     taken = names.keywords(api) if api else None
-    if api is None or taken is None or is_probed(call.at):
+    if api is None or taken is None or syntax.is_probed(call.at):
         return
     is_measured = torch_version(it) == measured_version()
     is_guessed = it.is_assuming and api.startswith("torch.Tensor.")
     for name in call.kwargs:
-        written = uses.keyword(call.at, name)
+        written = syntax.keyword(call.at, name)
         if name in taken or written is None or (name == "verbose" and ".lr_scheduler." in api):
             continue
         free = [option for option in taken if option not in call.kwargs]
         meant = next((word for word in _OTHER_WORDS.get(name, ()) if word in free), None) or names.closest(name, free)
         if meant is None and (not is_measured or is_guessed):
             continue
-        if (is_guessed and tests_around(call.at)) or mentions(
-            it, call.at, _PATCHED.format(name=uses.last_name(call.at))
+        if (is_guessed and syntax.tests_around(call.at)) or mentions(
+            it, call.at, _PATCHED.format(name=syntax.last_name(call.at))
         ):
             continue
         message = f"{sentence(callee(call.at, 'this call'))} takes no `{name}`."
         message += f" Did you mean `{meant}`?" if meant else ""
-        fix = edits.fix(f"Use `{meant}`", uses.rename_keyword(written, meant), safe=False) if meant else None
+        fix = edits.fix(f"Use `{meant}`", edits.rename_keyword(written, meant), safe=False) if meant else None
         yield Report(
             ERROR if is_measured else WARNING, message, call.at, fixes=[fix], cause=written, is_intrinsic=not is_guessed
         )

@@ -42,11 +42,11 @@ from torchwise.library.api.spelling import imported
 from torchwise.library.api.version import measured_version, spell, torch_version
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api.uses import read_name
 from torchwise.rules.finding import Edit
-from torchwise.rules.module.surroundings import is_probed, mentions, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
+from torchwise.rules.surroundings import mentions
 
 RULE = Rule("TW901", "unknown-name", __doc__)
 TENSOR = "torch.Tensor"
@@ -87,7 +87,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     known = names.attributes(owner.name if isinstance(owner, External) else TENSOR)
     if not known or event.name in known:
         return
-    if isinstance(owner, Tensor) and it.is_assuming and tests_around(event.at):
+    if isinstance(owner, Tensor) and it.is_assuming and syntax.tests_around(event.at):
         return  # the test may be what tells an array from a tensor
     full = read_name(it, event)
     report = _report(it, full, event.at, isinstance(owner, External)) if full else None
@@ -111,7 +111,7 @@ def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
 
 
 def _wrong_package(it: Interpreter, at: Place, package: str) -> Iterator[Report]:
-    if it.reads.ask(reads.module_path, at.file.path, package, 0) or is_probed(at):
+    if it.reads.ask(reads.module_path, at.file.path, package, 0) or syntax.is_probed(at):
         return
     if mentions(it, at, r"sys\.path"):
         return
@@ -133,7 +133,7 @@ def _report(it: Interpreter, full: str, at: Place, is_certain: bool, alias: ast.
     meant, home = _meant(full, is_measured)
     if not (meant or home or (is_measured and namespace in _CLOSED)):
         return None
-    if is_probed(at) or mentions(it, at, _DEFINED.format(name=re.escape(name))):
+    if syntax.is_probed(at) or mentions(it, at, _DEFINED.format(name=re.escape(name))):
         return None
     subject = "A tensor" if namespace == TENSOR else f"`{namespace}`"
     message = f"{subject} has no `{name}`"
@@ -164,7 +164,7 @@ def _meant(full: str, is_measured: bool) -> tuple[str | None, str | None]:
 
 def _respell(at: Place, name: str, meant: str | None, home: str | None, alias: ast.alias | None) -> list[Edit] | None:
     if alias is None and home is not None:
-        module = edits.spelling(at, home.rpartition(".")[0])
+        module = syntax.spelling(at, home.rpartition(".")[0])
         return edits.replace(at, f"{module}.{name}") if module else None
     if meant is None:
         return None

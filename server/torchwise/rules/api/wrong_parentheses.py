@@ -34,9 +34,8 @@ from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
-from torchwise.rules.module.surroundings import is_probed, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
@@ -59,10 +58,10 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     is_tensor = isinstance(event.owner, Tensor)
     if is_called != (name in _PROPERTIES):
         return
-    if is_tensor and name == "size" and judge.it.is_assuming and tests_around(at):
+    if is_tensor and name == "size" and judge.it.is_assuming and syntax.tests_around(at):
         return  # the test may have shown it to be an array or an image, whose `size` is no method
     if is_called:
-        if is_tensor and not is_probed(at):
+        if is_tensor and not syntax.is_probed(at):
             yield _called_attribute(name, at, outer)
         return
     is_torchs = (event.value.api or "").startswith("torch.")

@@ -48,7 +48,7 @@ from torchwise.library.facts.graph import Node
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.project import Project
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
 from torchwise.rules.training.timeline import Kind, timeline_of
@@ -118,9 +118,9 @@ def _note(event: ModuleRan, judge: Judge) -> None:
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     unused = [at for at, nodes in judge.notes(_Notes).outputs.items() if used_nodes(judge).isdisjoint(nodes)]
     for at in (*unused, *_unseen_runs(judge)):
-        statement, torch = at.statement, edits.spelling(at, "torch")
+        statement, torch = at.statement, syntax.spelling(at, "torch")
         is_simple = torch and not hasattr(statement.node, "body")
-        changes = edits.enclose(statement, f"with {torch}.no_grad():") if is_simple else None
+        changes = statements.enclose(statement, f"with {torch}.no_grad():") if is_simple else None
         message = (
             f"{sentence(callee(at, 'this model'))} runs in eval mode, but still records a graph that is never used."
         )

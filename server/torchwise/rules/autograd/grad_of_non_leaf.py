@@ -34,9 +34,7 @@ from collections.abc import Iterator
 
 from torchwise.library.events import GradRead, Optimized
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
-from torchwise.rules.finding import Edit
-from torchwise.rules.module.surroundings import tests_around
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -49,7 +47,7 @@ def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
     if not grad.is_computed or grad.is_retained or grad.assumed == "input":
         return
     is_given = judge.it.frame.function is not None and event.tensor.born < judge.it.frame.scope.born
-    if is_given and any(".grad is not None" in test.text for test in tests_around(event.at)):
+    if is_given and any(".grad is not None" in test.text for test in syntax.tests_around(event.at)):
         return  # a helper that allows for `None` is meant for any tensor
     name = quoted(event.at.to(getattr(event.at.node, "value", event.at.node)), "this tensor")
     statement = made.statement
@@ -58,11 +56,7 @@ def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
         if isinstance(statement.node, ast.Assign) and statement.node.value is made.node
         else None
     )
-    indent, line = edits.indentation(statement), statement.span.end_line
-    end = edits.end(statement)._replace(
-        column=(column := len(statement.file.document.lines[line - 1].rstrip("\r\n"))), end_column=column
-    )
-    changes = [Edit(end, f"\n{indent}{target}.retain_grad()")] if target and indent is not None else None
+    changes = statements.insert_after(statement, f"{target}.retain_grad()") if target else None
     message = f"{sentence(name)} is computed on {judge.line(made)}, so it is no leaf and its `.grad` is always `None`."
     notes = [(made, "This result is no leaf"), (grad.at, "The gradient goes to this leaf")]
     yield Report(

@@ -41,7 +41,7 @@ from torchwise.library.events import Written
 from torchwise.library.facts import dtypes
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.autograd.modes import is_grad_on
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Edit
@@ -74,9 +74,9 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
             f"{name} is {'a view of ' * (base is not grad)}a leaf that requires grad, "
             "so it cannot be changed in place while grad mode is on."
         )
-        statement, torch = write.at.statement, edits.spelling(write.at, "torch")
+        statement, torch = write.at.statement, syntax.spelling(write.at, "torch")
         is_alone = write.at.is_discarded or isinstance(write.at.node, ast.stmt)
-        guard = edits.enclose(statement, f"with {torch}.no_grad():") if torch and is_alone else None
+        guard = statements.enclose(statement, f"with {torch}.no_grad():") if torch and is_alone else None
         fixes = [
             edits.fix("Do it under `no_grad()`", guard, safe=False),
             out_of_place(write) if write.how != "item" else None,

@@ -10,7 +10,7 @@ from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.facts.memory import Write
 from torchwise.library.nn.layers import BUILT
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import Note
 
@@ -33,7 +33,7 @@ def _flag(write: Write) -> Place | None:
     if write.how != "inplace" or not isinstance(layer, Instance):
         return None
     built, options = learned(layer, BUILT), list(table.layer_options(layer.cls.natives[0]) or ())
-    return edits.argument(built.at, options.index("inplace"), "inplace") if built and "inplace" in options else None
+    return syntax.argument(built.at, options.index("inplace"), "inplace") if built and "inplace" in options else None
 
 
 def _has_other_form(write: Write) -> bool:
@@ -47,5 +47,5 @@ def _clone_first(write: Write) -> Fix | None:
         return None
     target = write.target.node
     name = getattr(target.value if isinstance(target, ast.Subscript) else target, "id", None)
-    changes = edits.insert_before(write.at.statement, f"{name} = {name}.clone()") if name else None
+    changes = statements.insert_before(write.at.statement, f"{name} = {name}.clone()") if name else None
     return edits.fix(f"Clone `{name}` before the write", changes, safe=False)

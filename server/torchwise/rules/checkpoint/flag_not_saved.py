@@ -57,7 +57,7 @@ from torchwise.library.checkpoints.keys import manages_its_state
 from torchwise.library.events import Written
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
-from torchwise.rules.checkpoint.syntax import statements_around
+from torchwise.rules import syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW810", "flag-not-saved", __doc__)
@@ -67,9 +67,7 @@ _OVERWRITES = frozenset({"copy_", "fill_", "set_"})
 def _guards(judge: Judge, at: Place) -> set[str]:
     """The attributes that the conditions around a statement, and around the calls that led to it, test."""
     places = [at, *(frame.called_at for frame in judge.it.frames if frame.called_at)]
-    tests = [
-        outer.node.test for place in places for outer in statements_around(place) if isinstance(outer.node, ast.If)
-    ]
+    tests = [outer.node.test for place in places for outer in syntax.ancestors(place) if isinstance(outer.node, ast.If)]
     return {node.attr for test in tests for node in ast.walk(test) if isinstance(node, ast.Attribute)}
 
 

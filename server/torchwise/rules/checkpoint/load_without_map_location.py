@@ -50,8 +50,7 @@ from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict, statements_around
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 
@@ -66,7 +65,7 @@ _CHOOSES_GPU = r"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){0,2}.*\.cuda\(\)"
 
 def _has_fallback(at: Place) -> bool:
     """Whether another branch nearby loads with a `map_location`, so that this one is meant for a GPU."""
-    branching = next((outer for outer in statements_around(at) if isinstance(outer.node, ast.If | ast.Try)), None)
+    branching = next((outer for outer in syntax.ancestors(at) if isinstance(outer.node, ast.If | ast.Try)), None)
     scopes = [outer.node for outer in (branching, at.statement) if outer is not None]
     return any(getattr(node, "arg", "") == "map_location" for scope in scopes for node in ast.walk(scope))
 
@@ -83,13 +82,13 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
     if not any(isinstance(frame.receiver, Instance) and frame.receiver.is_a(DATASET) for frame in it.frames):
         judge.recall(RULE, list[FileLoaded]).append(event)
         variables = (name for name, value in it.frame.scope.fields.items() if isinstance(value, DeviceValue))
-        usable = next((str(name) for name in variables if edits.is_bound_at(str(name), call.at)), None)
+        usable = next((str(name) for name in variables if syntax.is_bound_at(str(name), call.at)), None)
         judge.recall(_DEVICES, dict[Place, str | None])[call.at] = usable
 
 
 def _fix(judge: Judge, at: Place) -> Fix | None:
     """What is used as it is loaded must still reach the GPU where there is one."""
-    is_copied, device = goes_to_load_state_dict(at), judge.recall(_DEVICES, dict[Place, str | None]).get(at)
+    is_copied, device = syntax.goes_to_load_state_dict(at), judge.recall(_DEVICES, dict[Place, str | None]).get(at)
     if device and not is_copied:
         return edits.fix(f"Load onto `{device}`", edits.set_keyword(at, "map_location", device), safe=False)
     return edits.fix("Load onto the CPU", edits.set_keyword(at, "map_location", '"cpu"'), safe=is_copied)
@@ -103,17 +102,17 @@ def _used(event: StateLoaded, judge: Judge) -> None:
 
 def _holds_weights(load: FileLoaded) -> bool:
     """The model that gets them may be one that we cannot see."""
-    statement, around = load.call.at.statement, edits.function_around(load.call.at)
+    statement, around = load.call.at.statement, syntax.function_around(load.call.at)
     name = dotted_name(statement.node.targets[0]) if isinstance(statement.node, ast.Assign) else None
     is_passed = name and around and re.search(rf"\.load_state_dict\(\s*{name}\b", around.text)
-    return load.holds_weights or goes_to_load_state_dict(load.call.at) or bool(is_passed)
+    return load.holds_weights or syntax.goes_to_load_state_dict(load.call.at) or bool(is_passed)
 
 
 def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     """Whether the same program may have written it, on this very machine."""
     it = judge.it
     sees_part = it.entry is not None or it.is_exhausted
-    path = edits.argument(load.call.at, 0, "f")
+    path = syntax.argument(load.call.at, 0, "f")
     is_option = path is not None and _OPTION.fullmatch(path.text)
     saves = rf"{_SAVES}[\s\S]{{0,400}}?{re.escape(path.text)}" if path and is_option else _SAVES
     return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves))
@@ -121,7 +120,7 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
 
 def _is_shipped(at: Place) -> bool:
     """A file that comes with the code was saved by its authors, who know where it is loaded."""
-    path = edits.argument(at, 0, "f")
+    path = syntax.argument(at, 0, "f")
     block = at.statement.parent
     if path is None or block is None or isinstance(block.node, ast.Module):
         return path is not None and "__file__" in path.text

@@ -35,9 +35,9 @@ import difflib
 from collections.abc import Iterator
 
 from torchwise.library.checkpoints.events import KeyMissing
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried, listed
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.wording import listed
 
 RULE = Rule("TW809", "missing-checkpoint-key", __doc__)
 
@@ -45,7 +45,7 @@ RULE = Rule("TW809", "missing-checkpoint-key", __doc__)
 @RULE.on(KeyMissing)
 def _check(event: KeyMissing, judge: Judge) -> Iterator[Report]:
     at = event.at
-    if not isinstance(at.node, ast.Subscript) or not event.present or is_tried(at) or judge.it.splits:
+    if not isinstance(at.node, ast.Subscript) or not event.present or syntax.is_tried(at) or judge.it.splits:
         return
     message = f"This checkpoint has no `{event.key}`: {judge.line(event.saved_at)} saves {listed(event.present)}."
     alike = next(iter(difflib.get_close_matches(event.key, event.present, 1)), "")

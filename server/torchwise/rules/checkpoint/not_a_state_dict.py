@@ -40,10 +40,9 @@ from torchwise.library.checkpoints.files import Checkpoint
 from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.nn.members import is_module
 from torchwise.library.nn.state import StateDict
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried, listed
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
-from torchwise.rules.wording import quoted, sentence
+from torchwise.rules.wording import listed, quoted, sentence
 
 RULE = Rule("TW803", "not-a-state-dict", __doc__)
 
@@ -75,7 +74,7 @@ def _whole_checkpoint(event: StateLoaded, bundle: Dict, name: str) -> Iterator[R
 @RULE.on(StateLoaded)
 def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
     state, source, at = event.state, event.source, event.call.at
-    if not isinstance(event.module, Instance) or is_tried(at):
+    if not isinstance(event.module, Instance) or syntax.is_tried(at):
         return
     name = sentence(quoted(source, "the argument"))
     if isinstance(state, Dict):
@@ -89,7 +88,7 @@ def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
         fix = edits.fix("Call it", changes, safe=False)
         yield Report(ERROR, f"{name} is the `state_dict` method, not its result.", at, fixes=[fix])
     elif isinstance(state, FilePath) or state.types == ("builtins.str",):
-        torch = edits.spelling(at, "torch")
+        torch = syntax.spelling(at, "torch")
         changes = edits.wrap(source, f"{torch}.load(", ', map_location="cpu")') if source and torch else None
         fix = edits.fix("Read the file with `torch.load`", changes, safe=False)
         yield Report(ERROR, f"{name} is a path, not the state dict in that file.", at, fixes=[fix])

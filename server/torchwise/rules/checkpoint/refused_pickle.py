@@ -45,8 +45,7 @@ from torchwise.library.nn.members import is_module
 from torchwise.library.numpy.array import Array
 from torchwise.library.python.foreign import Foreign
 from torchwise.project import reads
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW806", "refused-pickle", __doc__)
@@ -88,7 +87,7 @@ def _refused(value: Value, judge: Judge) -> tuple[str, Place | None] | None:
 def _check(event: FileLoaded, judge: Judge) -> Iterator[Report]:
     it, call, saved = judge.it, event.call, event.saved
     found = next(filter(None, (_refused(leaf, judge) for leaf in leaves(saved.value))), None) if saved else None
-    if saved is None or found is None or call.get(2, "pickle_module") is not None or is_tried(call.at):
+    if saved is None or found is None or call.get(2, "pickle_module") is not None or syntax.is_tried(call.at):
         return
     option = call.arg(None, "weights_only", default=NONE)
     is_restricted = torch_version(it) >= SAFE_BY_DEFAULT if is_none(option) else condition_of(it, option).truth

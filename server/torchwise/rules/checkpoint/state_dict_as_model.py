@@ -39,8 +39,7 @@ from torchwise.engine.place import Place
 from torchwise.library.checkpoints.events import UsedAsModel
 from torchwise.library.checkpoints.files import Checkpoint
 from torchwise.library.nn.state import LoadResult, StateDict
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried, receiver_of
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -49,7 +48,7 @@ RULE = Rule("TW804", "state-dict-as-model", __doc__)
 
 
 def _without_assignment(call: Place) -> list[Edit] | None:
-    statement, receiver = call.statement, receiver_of(call)
+    statement, receiver = call.statement, syntax.receiver_of(call)
     node = statement.node
     if not isinstance(node, ast.Assign) or node.value is not call.node or receiver is None:
         return None
@@ -61,7 +60,7 @@ def _without_assignment(call: Place) -> list[Edit] | None:
 @RULE.on(UsedAsModel)
 def _check(event: UsedAsModel, judge: Judge) -> Iterator[Report]:
     value, at = event.value, event.at
-    if not isinstance(at.node, ast.Call | ast.Attribute) or is_tried(at) or judge.it.splits:
+    if not isinstance(at.node, ast.Call | ast.Attribute) or syntax.is_tried(at) or judge.it.splits:
         return
     subject = at.to(at.node.func if isinstance(at.node, ast.Call) else at.node.value)
     name = sentence(quoted(subject, "this"))

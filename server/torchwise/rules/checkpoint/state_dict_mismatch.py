@@ -43,9 +43,9 @@ from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.checkpoints.keys import Keys, keys_of_module
 from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.state import StateDict, keys_of
-from torchwise.rules.checkpoint.syntax import is_tried, listed, receiver_of
+from torchwise.rules import syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Note, Report, Rule
-from torchwise.rules.wording import quoted
+from torchwise.rules.wording import listed, quoted
 
 RULE = Rule("TW805", "state-dict-mismatch", __doc__)
 
@@ -69,9 +69,9 @@ def _key_problem(given: Keys, wanted: Keys, model: str) -> str | None:
 def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
     state, module, at = event.state, event.module, event.call.at
     given = keys_of(state)
-    if not given.known or not isinstance(module, Instance) or is_tried(at):
+    if not given.known or not isinstance(module, Instance) or syntax.is_tried(at):
         return
-    wanted, model = keys_of_module(judge.it, module), quoted(receiver_of(at), "the model")
+    wanted, model = keys_of_module(judge.it, module), quoted(syntax.receiver_of(at), "the model")
     if None not in (given.prefix, wanted.prefix) and given.prefix != wanted.prefix:
         return  # TW802
     notes: list[Note] = [(module.at, "The model is built here")]

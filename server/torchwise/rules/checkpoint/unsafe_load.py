@@ -38,9 +38,8 @@ from torchwise.library.api.version import spell, torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.state import StateDict
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.checkpoint.refused_pickle import SAFE_BY_DEFAULT
-from torchwise.rules.checkpoint.syntax import goes_to_load_state_dict
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
 
 RULE = Rule("TW807", "unsafe-load", __doc__)
@@ -67,4 +66,4 @@ def _check(event: FileLoaded, judge: Judge) -> Iterator[Report]:
 
 def _is_loaded_whole(event: FileLoaded) -> bool:
     at = event.call.at
-    return goes_to_load_state_dict(at) and not isinstance(at.file.parent(at.node), ast.Subscript)
+    return syntax.goes_to_load_state_dict(at) and not isinstance(at.file.parent(at.node), ast.Subscript)

@@ -43,8 +43,7 @@ from torchwise.engine.values import Value
 from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.checkpoints.keys import WRAPPED, keys_of_module
 from torchwise.library.nn.state import StateDict, keys_of
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried, receiver_of
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
@@ -75,10 +74,10 @@ def _note_compiled(event: Called, judge: Judge) -> None:
 
 def _compiled_variable(judge: Judge, module: Value, call: Place, time: int) -> Place | None:
     compiled = _compiled(judge).get(module)
-    receiver = receiver_of(call)
+    receiver = syntax.receiver_of(call)
     if compiled is None or receiver is None or compiled.time > time or receiver.text != compiled.variable.text:
         return None
-    is_same_scope = edits.function_around(receiver) == edits.function_around(compiled.variable)
+    is_same_scope = syntax.function_around(receiver) == syntax.function_around(compiled.variable)
     return compiled.variable if is_same_scope or isinstance(receiver.node, ast.Attribute) else None
 
 
@@ -101,17 +100,17 @@ def _prefixes(event: StateLoaded, judge: Judge) -> tuple[str | None, str | None,
 @RULE.on(StateLoaded)
 def _check(event: StateLoaded, judge: Judge) -> Iterator[Report]:
     given, wanted, wrapped_at = _prefixes(event, judge)
-    if given is None or wanted is None or given == wanted or is_tried(event.call.at):
+    if given is None or wanted is None or given == wanted or syntax.is_tried(event.call.at):
         return
     at, taken_at = event.call.at, event.state.at if isinstance(event.state, StateDict) else None
-    model = quoted(receiver_of(at), "the model")
+    model = quoted(syntax.receiver_of(at), "the model")
     if given:
         message = f"These keys start with `{given}`, as they come from a wrapper, but {model} is not wrapped."
     else:
         message = f"The keys of {model} start with `{wanted}`, as it is wrapped, but these come from a bare model."
     message += "" if event.is_strict else " With `strict=False`, nothing is loaded."
     inner = (given or wanted).rstrip(".")
-    wrapper = (taken_at and receiver_of(taken_at)) if given else receiver_of(at)
+    wrapper = (taken_at and syntax.receiver_of(taken_at)) if given else syntax.receiver_of(at)
     is_certain = not judge.it.splits and inner == "module"
     title = "Save the model inside the wrapper" if given else "Load into the model inside the wrapper"
     fix = edits.fix(title, edits.suffix(wrapper, f".{inner}") if not judge.it.splits else None, safe=False)

@@ -44,8 +44,7 @@ from torchwise.library.nn.members import is_module, modules
 from torchwise.library.nn.state import StateDict
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.rules import edits
-from torchwise.rules.checkpoint.syntax import is_tried
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
@@ -79,13 +78,13 @@ def _check(event: FileSaved, judge: Judge) -> Iterator[Report]:
             yield Report(WARNING, message, at, [(call.at, "It is saved here")], [fix], raises=False)
     objects = [part for leaf in leaves(value) for part in _with_submodules(leaf)]
     local = next(filter(None, (local_part(judge.it, part) for part in objects)), None)
-    if local is not None and call.get(2, "pickle_module") is None and not call.partial and not is_tried(call.at):
+    if local is not None and call.get(2, "pickle_module") is None and not call.partial and not syntax.is_tried(call.at):
         message = f"What is saved here needs {local[0]}, which cannot be pickled."
         yield Report(WARNING, message, call.at, [(local[1], "It is defined here")])
     target = call.get(1)
     is_path = isinstance(value, FilePath) or value.types == ("builtins.str",)
     if is_path and (isinstance(target, StateDict | Dict | Tensor) or is_module(target)):
-        first, second = (edits.argument(call.at, position, "") for position in (0, 1))
+        first, second = (syntax.argument(call.at, position, "") for position in (0, 1))
         changes = [*edits.replace(first, second.text), *edits.replace(second, first.text)] if first and second else None
         fix = edits.fix("Swap the arguments", changes, safe=False)
         yield Report(ERROR, "`torch.save` takes the object first, and the path second.", call.at, fixes=[fix])

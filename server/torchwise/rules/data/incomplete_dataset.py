@@ -55,7 +55,7 @@ from torchwise.library.loading.options import Options
 from torchwise.library.loading.sampling import ITERABLE, is_iterable, on_the_side
 from torchwise.rules import edits
 from torchwise.rules.data.loaders import method_place, own_classes
-from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 
 RULE = Rule("TW704", "incomplete-dataset", __doc__)
@@ -81,10 +81,7 @@ def _misspelt(dataset: Instance, name: str) -> Place | None:
 
 def _renamed(method: Place, name: str) -> Fix | None:
     assert isinstance(method.node, ast.FunctionDef)
-    start, old = edits.start(method), method.node.name
-    column = method.file.document.line_text(start.line).find(f" {old}(", start.column) + 1
-    changes = [Edit(start._replace(column=column, end_column=column + len(old)), name)] if column else None
-    return edits.fix(f"Rename `{old}` to `{name}`", changes, safe=False)
+    return edits.fix(f"Rename `{method.node.name}` to `{name}`", edits.rename_method(method, name), safe=False)
 
 
 def _lacks(dataset: Instance, name: str, options: Options, used_at: Place, why: str) -> Report:

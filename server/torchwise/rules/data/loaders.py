@@ -18,7 +18,7 @@ from torchwise.library.loading.options import POSITIONS, Options
 from torchwise.library.loading.sampling import on_the_side
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import Judge, Report, Rule
 
@@ -104,5 +104,5 @@ def own_classes(instance: Instance) -> list[Class]:
 
 def set_option(call: Call, name: str, text: str) -> list[Edit] | None:
     """Change an argument that the call to `DataLoader` spells out."""
-    given = edits.argument(call.at, POSITIONS[name] if len(call.args) > POSITIONS[name] else None, name)
+    given = syntax.argument(call.at, POSITIONS[name] if len(call.args) > POSITIONS[name] else None, name)
     return given and edits.replace(given, text)

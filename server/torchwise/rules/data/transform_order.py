@@ -41,7 +41,7 @@ from torchwise.library.loading.pictures import Picture
 from torchwise.library.loading.transforms import NEEDS_TENSOR, Transform, transform_model
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 
@@ -61,13 +61,13 @@ def _prepended(step: Place, kind: str) -> Fix | None:
     if steps is None or not isinstance(steps.node, ast.List):
         return None
     text = f"{step.to(node.func.value).text}.{kind}(),"
-    changes = edits.insert_before(step, text) or edits.wrap(step, f"{text} ", "")
+    changes = statements.insert_before(step, text) or edits.wrap(step, f"{text} ", "")
     return edits.fix(f"Put `{kind}` in front", changes, safe=False)
 
 
 @RULE.on(Composed)
 def _composed(event: Composed, judge: Judge) -> Iterator[Report]:
-    written = edits.argument(event.call.at, 0, "transforms")
+    written = syntax.argument(event.call.at, 0, "transforms")
     elements = written.node.elts if written and isinstance(written.node, ast.List | ast.Tuple) else []
     for position, step in enumerate(event.steps):
         if isinstance(step, External) and transform_model(step.name):

@@ -40,7 +40,7 @@ from torchwise.engine.values import Call
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How, Origin
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, host_origin, mismatch, move_here, where
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import Judge, Report, Rule
@@ -74,7 +74,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 def _is_given_model(call: Place) -> bool:
     """A helper that is passed its model, and no device, may get a model on the CPU from another caller."""
-    function = edits.function_around(call)
+    function = syntax.function_around(call)
     if function is None or not isinstance(function.node, ast.FunctionDef):
         return False
     names = [parameter.arg for parameter in function.node.args.args]

@@ -18,8 +18,8 @@ from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import method_name, running_module
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Note, Report
+from torchwise.rules.surroundings import method_name, running_module
 from torchwise.rules.wording import operand_name, sentence
 
 ON_HOST = "on host"

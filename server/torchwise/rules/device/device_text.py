@@ -20,7 +20,7 @@ from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project.bindings import root_name, walk
-from torchwise.rules import edits
+from torchwise.rules import syntax
 
 
 def device_text(op: Op, other: Operand, at: Place) -> str | None:
@@ -70,10 +70,10 @@ def usable(place: Place | None, at: Place) -> str | None:
     root = root_name(place.node) or ""
     if place.statement == at.statement:
         return place.text
-    there, here = edits.function_around(place), edits.function_around(at)
+    there, here = syntax.function_around(place), syntax.function_around(at)
     is_shared = there == here or (root == "self" and _are_siblings(there, here))
     is_global = not any(scope is not None and _binds(scope, root) for scope in (there, here))
-    return place.text if (is_shared or is_global) and edits.is_bound_at(root, at) else None
+    return place.text if (is_shared or is_global) and syntax.is_bound_at(root, at) else None
 
 
 def _are_siblings(a: Place | None, b: Place | None) -> bool:
@@ -99,7 +99,7 @@ def _binds(function: Place, name: str) -> bool:
 
 
 def is_rebound(name: str | None, first: Place, second: Place) -> bool:
-    scope = edits.function_around(first)
+    scope = syntax.function_around(first)
     lines = range(first.statement.span.line, second.statement.span.line)
     body: Sequence[ast.AST] = [scope.node] if scope else first.file.statements_on(lines)
     return bool(lines) and any(node.lineno in lines for statement in body for node in _stores(statement, name))
@@ -110,41 +110,41 @@ def _as_it_was_given(it: Interpreter, device: Device, at: Place) -> str | None:
     origin = device.origin
     if origin is None or origin.how is not How.PLACED or not isinstance(origin.at.node, ast.Call):
         return None
-    given = edits.argument(origin.at, None, "device")
+    given = syntax.argument(origin.at, None, "device")
     if given is None and getattr(origin.at.node.func, "attr", "") == "to":
-        given = edits.argument(origin.at, 0, "device")
+        given = syntax.argument(origin.at, 0, "device")
     value = isinstance(getattr(given, "node", None), ast.Name) and given and it.frame.scope.fields.get(given.text)
     return None if value and isinstance(value.current(it), Tensor) else usable(given, at)
 
 
 def _frame_around(it: Interpreter, at: Place) -> Frame | None:
     """The call of the function around `at`; for a method that has returned, a call on the same object."""
-    function = edits.function_around(at)
+    function = syntax.function_around(at)
     if function is None:
         return next((frame for frame in reversed(it.frames) if frame.function is None and frame.file is at.file), None)
     if getattr(function.node, "name", "__init__") == "__init__":
         return None
     frames = [(frame, Place(frame.file, frame.function.node)) for frame in reversed(it.frames) if frame.function]
     own = next((frame for frame, place in frames if place.node is function.node), None)
-    has_receiver = edits.is_bound_at("self", at)
+    has_receiver = syntax.is_bound_at("self", at)
     return own or next((frame for frame, place in frames if has_receiver and _are_siblings(place, function)), None)
 
 
 def _from_variables(op: Op, frame: Frame, device: Device, at: Place) -> str | None:
     """A variable that holds the device, or a tensor on it. Parameters come first."""
-    function = edits.function_around(at)
+    function = syntax.function_around(at)
     if (frame.function and frame.function.node) is not (function and function.node):
         return None
     for name, value in frame.scope.fields.items():
         text = _device_in(op.it, str(name), value, device)
-        if text and edits.is_bound_at(str(name), at) and not is_rebound(str(name), at, op.at):
+        if text and syntax.is_bound_at(str(name), at) and not is_rebound(str(name), at, op.at):
             return text
     return None
 
 
 def _from_parameter(device: Device, at: Place) -> str | None:
     """The tensor argument that the device follows, if its name still holds it at `at`."""
-    function, given = edits.function_around(at), device.origin.at if device.origin else None
+    function, given = syntax.function_around(at), device.origin.at if device.origin else None
     if function is None or given is None or not isinstance(given.node, ast.arg) or given.statement != function:
         return None
     is_tensor = usage_of(function, given.node).is_array and not device.is_chosen

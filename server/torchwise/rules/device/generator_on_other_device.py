@@ -34,7 +34,7 @@ from torchwise.engine.events import Called
 from torchwise.library.generators import Generator
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import origin_note, where
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
@@ -52,7 +52,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     if not is_certain and not (generator.device.is_cpu and device.is_chosen):
         return
     text = device_text(Op(judge.it, "", "", event.call, {}), Operand("result", result), generator.at)
-    is_bare = text is not None and edits.argument(generator.at, 0, "device") is None
+    is_bare = text is not None and syntax.argument(generator.at, 0, "device") is None
     fix = edits.fix(
         f"Make it with `device={text}`",
         edits.set_keyword(generator.at, "device", str(text)) if is_bare else None,

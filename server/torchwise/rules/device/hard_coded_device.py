@@ -41,11 +41,10 @@ from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
 from torchwise.library.facts.device import REPLICA, Device
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, mismatch, origin_note, where
 from torchwise.rules.device.device_text import device_text, usable
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.module.surroundings import tests_around
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
@@ -98,10 +97,10 @@ def _follow(call: Place, text: str | None, safe: bool = True) -> Fix | None:
     if text is None or not isinstance(node, ast.Call):
         return None
     changes = None
-    if edits.argument(call, None, "device"):
+    if syntax.argument(call, None, "device"):
         changes = edits.set_keyword(call, "device", text)
     elif isinstance(node.func, ast.Attribute) and node.func.attr in ("cuda", "to"):
-        given = edits.argument(call, 0, "device")
+        given = syntax.argument(call, 0, "device")
         closing = edits.end(call)._replace(column=edits.end(call).column - 1, end_column=edits.end(call).column - 1)
         placed = edits.set_keyword(call, "device", text) if node.keywords else [Edit(closing, text)]
         if given is not None:
@@ -127,7 +126,7 @@ def _note_gpu(event: Placed, judge: Judge) -> None:
 
 def _asks_for_availability(judge: Judge, at: Place) -> bool:
     """Whether a test around the place is `is_available()`, or names a variable that was set from it."""
-    for test in tests_around(at):
+    for test in syntax.tests_around(at):
         names = "|".join(re.findall(r"\w+", test.text))
         assigned = rf"\b(?:{names}) *=[^=\n].*is_available\("
         if "is_available(" in test.text or judge.it.reads.ask(reads.file_matches, at.file.path, assigned):
@@ -149,7 +148,7 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     )
     if not fixed or not event.is_complete or not (fallback or is_skipped):
         return
-    chosen = fallback and (edits.argument(fallback, None, "device") or edits.argument(fallback, 0, "device"))
+    chosen = fallback and (syntax.argument(fallback, None, "device") or syntax.argument(fallback, 0, "device"))
     places = list(dict.fromkeys(fixed))
     for at in places if fallback else places[:1]:  # with no device to follow, the program needs one decision
         fix = _follow(at, usable(chosen, at))

@@ -44,7 +44,7 @@ from collections.abc import Iterator
 
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How, Origin
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import host_origin, mismatch
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import Judge, Report, Rule
@@ -70,16 +70,5 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 
 def _register(origin: Origin) -> Fix | None:
-    statement, nn = origin.at.statement, edits.spelling(origin.at, "torch.nn")
-    node = statement.node
-    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None or nn is None or not origin.wrapper:
-        return None
-    if isinstance(node, ast.Assign) and node.targets != [origin.at.node]:
-        return None
-    value, wrapper = statement.to(node.value), f"{nn}.{origin.wrapper}"
-    is_bare = isinstance(node.value, ast.Tuple) and not value.text.startswith("(")
-    if value.text in ("[]", "{}", "list()", "dict()"):
-        changes = edits.replace(value, f"{wrapper}()")
-    else:
-        changes = edits.wrap(value, f"{wrapper}({'[' * is_bare}", f"{']' * is_bare})")
-    return edits.fix(f"Keep them in `{wrapper}`", changes, safe=False)
+    value, nn = syntax.assigned_value(origin.at), syntax.spelling(origin.at, "torch.nn")
+    return edits.as_container(value, f"{nn}.{origin.wrapper}") if value and nn and origin.wrapper else None

@@ -33,8 +33,7 @@ from collections.abc import Iterator
 from torchwise.engine.events import Called
 from torchwise.library.devices import device_of
 from torchwise.library.facts import dtypes
-from torchwise.rules import edits
-from torchwise.rules.api import uses
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, sentence
 
@@ -48,13 +47,13 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     given = call.kwargs.get("device")
     if given is None:
         return
-    source, keyword = call.source(given), uses.keyword(call.at, "device")
+    source, keyword = call.source(given), syntax.keyword(call.at, "device")
     device = device_of(judge.it, given, source)
     if device.is_cpu:
         judge.evidence.add((AGREED, call.at))
     if not device.is_gpu and not device.follows:
         return
-    removed = uses.remove_argument(call.at, keyword) if keyword else None
+    removed = edits.remove_argument(call.at, keyword) if keyword else None
     moved = edits.suffix(call.at, f".to({source.text})") if source else None
     fix = edits.fix("Make it, and then move it", removed and moved and [*removed, *moved], safe=True)
     message = (

@@ -34,7 +34,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.library.events import Packed
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -52,7 +52,7 @@ def _check(event: Packed, judge: Judge) -> Iterator[Report]:
     with_data = device.follows and is_computed and data is not None and is_meant_for_gpus(data, judge.it)
     if not device.is_gpu and not (device.follows and device.is_chosen) and not with_data:
         return
-    source = edits.argument(at, 1, "lengths")
+    source = syntax.argument(at, 1, "lengths")
     name = quoted(source, "the lengths tensor")
     message = f"{sentence(name)} {where(device)}, but `pack_padded_sequence` needs its lengths on the CPU."
     fix = edits.fix("Copy the lengths to the CPU", edits.suffix(source, ".cpu()"), safe=True)

@@ -30,7 +30,7 @@ from collections.abc import Iterator
 
 from torchwise.library.events import Placed
 from torchwise.library.facts.device import How
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit, Severity
 from torchwise.rules.rule import Judge, Report, Rule
 
@@ -43,7 +43,7 @@ def _check(event: Placed, judge: Judge) -> Iterator[Report]:
     receiver = getattr(getattr(at.node, "func", None), "value", None)
     if made is None or made.how is not How.FACTORY or made.at.node is not receiver or not event.device.is_gpu:
         return
-    given, move = edits.argument(at, 0, "device"), edits.between(edits.end(made.at), edits.end(at))
+    given, move = syntax.argument(at, 0, "device"), edits.between(edits.end(made.at), edits.end(at))
     is_plain = len(event.call.values()) <= 2 and at.file.text(move).startswith(".")
     placed = edits.set_keyword(made.at, "device", given.text if given else '"cuda"') if is_plain else None
     fix = edits.fix("Make it on the device", placed and [*placed, Edit(move, "")], safe=False)

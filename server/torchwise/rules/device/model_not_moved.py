@@ -40,11 +40,11 @@ from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.library.unseen.host import trains_without_device
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, host_origin, mismatch
 from torchwise.rules.device.device_text import device_text
-from torchwise.rules.module.surroundings import method_name, running_module
 from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.rules.surroundings import method_name, running_module
 
 RULE = Rule("TW104", "model-not-moved", __doc__)
 
@@ -56,7 +56,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         return
     stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
-    around = edits.function_around(built)
+    around = syntax.function_around(built)
     if not isinstance(built.node, ast.Call) or (around and getattr(around.node, "name", "") == "forward"):
         return  # a layer that is built on every call has a worse problem, which moving it would hide
     notes = [

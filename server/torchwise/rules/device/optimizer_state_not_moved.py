@@ -46,7 +46,7 @@ from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.heap import Learned, entries, learned
 from torchwise.engine.place import Place
 from torchwise.library.optim import HELD, OPTIMIZER
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 
@@ -82,6 +82,6 @@ def _moved_by_hand(event: AttributeRead, judge: Judge) -> None:
 
 def _move_first(moved: Place, loaded: Place) -> Fix | None:
     names = {node.id for node in ast.walk(moved.node) if isinstance(node, ast.Name)}
-    is_usable = moved.file is loaded.file and all(edits.is_bound_at(name, loaded) for name in names)
-    changes = edits.insert_before(loaded.statement, moved.text) if is_usable and "\n" not in moved.text else None
+    is_usable = moved.file is loaded.file and all(syntax.is_bound_at(name, loaded) for name in names)
+    changes = statements.insert_before(loaded.statement, moved.text) if is_usable and "\n" not in moved.text else None
     return edits.fix("Move the model first", changes, safe=False)

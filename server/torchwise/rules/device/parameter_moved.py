@@ -39,7 +39,7 @@ from collections.abc import Iterator
 
 from torchwise.library.events import Placed
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
@@ -59,7 +59,7 @@ def _check(event: Placed, judge: Judge) -> Iterator[Report]:
         or not (event.device.is_gpu or event.device.follows)
     ):
         return
-    data, move = edits.argument(subject.at, 0, "data"), edits.between(edits.end(subject.at), edits.end(at))
+    data, move = syntax.argument(subject.at, 0, "data"), edits.between(edits.end(subject.at), edits.end(at))
     text = at.file.text(move)
     moved = edits.suffix(data, text) if text.startswith(".") else None
     fix = edits.fix("Move the data before wrapping it", moved and [*moved, Edit(move, "")], safe=False)

@@ -50,7 +50,7 @@ from torchwise.library.nn.members import SETTLED
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.device_text import device_text, is_rebound
 from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule, about
 
@@ -90,7 +90,7 @@ def _input_device(function: Place, at: Place) -> str | None:
     """That of the first argument after `self`, if it is used as a tensor."""
     named = function.node.args.args if isinstance(function.node, ast.FunctionDef) else []
     given = named[1:] if function.class_name else named
-    if not given or edits.function_around(at) != function or is_rebound(given[0].arg, function, at):
+    if not given or syntax.function_around(at) != function or is_rebound(given[0].arg, function, at):
         return None
     return f"{given[0].arg}.device" if usage_of(function, given[0]).is_array else None
 

@@ -37,7 +37,7 @@ from collections.abc import Iterator
 
 from torchwise.library import process
 from torchwise.library.events import Shuffled
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 
 RULE = Rule("TW113", "shuffle-with-gpu-default", __doc__)
@@ -48,7 +48,7 @@ def _check(event: Shuffled, judge: Judge) -> Iterator[Report]:
     default, at = process.default_device(judge.it), event.loader.at
     if not default.is_gpu or default.origin is None or event.loader.partial or "generator" in event.loader.kwargs:
         return
-    torch = edits.spelling(at, "torch")
+    torch = syntax.spelling(at, "torch")
     changes = edits.set_keyword(at, "generator", f"{torch}.Generator({torch}.get_default_device())") if torch else None
     message = (
         "This loader shuffles with a CPU generator, "

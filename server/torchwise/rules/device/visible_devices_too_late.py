@@ -38,7 +38,7 @@ from torchwise.engine.heap import learned
 from torchwise.engine.place import Place
 from torchwise.library.events import VisibleDevicesSet
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
@@ -70,7 +70,9 @@ def _set_first(statement: Place, started: Place) -> Fix | None:
     while outer.parent is not None and outer.parent != statement.parent:
         outer = outer.parent
     is_movable = (
-        first.file is statement.file and outer.parent == statement.parent and edits.indentation(statement) is not None
+        first.file is statement.file
+        and outer.parent == statement.parent
+        and statements.indentation(statement) is not None
     )
     if (
         not is_movable
@@ -80,7 +82,7 @@ def _set_first(statement: Place, started: Place) -> Fix | None:
     ):
         return None
     if not all(
-        name in statement.file.bindings.imported or name == "str" or edits.is_bound_at(name, outer) for name in names
+        name in statement.file.bindings.imported or name == "str" or syntax.is_bound_at(name, outer) for name in names
     ):
         return None
     if any(
@@ -92,5 +94,5 @@ def _set_first(statement: Place, started: Place) -> Fix | None:
         return None
     is_last = span.line == len(lines) and not lines[-1].endswith(("\n", "\r"))
     whole = span._replace(column=0, end_line=span.line + (not is_last), end_column=len(lines[-1]) * is_last)
-    inserted = edits.insert_before(outer, lines[span.line - 1].strip())
+    inserted = statements.insert_before(outer, lines[span.line - 1].strip())
     return edits.fix("Set it before CUDA starts", inserted and [*inserted, Edit(whole, "")], safe=False)

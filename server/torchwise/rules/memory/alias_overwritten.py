@@ -41,7 +41,7 @@ from torchwise.engine.place import Place
 from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name, walk
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -79,7 +79,7 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         return
     if write.how != "item" and not (write.how == "method" and event.op and event.op.name == "masked_fill"):
         return
-    function, name = edits.function_around(written), written.node.id
+    function, name = syntax.function_around(written), written.node.id
     scope = function.node if function else written.file.tree
     copied = _last_assignment(scope, name, written.node.lineno)
     if copied is None or not _is_reference(copied.value) or _evaluate(judge, copied.value) is not event.target:
@@ -118,7 +118,7 @@ def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
     write, written = event.write, event.write.target
     if not isinstance(event.target, Tensor) or written is None or not isinstance(written.node, ast.Name):
         return
-    function, name = edits.function_around(written), written.node.id
+    function, name = syntax.function_around(written), written.node.id
     if function is None or write.how not in ("item", "method") or judge.it.frame.loops:
         return
     for keeper, value in judge.it.frame.scope.fields.items():

@@ -52,8 +52,8 @@ from torchwise.library.nn.members import is_module
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
-from torchwise.rules.module.surroundings import running_module
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import running_module
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW309", "graph-accumulated", __doc__)

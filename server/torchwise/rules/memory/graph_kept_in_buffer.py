@@ -61,9 +61,9 @@ from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
-from torchwise.rules.module.surroundings import as_module, is_users, running_module
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module, is_users, running_module
 
 RULE = Rule("TW311", "graph-kept-in-buffer", __doc__)
 _RELEASED = r"\.{name}(?:\.detach_\(|\s*=\s*\w+\.{name}\.(?:detach|data)\b)"
@@ -89,7 +89,7 @@ def _updated(event: Written, judge: Judge) -> Iterator[Report]:
 
 
 def _method_text(at: Place) -> str:
-    return (edits.function_around(at) or at).text
+    return (syntax.function_around(at) or at).text
 
 
 def _check(

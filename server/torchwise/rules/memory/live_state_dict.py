@@ -45,7 +45,7 @@ from torchwise.engine.heap import entries
 from torchwise.engine.place import Place
 from torchwise.library.events import SnapshotUsed
 from torchwise.library.nn import members
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
@@ -85,7 +85,7 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
 
 
 def _deep_copy(at: Place) -> list[Edit] | None:
-    name = edits.spelling(at, "copy.deepcopy")
+    name = syntax.spelling(at, "copy.deepcopy")
     if name is not None:
         return edits.wrap(at, f"{name}(", ")")
     body = at.file.tree.body
@@ -98,6 +98,6 @@ def _deep_copy(at: Place) -> list[Edit] | None:
         None,
     )
     imported = (
-        edits.insert_before(at.to(first), "import copy") if first and not at.file.bindings.slice("copy") else None
+        statements.insert_before(at.to(first), "import copy") if first and not at.file.bindings.slice("copy") else None
     )
     return imported and [*imported, *edits.wrap(at, "copy.deepcopy(", ")")]

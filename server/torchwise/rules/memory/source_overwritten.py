@@ -49,7 +49,7 @@ from torchwise.library.data import DATASET
 from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import own_nodes
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -100,7 +100,7 @@ def _changes_sample(function: Function, event: Written) -> bool:
 
 
 def _changes_argument(function: ast.FunctionDef, shared: Place) -> bool:
-    around = edits.function_around(shared)
+    around = syntax.function_around(shared)
     if around is None or around.node is not function or function.name.endswith("_"):
         return False
     nodes = (node for statement in function.body for node in own_nodes(statement))

@@ -49,10 +49,10 @@ from torchwise.engine.values import Choice, Value
 from torchwise.library.api import names
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import ancestors, as_module, is_probed, kind_of, mentions, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
+from torchwise.rules.surroundings import as_module, kind_of, mentions
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW511", "attribute-through-wrapper", __doc__)
@@ -71,8 +71,8 @@ def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, rf"(?<!\bself)\.{name} *=[^=]|[\"']{name}[\"']"):
         return
-    is_certain = wrapper is event.owner and not tests_around(wrapper.at)
-    if wrapper is not event.owner and tests_around(event.at):
+    is_certain = wrapper is event.owner and not syntax.tests_around(wrapper.at)
+    if wrapper is not event.owner and syntax.tests_around(event.at):
         return
     verb = "is" if is_certain else "may be"
     message = f"{_subject(event.at)} {verb} a `{kind_of(wrapper)}`, which does not pass `{name}` on to the model in it."
@@ -89,13 +89,13 @@ def _check_store(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if inner is None or event.name not in inner.fields or _is_unwrapped_nearby(event.at):
         return
     message = f"{_subject(event.at)} is a `{kind_of(wrapper)}`, so the model in it keeps its old `{event.name}`."
-    fix = _unwrap(event.at, not tests_around(wrapper.at))
+    fix = _unwrap(event.at, not syntax.tests_around(wrapper.at))
     yield Report(WARNING, message, event.at, [(wrapper.at, "It is wrapped here")], [fix], raises=False)
 
 
 def _is_unwrapped_nearby(at: Place) -> bool:
-    choices = [outer for outer in ancestors(at) if isinstance(outer.node, ast.If | ast.IfExp)]
-    return is_probed(at) or any(".module" in choice.text for choice in choices[:1])
+    choices = [outer for outer in syntax.ancestors(at) if isinstance(outer.node, ast.If | ast.IfExp)]
+    return syntax.is_probed(at) or any(".module" in choice.text for choice in choices[:1])
 
 
 def _owner(at: Place) -> Place | None:

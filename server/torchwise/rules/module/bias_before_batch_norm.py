@@ -42,10 +42,10 @@ from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.members import CHILDREN
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Severity
-from torchwise.rules.module.surroundings import block_of, kind_of, tests_around
 from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.rules.surroundings import kind_of
 
 RULE = Rule("TW510", "bias-before-batch-norm", __doc__)
 _CONVOLUTIONS = frozenset(f"torch.nn.Conv{kind}{axes}d" for kind in ("", "Transpose") for axes in "123")
@@ -90,7 +90,7 @@ def _feeds_only(convolution: ModuleRan, norm: ModuleRan) -> bool:
         return False
     name = dotted_name(first.targets[0])
     mentioned = sum(dotted_name(node) == name for node in ast.walk(second.value))
-    is_next = (first, second) in pairwise(block_of(made.statement))
+    is_next = (first, second) in pairwise(syntax.block_of(made.statement))
     return is_next and mentioned == 1 and name == dotted_name(second.targets[0])
 
 
@@ -98,7 +98,7 @@ def _report(judge: Judge, convolution: Instance, norm: Instance) -> Iterator[Rep
     built = learned(convolution, BUILT) if _is(convolution, _CONVOLUTIONS) else None
     if built is None or built.partial or built.get(_BIAS_POSITION, "bias") is not None:
         return
-    is_optional = tests_around(norm.at) != tests_around(convolution.at)
+    is_optional = syntax.tests_around(norm.at) != syntax.tests_around(convolution.at)
     if convolution.at.file is not judge.it.file or is_optional:
         return
     message = f"The `{kind_of(norm)}` that follows cancels this layer's bias."

@@ -46,11 +46,10 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Const, Unknown, Value
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module import surroundings
-from torchwise.rules.module.surroundings import method_name, receiver_name, running_module, tests_around
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
+from torchwise.rules.surroundings import method_name, receiver_name, running_module
 from torchwise.rules.wording import callee
 
 RULE = Rule("TW508", "dropout-ignores-mode", __doc__)
@@ -65,7 +64,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     if call.partial or not surroundings.is_users(call.at):
         return
     position, keyword = (4, "dropout_p") if api == _ATTENTION else (1, "p")
-    rate, source = call.get(position, keyword), edits.argument(call.at, position, keyword)
+    rate, source = call.get(position, keyword), syntax.argument(call.at, position, keyword)
     is_off = rate is None if api == _ATTENTION else call.get(2, "training") is not None
     frame = next((frame for frame in reversed(it.frames) if running_module(frame)), None)
     module = running_module(frame) if frame else None
@@ -92,7 +91,7 @@ def _runs_in_evaluation(it: Interpreter, module: Instance, frame: Frame, at: Pla
     if "forward" not in methods and any(word in methods[0] for word in (*_MODES, "loss", "step", "__init__")):
         return False  # it may be meant for one mode only
     places = [at, *(inner.called_at for inner in it.frames[1:] if inner.called_at)]
-    return not any(_chooses_mode(test) for place in places for test in tests_around(place))
+    return not any(_chooses_mode(test) for place in places for test in syntax.tests_around(place))
 
 
 def _chooses_mode(test: Place) -> bool:

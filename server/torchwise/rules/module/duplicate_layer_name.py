@@ -50,10 +50,10 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Value, constant
 from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import as_module, block_of, is_users, kind_of, method_name
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module, is_users, kind_of, method_name
 
 RULE = Rule("TW505", "duplicate-layer-name", __doc__)
 _MAPPINGS = frozenset({"collections.OrderedDict", "builtins.dict", "torch.nn.ModuleDict"})
@@ -69,7 +69,7 @@ class _Added(NamedTuple):
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     api = event.callee.api
     if api in _MAPPINGS:
-        yield from _check_mapping(event.call.get(0), edits.argument(event.call.at, 0, "modules"))
+        yield from _check_mapping(event.call.get(0), syntax.argument(event.call.at, 0, "modules"))
     else:
         yield from _check_added(event, judge)
 
@@ -96,14 +96,14 @@ def _check_mapping(given: Value | None, source: Place | None) -> Iterator[Report
 def _check_added(event: Called, judge: Judge) -> Iterator[Report]:
     at, name = event.call.at, constant(event.call.get(0, "name"))
     owner, layer = as_module(getattr(event.callee, "receiver", None)), as_module(event.call.get(1, "module"))
-    written = edits.argument(at, 0, "name")
+    written = syntax.argument(at, 0, "name")
     if owner is None or layer is None or written is None or not isinstance(name, str) or not is_users(at):
         return
     added: dict[tuple[Instance, str], _Added] = judge.recall(RULE, dict)
     before, added[owner, name] = added.get((owner, name)), _Added(at, layer, judge.it.frame)
     if before is None or before.frame is not judge.it.frame or before.layer is layer:
         return
-    if before.layer in members.modules(layer) or before.at.statement.node not in block_of(at.statement):
+    if before.layer in members.modules(layer) or before.at.statement.node not in syntax.block_of(at.statement):
         return
     if before.at != at:
         yield _report(name, written, before.at, _rename(written, set(owner.fields)))
@@ -120,7 +120,7 @@ def _check_attribute(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     before, record = as_module(owner.fields.get(event.name)), members.stored(owner, event.name)
     if before is None or record is None or before is layer or record.at == at or not is_users(at):
         return
-    block: list[ast.AST] = [*block_of(at.statement)]
+    block: list[ast.AST] = [*syntax.block_of(at.statement)]
     if record.at.statement.node not in block or before.at.statement.node is not record.at.statement.node:
         return
     if len(getattr(record.at.statement.node, "targets", ())) > 1:

@@ -53,8 +53,9 @@ from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import CHILDREN
 from torchwise.library.nn.module import PRE_HOOKS
 from torchwise.project.bindings import dotted_name
-from torchwise.rules.module.surroundings import ancestors, is_probed, is_users, kind_of, mentions, tests_around
+from torchwise.rules import syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.surroundings import is_users, kind_of, mentions
 
 RULE = Rule("TW517", "forward-arguments", __doc__)
 _WALKS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
@@ -88,8 +89,8 @@ def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
         it.splits
         or it.is_dispatching
         or entries(module, PRE_HOOKS)
-        or tests_around(at)
-        or is_probed(at)
+        or syntax.tests_around(at)
+        or syntax.is_probed(at)
         or not is_users(at)
     ):
         return False
@@ -101,7 +102,9 @@ def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
     if it.entry is not None and f"isinstance({dotted_name(function)}," in Place(it.file, it.entry).text:
         return False
     if isinstance(function, ast.Name):
-        return not any(isinstance(outer.node, _WALKS) and _binds(outer.node, function.id) for outer in ancestors(at))
+        return not any(
+            isinstance(outer.node, _WALKS) and _binds(outer.node, function.id) for outer in syntax.ancestors(at)
+        )
     return dotted_name(function) is not None or function is module.at.node
 
 

@@ -69,9 +69,9 @@ from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
 from torchwise.library.vision import NETWORK
 from torchwise.project.bindings import dotted_name
-from torchwise.rules.api.uses import last_name
-from torchwise.rules.module.surroundings import ancestors, as_module, kind_of
+from torchwise.rules import syntax
 from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule, to_api
+from torchwise.rules.surroundings import as_module, kind_of
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW515", "forward-logic-dropped", __doc__)
@@ -105,16 +105,16 @@ def _note_rebuild(event: Called, judge: Judge) -> None:
     if model is None:
         return
     kept = slice(None)
-    for outer in ancestors(event.call.at):
+    for outer in syntax.ancestors(event.call.at):
         node = outer.node
         if isinstance(node, ast.Subscript) and kept == slice(None) and (bounds := _bounds(node.slice)):
             kept = bounds
-        elif isinstance(node, ast.Call) and last_name(outer) == "Sequential" and len(node.args) == 1:
+        elif isinstance(node, ast.Call) and syntax.last_name(outer) == "Sequential" and len(node.args) == 1:
             _rebuilds(judge)[node] = _Rebuild(
                 model, kept, [name for name, value in model.attributes() if as_module(value)]
             )
             return
-        elif not isinstance(node, ast.Starred) and last_name(outer) != "list":
+        elif not isinstance(node, ast.Starred) and syntax.last_name(outer) != "list":
             return
 
 
@@ -137,7 +137,7 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     model, kept, layers = found
     notes: list[Note] = [(event.call.at, "It is called here")]
     if model.cls.api == NETWORK:
-        if kept == slice(None) and not layers and _FLATTENS_IN_FORWARD.match(last_name(model.at)):
+        if kept == slice(None) and not layers and _FLATTENS_IN_FORWARD.match(syntax.last_name(model.at)):
             message = "This keeps the model's layers, but loses the `flatten` that its `forward` does before the head."
             yield Report(WARNING, message, rebuilt.at, notes)
     elif lost := _lost_step(judge.it, model, layers[kept]):

@@ -42,8 +42,8 @@ from torchwise.engine.heap import entries
 from torchwise.library.nn.module import HOOKS, PRE_HOOKS
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
-from torchwise.rules.module.surroundings import as_module, is_users
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
+from torchwise.rules.surroundings import as_module, is_users
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW516", "forward-skips-hooks", __doc__)

@@ -55,7 +55,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import FALSE, Call, Unknown, Value, is_none
 from torchwise.library import table
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
@@ -77,7 +77,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     method = getattr(getattr(call.at.node, "func", None), "attr", "")
     if method not in _ARGUMENTS or call.partial or not _is_torchs(event.callee, method):
         return
-    hook, source = call.get(0, "hook"), edits.argument(call.at, 0, "hook")
+    hook, source = call.get(0, "hook"), syntax.argument(call.at, 0, "hook")
     has_keywords = condition_of(it, call.kwargs.get("with_kwargs", FALSE)).truth
     if hook is None or source is None or has_keywords is None:
         return

@@ -56,11 +56,10 @@ from torchwise.library.events import ModuleRan
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, surroundings, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module import surroundings
-from torchwise.rules.module.surroundings import as_module, kind_of, method_name, running_module, tests_around
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, about, to_api
+from torchwise.rules.surroundings import as_module, kind_of, method_name, running_module
 
 RULE = Rule("TW503", "layer-built-in-forward", __doc__, group="TW1")
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type"})
@@ -99,7 +98,7 @@ def _note_store(event: AttributeStored, judge: Judge) -> None:
         return
     if isinstance(event.owner, Instance):
         fresh.pop(event.owner, None)
-    is_first_use = tests_around(event.at) or method_name(judge.it.frame) != "forward"
+    is_first_use = syntax.tests_around(event.at) or method_name(judge.it.frame) != "forward"
     if isinstance(event.value, Instance) and is_first_use:
         for layer in members.modules(event.value):
             fresh.pop(layer, None)
@@ -133,7 +132,7 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 
 def _is_built_on_first_use(layer: Instance, frame: Frame) -> bool:
     """Whether a branch or a helper has put it into one of the module's containers."""
-    if method_name(frame) == "forward" and not tests_around(layer.at):
+    if method_name(frame) == "forward" and not syntax.tests_around(layer.at):
         return False
     module = running_module(frame)
     held = [leaf for _, value in module.attributes() for leaf in leaves(value)] if module else []
@@ -147,8 +146,8 @@ def _check_parameter(event: Called, judge: Judge) -> Iterator[Report]:
         return
     if not isinstance(event.result, Tensor) or not event.result.grad.requires or not surroundings.is_users(at):
         return
-    data = edits.argument(at, 0, "data")
-    if data is None or not _RANDOM.match(data.text) or tests_around(at) or frame.function is None:
+    data = syntax.argument(at, 0, "data")
+    if data is None or not _RANDOM.match(data.text) or syntax.tests_around(at) or frame.function is None:
         return
     if not _TRAINS_ITSELF.search(ast.unparse(frame.function.node)):
         message = "This `Parameter` is made anew by each `forward`, so it is random on every call and never trained."
@@ -173,7 +172,7 @@ def _build_once(it: Interpreter, layer: Instance, frame: Frame) -> Fix | None:
         return None
     it.reads.unit(constructor.file, constructor.node.lineno)
     last = Place(constructor.file, body[-1])
-    indent, built = edits.indentation(last), layer.at
+    built = layer.at
     local = {*frame.scope.fields, *(parameter.arg for parameter in constructor.node.args.args)} - {this}
     settled = (
         constructor.file.stored_attributes(constructor.node) if isinstance(constructor.node, ast.FunctionDef) else ()
@@ -183,13 +182,13 @@ def _build_once(it: Interpreter, layer: Instance, frame: Frame) -> Fix | None:
             return None
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == this and node.attr not in settled:
             return None
-    is_repeated = any(isinstance(outer.node, _REPEATS) for outer in surroundings.ancestors(built))
+    is_repeated = any(isinstance(outer.node, _REPEATS) for outer in syntax.ancestors(built))
     is_stored = any(isinstance(node, ast.Attribute) for node in getattr(built.statement.node, "targets", ()))
-    if indent is None or "\n" in built.text or is_repeated or is_stored:
+    if "\n" in built.text or is_repeated or is_stored:
         return None
     name = _free_name(it, layer, module)
-    changes = [*surroundings.insert_after(last, indent, f"{this}.{name} = {built.text}")]
-    return edits.fix("Build it in `__init__`", [*changes, *edits.replace(built, f"{this}.{name}")], safe=False)
+    moved = statements.insert_after(last, f"{this}.{name} = {built.text}")
+    return edits.fix("Build it in `__init__`", moved and [*moved, *edits.replace(built, f"{this}.{name}")], safe=False)
 
 
 def _free_name(it: Interpreter, layer: Instance, module: Instance) -> str:

@@ -44,10 +44,10 @@ from torchwise.library.hints import hint
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
-from torchwise.rules.module.surroundings import is_probed, kind_of, tests_around
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
+from torchwise.rules.surroundings import kind_of
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW514", "layer-not-built", __doc__, group="TW4")
@@ -64,7 +64,7 @@ def _check(event: Constructed, judge: Judge) -> Iterator[Report]:
         for value in call.args:
             yield from _check_child(value, call.source(value), call)
     elif layer.cls.api == "torch.nn.ModuleList":
-        given, source = call.args[0], edits.argument(call.at, 0, "modules")
+        given, source = call.args[0], syntax.argument(call.at, 0, "modules")
         written = source.node.elts if source and isinstance(source.node, ast.List) else []
         if source and isinstance(given, Ordered) and given.items.exact and len(written) == len(given.items.values):
             for value, node in zip(given.items.values, written, strict=True):
@@ -83,7 +83,7 @@ def _check_class(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if not isinstance(call, ast.Call) or call.func is not at.node or not isinstance(at.node, ast.Attribute):
         return
     has_receiver = bool(call.args) and (event.name != "to" or len(call.args) > 1)
-    if event.value.api and not has_receiver and not tests_around(at) and not is_probed(at):
+    if event.value.api and not has_receiver and not syntax.tests_around(at) and not syntax.is_probed(at):
         name = sentence(quoted(at.to(at.node.value), "this"))
         yield Report(ERROR, f"{name} is a class, but `{event.name}` needs a built module.", at)
 
@@ -94,7 +94,7 @@ def _is_data(judge: Judge, value: Value) -> bool:
 
 def _check_options(judge: Judge, layer: Instance, call: Call) -> Iterator[Report]:
     options = table.layer_options(layer.cls.name)
-    if options is None or kind_of(layer) == "Identity" or is_probed(call.at):
+    if options is None or kind_of(layer) == "Identity" or syntax.is_probed(call.at):
         return
     listed = list(options)
     wrong = [
@@ -116,7 +116,7 @@ def _check_options(judge: Judge, layer: Instance, call: Call) -> Iterator[Report
 
 
 def _check_child(value: Value, source: Place | None, sequential: Call | None) -> Iterator[Report]:
-    if source is None or is_probed(source):
+    if source is None or syntax.is_probed(source):
         return
     name, fix = sentence(quoted(source, "this")), None
     if isinstance(value, AnyClass) and MODULE in value.natives:

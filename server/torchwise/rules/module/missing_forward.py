@@ -46,10 +46,10 @@ from torchwise.engine.place import Place
 from torchwise.library.api import names
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.members import MODULE
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import is_probed, kind_of, mentions, rename_method
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.surroundings import kind_of, mentions
 
 RULE = Rule("TW513", "missing-forward", __doc__)
 _HOLDERS = frozenset({MODULE, "torch.nn.ModuleList", "torch.nn.ModuleDict"})
@@ -61,7 +61,7 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     cls = module.cls
     if not _HOLDERS.issuperset(cls.natives) or cls.is_opaque or module.stand_in or cls.lookup(it, "forward"):
         return
-    if "forward" in module.fields or is_probed(at) or mentions(it, at, r"\.forward *=[^=]|[\"']forward[\"']"):
+    if "forward" in module.fields or syntax.is_probed(at) or mentions(it, at, r"\.forward *=[^=]|[\"']forward[\"']"):
         return
     if not isinstance(cls, Class):
         message = f"A `{kind_of(module)}` only holds layers, and cannot be called. Loop over them, or use `Sequential`."
@@ -76,7 +76,7 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
         message += " The one in the class is indented into another method."
     elif meant is not None:
         message += f" Is `{getattr(meant.node, 'name', '')}` misspelt?"
-        fix = edits.fix("Rename it to `forward`", rename_method(meant, "forward"), safe=False)
+        fix = edits.fix("Rename it to `forward`", edits.rename_method(meant, "forward"), safe=False)
     note = (meant, "This is not the module's `forward`") if meant else (cls.at, "This defines no `forward`")
     yield Report(ERROR, message, at, [note], [fix], cls.at, is_intrinsic=True)
 

@@ -55,19 +55,10 @@ from torchwise.engine.place import Place
 from torchwise.library.api import names
 from torchwise.library.nn.members import MODULE
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Edit
-from torchwise.rules.module import surroundings
-from torchwise.rules.module.surroundings import (
-    is_probed,
-    is_users,
-    kind_of,
-    mentions,
-    own_module,
-    running_module,
-    tests_around,
-)
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.surroundings import is_users, kind_of, mentions, own_module, running_module
 
 RULE = Rule("TW512", "missing-member", __doc__)
 _ASSIGNED = r"\.{name}\b[\w., ]*(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
@@ -89,7 +80,14 @@ def _check_name(event: NameMissing, judge: Judge) -> Iterator[Report]:
         for node in ast.walk(it.frame.function.node)
     )
     is_nested = not any(getattr(it.frame.function.owner, "node", None) is node for node in at.file.tree.body)
-    if is_local or is_nested or bindings.slice(name) or bindings.stars or name in bindings.rebound or is_probed(at):
+    if (
+        is_local
+        or is_nested
+        or bindings.slice(name)
+        or bindings.stars
+        or name in bindings.rebound
+        or syntax.is_probed(at)
+    ):
         return
     fix = edits.fix(f"Read it through `{this}`", [Edit(edits.start(at), f"{this}.")], safe=True)
     message = f"`{name}` is an attribute of the module, not a variable. Did you mean `{this}.{name}`?"
@@ -104,7 +102,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     cls = module.cls
     if not isinstance(cls, Class) or cls.is_opaque or cls.natives != (MODULE,) or not is_users(at):
         return
-    if cls.lookup(it, name) or cls.lookup(it, "__getattr__") or is_probed(at):
+    if cls.lookup(it, name) or cls.lookup(it, "__getattr__") or syntax.is_probed(at):
         return
     constructor = _misspelt_constructor(it, cls)
     if constructor is not None and name in at.file.stored_attributes(constructor):
@@ -119,7 +117,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     is_abstract = module.stand_in is not None or OPEN in module.fields
     if meant is not None and (name == "module" or name.startswith(f"{meant}_")):
         meant = None  # a wrapper's `module`, or the `weight_g` of a reparametrisation, is no typo
-    if meant is None and (is_abstract or tests_around(at) or mentions(it, at, _CONVERTED)):
+    if meant is None and (is_abstract or syntax.tests_around(at) or mentions(it, at, _CONVERTED)):
         return
     if _may_be_set(it, cls, at, name):
         return
@@ -149,5 +147,5 @@ def _never_constructed(module: Instance, at: Place, method: Place) -> Report:
     assert isinstance(method.node, ast.FunctionDef)
     wrong = method.node.name
     message = f"`{kind_of(module)}` has no `__init__`, so the attributes that `{wrong}` sets are never made."
-    fix = edits.fix("Rename it to `__init__`", surroundings.rename_method(method, "__init__"), safe=False)
+    fix = edits.fix("Rename it to `__init__`", edits.rename_method(method, "__init__"), safe=False)
     return Report(ERROR, message, at, [(method, "Did you mean `__init__`?")], [fix], method, is_intrinsic=True)

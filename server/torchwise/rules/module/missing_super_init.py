@@ -47,10 +47,10 @@ from torchwise.engine.values import TRUE
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.members import MODULE, MODULE_CLASS
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.module.surroundings import as_module, kind_of, own_module
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module, kind_of, own_module
 
 RULE = Rule("TW501", "missing-super-init", __doc__)
 _ENDS = "The constructor ends"
@@ -134,7 +134,7 @@ def _call_first(header: Place, owner: Class | None) -> Fix | None:
         return None
     if attempts and attempts[0].node is body[0]:
         return edits.fix("Call `super().__init__()`", edits.replace(attempts[0], "super().__init__()"), safe=True)
-    changes = edits.insert_before(header.to(body[0]), "super().__init__()")
+    changes = statements.insert_before(header.to(body[0]), "super().__init__()")
     for late in attempts:
         span = late.span
         if changes is None or late.file.document.line_text(span.line).strip() != late.text:

@@ -37,10 +37,10 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import as_module, is_users, kind_of, tests_around
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
+from torchwise.rules.surroundings import as_module, is_users, kind_of
 
 RULE = Rule("TW504", "repeated-layer", __doc__)
 _COPIED = "copied"
@@ -76,7 +76,7 @@ def _check_stack(event: Constructed, judge: Judge) -> Iterator[Report]:
         node = argument.value if isinstance(argument, ast.Starred) else argument
         named = it.frame.scope.fields.get(node.id) if isinstance(node, ast.Name) else None
         listing = named.at if isinstance(named, List) else event.call.at.to(node)
-        if edits.function_around(listing) != edits.function_around(event.call.at):
+        if syntax.function_around(listing) != syntax.function_around(event.call.at):
             continue
         for element in _repeated(listing.node):
             layer = _value_of(it, element)
@@ -90,7 +90,7 @@ def _check_loop(event: Called, judge: Judge) -> Iterator[Report]:
     it, at = judge.it, event.call.at
     if not it.loops or it.loops[-1].turns != 2 or not as_module(event.call.get(0)):
         return
-    loop, given = it.loops[-1].node, edits.argument(at, 0, "module")
+    loop, given = it.loops[-1].node, syntax.argument(at, 0, "module")
     if not isinstance(loop, ast.For) or at.statement.node not in loop.body or not _is_count(loop.iter):
         return
     target = (
@@ -130,7 +130,7 @@ def _value_of(it: Interpreter, node: ast.expr) -> Value | None:
 
 def _report(value: Value | None, at: Place) -> Iterator[Report]:
     layer = as_module(value)
-    if layer is None or not members.parameters(layer) or tests_around(at) or not is_users(at):
+    if layer is None or not members.parameters(layer) or syntax.tests_around(at) or not is_users(at):
         return
     message = f"This repeats one `{kind_of(layer)}` rather than making new ones, so every position shares its weights."
     yield Report(WARNING, message, at, [(layer.at, "It is built only once, here")], [_build_each(at)], raises=False)

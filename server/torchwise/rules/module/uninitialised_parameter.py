@@ -57,10 +57,10 @@ from torchwise.library.events import Computed, Escaped
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import insert_after, is_users, mentions, own_module
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import is_users, mentions, own_module
 from torchwise.rules.wording import callee
 
 RULE = Rule("TW506", "uninitialised-parameter", __doc__)
@@ -201,10 +201,9 @@ def _report(found: _Raw, used: Place | None) -> Iterator[Report]:
 
 
 def _initialise(found: _Raw, parameter: Tensor) -> Fix | None:
-    target, nn = _target(found), edits.spelling(parameter.at, "torch.nn")
-    indent = target and edits.indentation(target.statement)
-    if target is None or nn is None or indent is None:
+    target, nn = _target(found), syntax.spelling(parameter.at, "torch.nn")
+    if target is None or nn is None:
         return None
     scheme = "xavier_uniform_" if (parameter.shape.rank or 0) > 1 else "zeros_"
-    changes = insert_after(target.statement, indent, f"{nn}.init.{scheme}({target.text})")
+    changes = statements.insert_after(target.statement, f"{nn}.init.{scheme}({target.text})")
     return edits.fix(f"Initialise it with `{scheme}`", changes, safe=False)

@@ -45,7 +45,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.classes import OPEN, Class, Instance
-from torchwise.engine.containers import Dict, Ordered, contents, leaves
+from torchwise.engine.containers import Dict, Ordered, leaves
 from torchwise.engine.events import AttributeStored, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -57,10 +57,10 @@ from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import names_written
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.module.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
 
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
@@ -123,10 +123,9 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         return
     if re.search(r"add_module|setattr|Module(?:List|Dict)|Sequential\(", Place(it.file, entry).text):
         return
-    nn, wrapper = edits.spelling(at, "torch.nn"), "ModuleDict" if kind == "dict" else "ModuleList"
-    changes = edits.wrap(at.to(value), f"{nn}.{wrapper}(", ")") if nn else None
+    nn, wrapper = syntax.spelling(at, "torch.nn"), "ModuleDict" if kind == "dict" else "ModuleList"
     message = f"`{event.name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
-    fix = edits.fix(f"Keep them in `{nn}.{wrapper}`", changes, safe=False)
+    fix = edits.as_container(at.to(value), f"{nn}.{wrapper}") if nn else None
     yield Report(WARNING, message, at, fixes=[fix], raises=False)
 
 
@@ -251,37 +250,13 @@ def _report(hidden: _Hidden) -> Report:
     return Report(WARNING, f"{problem} neither trained nor saved.", hidden.at, notes, [fix], raises=False)
 
 
-def _assigned(hidden: _Hidden) -> tuple[Place, str] | None:
-    """The right side of the assignment, and the file's name for `torch.nn`."""
-    statement, nn = hidden.at.statement, edits.spelling(hidden.at, "torch.nn")
-    node = statement.node
-    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None or nn is None:
-        return None
-    is_alone = isinstance(node, ast.AnnAssign) or node.targets == [hidden.at.node]
-    return (statement.to(node.value), nn) if is_alone else None
-
-
 def _as_parameter(hidden: _Hidden) -> Fix | None:
-    assigned = _assigned(hidden)
-    if assigned is None:
-        return None
-    value, nn = assigned
-    return edits.fix(f"Wrap it in `{nn}.Parameter`", edits.wrap(value, f"{nn}.Parameter(", ")"), safe=False)
+    value, nn = syntax.assigned_value(hidden.at), syntax.spelling(hidden.at, "torch.nn")
+    changes = edits.wrap(value, f"{nn}.Parameter(", ")") if value and nn else None
+    return edits.fix(f"Wrap it in `{nn}.Parameter`", changes, safe=False)
 
 
 def _as_container(hidden: _Hidden) -> Fix | None:
-    assigned, holder = _assigned(hidden), hidden.holder
-    if assigned is None or not all(isinstance(item, type(hidden.item)) for item in contents(holder)):
-        return None
-    if isinstance(holder, Dict) and any(key.types != ("builtins.str",) for key, _ in holder.entries.known.values()):
-        return None
-    value, nn = assigned
-    held = "Parameter" if isinstance(hidden.item, Tensor) else "Module"
-    wrapper = f"{nn}.{held}{'Dict' if isinstance(holder, Dict) else 'List'}"
-    if value.text in ("[]", "{}", "list()", "dict()"):
-        changes = edits.replace(value, f"{wrapper}()")
-    elif isinstance(value.node, ast.Tuple) and not value.text.startswith("("):
-        changes = edits.wrap(value, f"{wrapper}([", "])")
-    else:
-        changes = edits.wrap(value, f"{wrapper}(", ")")
-    return edits.fix(f"Keep them in `{wrapper}`", changes, safe=False)
+    value, nn = syntax.assigned_value(hidden.at), syntax.spelling(hidden.at, "torch.nn")
+    wrapper = members.wrapper_for(hidden.holder, hidden.item)
+    return edits.as_container(value, f"{nn}.{wrapper}") if value and nn and wrapper else None

@@ -59,8 +59,9 @@ from torchwise.library.nn.members import MODULE
 from torchwise.library.nn.parallel import DISTRIBUTED
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.rules.module.surroundings import as_module, is_probed, is_users, mentions, own_module, tests_around
+from torchwise.rules import syntax
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, about
+from torchwise.rules.surroundings import as_module, is_users, mentions, own_module
 
 RULE = Rule("TW507", "unused-layer", __doc__)
 _READ = r"\.{name}\b(?!\s*(?::[^=\n]+)?=[^=])|[\"']{name}[\"'.]"
@@ -101,7 +102,12 @@ def _check_gradient(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     key = event.owner.guard[0] if isinstance(event.owner, Choice) else None
     if not isinstance(key, tuple) or key[1:] != ("has grad",) or "backward ran" not in judge.it.state.fields:
         return
-    if "has grad" in key[0].fields or judge.it.is_conditional or tests_around(event.at) or is_probed(event.at):
+    if (
+        "has grad" in key[0].fields
+        or judge.it.is_conditional
+        or syntax.tests_around(event.at)
+        or syntax.is_probed(event.at)
+    ):
         return
     for module in _modules(judge):
         for unused in _unused(judge.it, module, key[0]):

@@ -37,7 +37,7 @@ from torchwise.library.events import Written
 from torchwise.library.facts import dtypes
 from torchwise.library.ops.results import promoted
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
 
@@ -79,7 +79,7 @@ def _truncated(event: Written, judge: Judge) -> Iterator[Report]:
         return
     is_fraction = isinstance(value.at.node, ast.BinOp) and not isinstance(value.at.node.op, ast.FloorDiv)
     if is_fraction and callee(made, "").endswith(("_like`", ".full`", ".tensor`")):
-        name, torch = quoted(event.write.target, "the target"), edits.spelling(made, "torch")
+        name, torch = quoted(event.write.target, "the target"), syntax.spelling(made, "torch")
         fix = edits.fix(
             "Make it float32", torch and edits.set_keyword(made, "dtype", f"{torch}.float32") or None, safe=False
         )

@@ -34,7 +34,7 @@ from torchwise.engine.containers import Tuple
 from torchwise.library.events import Applied
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import layer_name, quoted, sentence
 
@@ -51,7 +51,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         calls = [*(call for _, call in judge.it.contexts.get("modules", ())), op.call]
         source = next((found for call in calls if value and (found := call.source(value))), None)
         if isinstance(value, Array) and value.shape.has_dimensions:
-            torch = edits.spelling(source, "torch") if source else None
+            torch = syntax.spelling(source, "torch") if source else None
             changes = edits.wrap(source, f"{torch}.as_tensor(", ")") if source and torch else None
             kind, made, fix = "a NumPy array", value.dtype_at, edits.fix("Convert it to a tensor", changes, safe=False)
         elif (

@@ -47,7 +47,7 @@ from torchwise.library.events import ModuleRan, Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
 from torchwise.library.shapes.base import spatial_rank
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, INFORMATION, Judge, Note, Report, Rule
 from torchwise.rules.wording import layer_name, operand_name, sentence
@@ -153,7 +153,7 @@ def _resize(event: SizeMismatch, built: Place) -> Fix | None:
         or event.op.layer.at != built
     ):
         return None
-    given = edits.argument(built, options.index(event.option), event.option)
+    given = syntax.argument(built, options.index(event.option), event.option)
     is_literal = given is not None and all(
         isinstance(node, ast.Constant | ast.BinOp | ast.operator) for node in ast.walk(given.node)
     )

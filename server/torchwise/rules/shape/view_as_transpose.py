@@ -33,10 +33,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from torchwise.library.events import Reshaped
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import operand_name
 
 RULE = Rule("TW403", "view-as-transpose", __doc__)
@@ -53,9 +52,9 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         and event.source.facts.layout.strides
     ):
         return
-    if called_name(event.source.at) in ("cat", "pad"):
+    if syntax.last_name(event.source.at) in ("cat", "pad"):
         return  # padding and then relabelling shifts each row by one, as relative attention does on purpose
-    if op.at.is_discarded or called_name(op.at.parent or op.at) == "print" or judge.is_in_test:
+    if op.at.is_discarded or syntax.last_name(op.at.parent or op.at) == "print" or judge.is_in_test:
         return  # it is only shown, or compared
     if "-1" in op.at.text.rpartition(op.name)[2] and not all(isinstance(size, int) for size in old.dims):
         return

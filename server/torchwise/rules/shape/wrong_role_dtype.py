@@ -38,7 +38,7 @@ from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, about
 from torchwise.rules.shape.casts import wrong_dtype
 
@@ -122,10 +122,10 @@ def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
     tensor, at = event.result, event.call.at
     if not isinstance(tensor, Tensor) or not tensor.facts.grad.is_leaf or tensor.facts.grad.at != at:
         return
-    dtype, torch = tensor.facts.dtype, edits.spelling(at, "torch")
+    dtype, torch = tensor.facts.dtype, syntax.spelling(at, "torch")
     if dtypes.is_integral(dtype):
         if tensor.is_parameter:
-            changes = edits.suffix(edits.argument(at, 0, "data"), ".float()")
+            changes = edits.suffix(syntax.argument(at, 0, "data"), ".float()")
         else:
             is_factory = torch is not None and "requires_grad" in event.call.kwargs
             changes = edits.set_keyword(at, "dtype", f"{torch}.float32") if is_factory else None

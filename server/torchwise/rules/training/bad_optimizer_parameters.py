@@ -39,18 +39,17 @@ from torchwise.engine.values import Builtin, Value
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import ParametersGiven
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.edits import Edits
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW607", "bad-optimizer-parameters", __doc__)
 
 
 def _is_generator(value: Value) -> bool:
-    return isinstance(value, List) and called_name(value.at) == "parameters"
+    return isinstance(value, List) and syntax.last_name(value.at) == "parameters"
 
 
 def _is_plain_module(judge: Judge, value: Value) -> bool:

@@ -41,11 +41,10 @@ from torchwise.engine.place import Place
 from torchwise.library.events import Applied
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.outputs import output_of, without
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW625", "bce-under-autocast", __doc__)
@@ -57,7 +56,7 @@ def _innermost_autocast(op: Op) -> Place | None:
         while place is not None:
             items = [item.context_expr for item in place.node.items] if isinstance(place.node, ast.With) else []
             for node in (*items, *getattr(place.node, "decorator_list", ())):
-                if called_name(place.to(node)) in ("autocast", "custom_fwd"):
+                if syntax.last_name(place.to(node)) in ("autocast", "custom_fwd"):
                     return place.to(node)
             place = None if isinstance(place.node, ast.FunctionDef) else place.parent
     return None
@@ -65,8 +64,8 @@ def _innermost_autocast(op: Op) -> Place | None:
 
 def _is_on_for_gpu(context: Place) -> bool:
     """An `enabled` that is computed may never be true."""
-    is_for_cuda = ".cuda." in context.text or edits.argument(context, 0, "device_type") is None
-    given = [edits.argument(context, None, "enabled"), edits.argument(context, 0 if is_for_cuda else 2, "enabled")]
+    is_for_cuda = ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
+    given = [syntax.argument(context, None, "enabled"), syntax.argument(context, 0 if is_for_cuda else 2, "enabled")]
     if any(flag is not None and flag.text != "True" for flag in given):
         return False
     return not any(word in context.text for word in ("False", "cpu", "custom_fwd"))

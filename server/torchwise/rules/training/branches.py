@@ -8,7 +8,7 @@ import ast
 
 from torchwise.engine.place import Place
 from torchwise.project.bindings import dotted_name, walk
-from torchwise.rules.training.statements import block_of
+from torchwise.rules import syntax
 from torchwise.rules.training.timeline import Act
 
 
@@ -27,7 +27,7 @@ def tests_before(act: Act) -> set[Place]:
                 return found
             if isinstance(place.node, ast.If):
                 found.add(place)
-            block = block_of(place)
+            block = syntax.block_of(place)
             earlier = block[: block.index(place.node)] if isinstance(place.node, ast.stmt) and block else []
             found.update(place.to(node) for node in earlier if _leaves_early(node))
             place = place.parent

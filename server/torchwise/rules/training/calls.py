@@ -20,9 +20,9 @@ from torchwise.library.nn import members
 from torchwise.library.optim import HELD, HOLDS_MORE, OPTIMIZER, SCALER
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.schedulers import SCHEDULER
+from torchwise.rules import syntax
 from torchwise.rules.rule import Judge
 from torchwise.rules.training.layers import functional_dropouts
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.training.timeline import Act, Kind, record, timeline_of
 
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "half"})
@@ -44,7 +44,7 @@ def _sides(value: Value, conditions: Path) -> Iterator[tuple[Value, Path]]:
 def _subject(value: Value | None) -> Value | None:
     """An argument is still itself after `.to(device)`, and inside its parallel wrapper."""
     while isinstance(value, Symbolic) and value.parent is not None:
-        is_moved = value.step == "()" and called_name(value.at) in _MOVES
+        is_moved = value.step == "()" and syntax.last_name(value.at) in _MOVES
         if not is_moved and value.step != ".module":
             break
         value = value.parent
@@ -142,7 +142,7 @@ def record_call(event: Called, judge: Judge) -> None:
         if (callee.api or "").startswith("torch.nn.functional.dropout") and ".training" in call.at.text:
             functional_dropouts(judge).add(judge.it.contexts["modules"][-1][0])
         return
-    name = called_name(call.at)
+    name = syntax.last_name(call.at)
     if callee.api in CLIPS:
         clip = record(judge, Kind.CLIP, None, call)
         given = leaves(call.arg(0, "parameters"))

@@ -41,10 +41,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.library.events import Finished
-from torchwise.rules import edits
+from torchwise.rules import edits, statements
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import tests_before
-from torchwise.rules.training.statements import move
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW615", "clip-has-no-effect", __doc__)
@@ -85,7 +84,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         else:
             message = f"This clips before `backward()`, so the step on {judge.line(step.at)} gets unclipped gradients."
         is_movable = step.scaler is None and tests_before(clip) <= tests_before(step)
-        changes = move(clip.at.statement, step.at.statement, after=False) if is_movable else None
+        changes = statements.move(clip.at.statement, step.at.statement, after=False) if is_movable else None
         fix = edits.fix("Clip just before the step", changes, safe=False)
         notes = [(step.at, "This uses the unclipped gradients")]
         yield Report(WARNING, message, clip.at, notes, [fix], raises=False, is_intrinsic=True)

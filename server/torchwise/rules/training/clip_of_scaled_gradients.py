@@ -42,13 +42,12 @@ from collections.abc import Iterator
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.library.events import Finished
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.scaling import is_enabled
-from torchwise.rules.training.statements import optimizer_text, receiver_text, share_scope
-from torchwise.rules.training.timeline import Act, Kind, timeline_of
+from torchwise.rules.training.timeline import Act, Kind, optimizer_text, timeline_of
 
 RULE = Rule("TW614", "clip-of-scaled-gradients", __doc__)
 
@@ -61,19 +60,19 @@ def _note_scale_read(event: Called, judge: Judge) -> None:
 
 def _allows_for_scale(clip: Act, judge: Judge) -> bool:
     """Whether the threshold is infinite, or may have been multiplied by the scale."""
-    threshold = edits.argument(clip.at, 1, "max_norm") or edits.argument(clip.at, 1, "clip_value")
+    threshold = syntax.argument(clip.at, 1, "max_norm") or syntax.argument(clip.at, 1, "clip_value")
     text = threshold.text if threshold else ""
     assigned = (place.statement.text.partition("=")[0].strip() for place in judge.recall(RULE, list[Place]))
     return "inf" in text or "get_scale" in text or any(name in text for name in assigned)
 
 
 def _unscale(clip: Act, step: Act) -> Fix | None:
-    scaler, optimizer = receiver_text(step.at), optimizer_text(step)
+    scaler, optimizer = syntax.receiver_text(step.at), optimizer_text(step)
     is_once = clip.turns == step.turns and tests_before(step) <= tests_before(clip)
-    if scaler is None or optimizer is None or not share_scope(clip.at, step.at) or not is_once:
+    if scaler is None or optimizer is None or not syntax.share_scope(clip.at, step.at) or not is_once:
         return None
     line = f"{scaler}.unscale_({optimizer})"
-    return edits.fix(f"Add `{line}`", edits.insert_before(clip.at.statement, line), safe=False)
+    return edits.fix(f"Add `{line}`", statements.insert_before(clip.at.statement, line), safe=False)
 
 
 @RULE.on(Finished)

@@ -53,13 +53,12 @@ from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
-from torchwise.rules import edits
+from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains, set_mode
 from torchwise.rules.training.sampling import is_sampled
-from torchwise.rules.training.statements import insert_after
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 from torchwise.rules.wording import callee, sentence
 
@@ -193,7 +192,7 @@ def _fix(timeline: Timeline, run: Act) -> Fix | None:
         return fix
     name = callee(run.at, "").strip("`")
     is_simple = name and isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr)
-    back = insert_after(statement, f"{name}.train()") if is_simple else None
+    back = statements.insert_after(statement, f"{name}.train()") if is_simple else None
     return edits.fix("Switch to eval mode for this call", back and [*fix.edits, *back], safe=False)
 
 

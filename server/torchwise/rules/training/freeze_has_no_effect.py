@@ -45,12 +45,11 @@ from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.modes import is_already_so
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, named
 from torchwise.rules.training.layers import mode_dependent
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW610", "freeze-has-no-effect", __doc__)
@@ -114,7 +113,7 @@ def _is_from_state_dict(tensor: Tensor) -> bool:
 def _is_parameter(value: Value) -> bool:
     if isinstance(value, Symbolic):
         source = value.parent.parent if value.step == "unpack" and value.parent else value.parent
-        return source is not None and called_name(source.at) in ("parameters", "named_parameters")
+        return source is not None and syntax.last_name(source.at) in ("parameters", "named_parameters")
     return isinstance(value, Tensor)
 
 

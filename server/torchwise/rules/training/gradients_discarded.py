@@ -45,10 +45,9 @@ from itertools import islice
 from torchwise.engine.classes import Class, Instance
 from torchwise.library.events import Finished
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import is_periodic, tests_before
-from torchwise.rules.training.statements import move, remove
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW602", "gradients-discarded", __doc__)
@@ -62,7 +61,9 @@ def _clears_all(clear: Act, step: Act) -> bool:
 
 def _report(message: str, clear: Act, backward: Act, step: Act) -> Report:
     notes = [(step.at, "This step misses them"), (backward.at, "The gradients are computed here")]
-    fix = edits.fix("Clear them after the step", move(clear.at.statement, step.at.statement, after=True), safe=False)
+    fix = edits.fix(
+        "Clear them after the step", statements.move(clear.at.statement, step.at.statement, after=True), safe=False
+    )
     return Report(WARNING, message, clear.at, notes, [fix], raises=False, is_intrinsic=True)
 
 
@@ -94,7 +95,9 @@ def _emptied(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
         f"This step comes before the `backward()` on {judge.line(later.at)}, whose gradients are cleared on "
         f"{judge.line(clear.at)} before the next step, so nothing is learned."
     )
-    fix = edits.fix("Step after `backward()`", move(step.at.statement, later.at.statement, after=True), safe=False)
+    fix = edits.fix(
+        "Step after `backward()`", statements.move(step.at.statement, later.at.statement, after=True), safe=False
+    )
     notes = [(later.at, "The gradients are computed here"), (clear.at, "They are cleared here")]
     return Report(WARNING, message, step.at, notes, [fix], raises=False, is_intrinsic=True)
 
@@ -141,7 +144,7 @@ def _first_loss_lost(timeline: Timeline, step: Act, judge: Judge) -> Report | No
         return None
     message = f"This clears the gradients from {judge.line(first.at)}, so that loss has no part in the step."
     notes = [(first.at, "These gradients are lost"), (step.at, "This applies only the later ones")]
-    fix = edits.fix("Keep both gradients", remove(clear.at.statement), safe=False)
+    fix = edits.fix("Keep both gradients", statements.remove(clear.at.statement), safe=False)
     is_cleared_anyway = any(act.turns == step.turns and act is not clear for act in timeline.of(Kind.CLEAR))
     return Report(WARNING, message, clear.at, notes, [fix if is_cleared_anyway else None], raises=False)
 

@@ -44,10 +44,10 @@ from torchwise.library.events import Finished
 from torchwise.library.optim import OPTIMIZER, SCALER
 from torchwise.library.training.schedulers import SCHEDULER
 from torchwise.project import reads
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
-from torchwise.rules.training.statements import insert_after, named, receiver_text, share_scope
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+from torchwise.rules.wording import named
 
 RULE = Rule("TW620", "incomplete-training-loop", __doc__)
 _METHODS = frozenset({
@@ -71,7 +71,7 @@ def _is_written(judge: Judge, act: Act, pattern: str) -> bool:
 
 
 def _never_steps(timeline: Timeline, clear: Act, judge: Judge) -> Report | None:
-    name = receiver_text(clear.at)
+    name = syntax.receiver_text(clear.at)
     steps = timeline.of(Kind.STEP)
     if name is None or any(step.subject is clear.subject or not step.is_whole for step in steps):
         return None
@@ -82,8 +82,10 @@ def _never_steps(timeline: Timeline, clear: Act, judge: Judge) -> Report | None:
     if _is_written(judge, clear, rf"{re.escape(name)}\.step\b|step\({re.escape(name)}"):
         return None
     line = f"{name}.step()"
-    is_plain = share_scope(clear.at, backward.at) and backward.scaler is None and not timeline.of(Kind.CLIP)
-    fix = edits.fix(f"Add `{line}`", insert_after(backward.at.statement, line) if is_plain else None, safe=False)
+    is_plain = syntax.share_scope(clear.at, backward.at) and backward.scaler is None and not timeline.of(Kind.CLIP)
+    fix = edits.fix(
+        f"Add `{line}`", statements.insert_after(backward.at.statement, line) if is_plain else None, safe=False
+    )
     message = f"Nothing calls `{line}`, so these gradients are never applied."
     return Report(WARNING, message, backward.at, [(clear.at, "The optimizer only clears them")], [fix], raises=False)
 
@@ -96,7 +98,7 @@ def _never_backward(timeline: Timeline, clear: Act, judge: Judge) -> Report | No
     has_run = any(run.turns == step.turns and run.has_grad for run in timeline.of(Kind.RUN))
     if not has_run or _is_written(judge, step, r"backward|\.grad\b"):
         return None
-    optimizer = named(receiver_text(step.at), "the optimizer")
+    optimizer = named(syntax.receiver_text(step.at), "the optimizer")
     message = f"Nothing calls `backward()`, so {optimizer} has no gradients to apply."
     return Report(WARNING, message, step.at, [(clear.at, "The gradients are cleared here")], raises=False)
 

@@ -35,11 +35,10 @@ from torchwise.engine.heap import learned
 from torchwise.library.events import Applied
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.outputs import UNBOUNDED, Output, is_reduced, output_of
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW606", "loss-input-out-of-range", __doc__)
@@ -65,7 +64,7 @@ def _mend(op: Op, output: Output) -> Fix | None:
         place, names = (learned(op.layer, BUILT) if op.layer else op.call).at, _FOR_LOGITS
     else:
         place, names = output.at, _WITH_LOG
-    name = names.get(called_name(place))
+    name = names.get(syntax.last_name(place))
     return edits.fix(f"Use `{name}`", edits.rename(place, name), safe=False) if name else None
 
 

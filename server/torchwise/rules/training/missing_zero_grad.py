@@ -43,13 +43,13 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import is_periodic, tests_before
 from torchwise.rules.training.recording import keep_timeline
-from torchwise.rules.training.statements import insert_after, named, optimizer_text, share_scope
-from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+from torchwise.rules.training.timeline import Act, Kind, Timeline, optimizer_text, timeline_of
+from torchwise.rules.wording import named
 
 RULE = Rule("TW601", "missing-zero-grad", __doc__)
 keep_timeline(RULE)
@@ -115,9 +115,9 @@ def _clear(step: Act, backward: Act) -> Fix | None:
     line = f"{name}.zero_grad()"
     if step.call.values() and step.scaler is None:  # a closure may run many times in one step
         is_visible = backward.at.file is step.at.file
-        changes = edits.insert_before(backward.at.statement, line) if is_visible else None
+        changes = statements.insert_before(backward.at.statement, line) if is_visible else None
     else:
-        changes = insert_after(step.at.statement, line)
+        changes = statements.insert_after(step.at.statement, line)
     return edits.fix(f"Add `{line}`", changes, safe=False)
 
 
@@ -159,8 +159,10 @@ def _polluted(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
         f"The `backward()` on {judge.line(foreign.at)} is for another optimizer, but also leaves gradients on the "
         f"weights of {named(name, 'this one')}. Nothing clears them, so this step applies them too."
     )
-    line, is_visible = f"{name}.zero_grad()", name and share_scope(user.at, step.at)
-    fix = edits.fix(f"Add `{line}`", insert_after(user.at.statement, line) if is_visible else None, safe=False)
+    line, is_visible = f"{name}.zero_grad()", name and syntax.share_scope(user.at, step.at)
+    fix = edits.fix(
+        f"Add `{line}`", statements.insert_after(user.at.statement, line) if is_visible else None, safe=False
+    )
     notes = [(foreign.at, "This leaves the gradients behind"), (own.at, "This adds to them")]
     return Report(WARNING, message, step.at, notes, [fix], raises=False)
 

@@ -9,7 +9,7 @@ from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix
 from torchwise.rules.training.timeline import Act, Kind, Timeline
 
@@ -57,4 +57,4 @@ def set_mode(run: Act, method: str) -> Fix | None:
     if name is None:
         return None
     line = f"{name}.{method}()"
-    return edits.fix(f"Call `{line}` first", edits.insert_before(run.at.statement, line), safe=False)
+    return edits.fix(f"Call `{line}` first", statements.insert_before(run.at.statement, line), safe=False)

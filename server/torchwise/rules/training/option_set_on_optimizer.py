@@ -37,7 +37,7 @@ from torchwise.engine.events import AttributeRead, AttributeStored
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.optim import OPTIMIZER
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
 
@@ -48,12 +48,12 @@ _READ = "option read"
 
 def _in_groups(event: AttributeStored) -> Fix | None:
     at, statement = event.at, event.at.statement
-    indent, node = edits.indentation(statement), statement.node
+    indent, node = statements.indentation(statement), statement.node
     if indent is None or not isinstance(node, ast.Assign) or node.targets != [at.node]:
         return None
-    if not isinstance(at.node, ast.Attribute) or edits.is_bound_at("group", at):
+    if not isinstance(at.node, ast.Attribute) or syntax.is_bound_at("group", at):
         return None
-    step = edits.indent_step(statement)
+    step = statements.indent_step(statement)
     loop = f"for group in {at.to(at.node.value).text}.param_groups:"
     text = f'{loop}\n{indent}{step}group["{_OPTIONS[event.name]}"]'
     return edits.fix("Set it in each group", edits.replace(at, text), safe=False)

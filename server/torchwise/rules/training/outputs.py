@@ -15,10 +15,9 @@ from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.parallel import PARALLEL
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.edits import Edits
 from torchwise.rules.rule import Judge, Rule
-from torchwise.rules.training.statements import remove
 
 _OUTPUT = ("output of",)
 UNBOUNDED = frozenset({"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d"})
@@ -81,7 +80,7 @@ def _computed(event: Computed, judge: Judge) -> None:
         stack = op.it.contexts.get("modules", ())
         is_contained = op.layer is not None and len(stack) > 1 and stack[-2][1].at == op.at
         built = learned(op.layer, BUILT) if op.layer and is_contained else None
-        source = op.operands[0].source if op.operands else edits.argument(op.at, 0, "input")
+        source = op.operands[0].source if op.operands else syntax.argument(op.at, 0, "input")
         _mark(judge, event.result, Output(op.name, built.at if built else op.at, is_contained, source, now()))
 
 
@@ -119,12 +118,12 @@ def without(output: Output) -> Edits | None:
     """Take the activation out."""
     if output.is_constructor:
         return (
-            edits.replace(output.at, f"{name}.Identity()") if (name := edits.spelling(output.at, "torch.nn")) else None
+            edits.replace(output.at, f"{name}.Identity()") if (name := syntax.spelling(output.at, "torch.nn")) else None
         )
     if output.input is None:
         return None
     statement = output.at.statement
-    if statement.text == f"{output.input.text} = {output.at.text}" and (removal := remove(statement)):
+    if statement.text == f"{output.input.text} = {output.at.text}" and (removal := statements.remove(statement)):
         return removal
     is_atom = isinstance(output.input.node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
     return edits.replace(output.at, output.input.text if is_atom else f"({output.input.text})")

@@ -9,10 +9,10 @@ from torchwise.library import process
 from torchwise.library.events import Backward, Escaped, GradRead, ModuleRan, Written
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import HandedOver, ParametersGiven
+from torchwise.rules import syntax
 from torchwise.rules.rule import Judge, Rule, named
 from torchwise.rules.training.calls import RECORDERS, note_act, record_backward, record_call
 from torchwise.rules.training.layers import mode_dependent
-from torchwise.rules.training.statements import called_name
 from torchwise.rules.training.timeline import Kind, record, timeline_of
 
 
@@ -33,7 +33,7 @@ def keep_timeline(rule: Rule) -> None:
 def _backward(event: Backward, judge: Judge) -> None:
     if event.call is None:
         return
-    if called_name(event.call.at) == "grad":
+    if syntax.last_name(event.call.at) == "grad":
         record(judge, Kind.READ, None, event.call)
         return
     act = record_backward(judge, event.call)

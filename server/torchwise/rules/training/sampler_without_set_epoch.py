@@ -56,10 +56,9 @@ from torchwise.engine.values import TRUE
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, to_api
-from torchwise.rules.training.statements import called_name, share_scope
 from torchwise.rules.training.timeline import Act, Kind, new_act, timeline_of
 
 RULE = Rule("TW618", "sampler-without-set-epoch", __doc__)
@@ -98,10 +97,14 @@ def _tell(sampler: Act, epochs: Loop) -> Fix | None:
     node, name = epochs.node, _sampler_text(sampler.at)
     if not isinstance(node, ast.For) or not isinstance(node.target, ast.Name) or name is None or sampler.path:
         return None
-    if not share_scope(sampler.at, epochs.at) or called_name(epochs.at.to(node.iter)) != "range" or sampler.turns:
+    if (
+        not syntax.share_scope(sampler.at, epochs.at)
+        or syntax.last_name(epochs.at.to(node.iter)) != "range"
+        or sampler.turns
+    ):
         return None
     line = f"{name}.set_epoch({node.target.id})"
-    return edits.fix(f"Add `{line}`", edits.insert_before(epochs.at.to(node.body[0]), line), safe=False)
+    return edits.fix(f"Add `{line}`", statements.insert_before(epochs.at.to(node.body[0]), line), safe=False)
 
 
 @RULE.on(Finished)

@@ -45,12 +45,11 @@ from collections.abc import Iterator
 from torchwise.engine.classes import Instance
 from torchwise.library.events import Finished
 from torchwise.library.optim import OPTIMIZER
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix, Severity
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.training.scaling import is_enabled
-from torchwise.rules.training.statements import insert_after, move, optimizer_text, receiver_text, share_scope
-from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+from torchwise.rules.training.timeline import Act, Kind, Timeline, optimizer_text, timeline_of
 
 RULE = Rule("TW613", "scaler-out-of-order", __doc__)
 
@@ -78,10 +77,12 @@ def _first_step(timeline: Timeline, step: Act) -> Act:
 def _add_update(timeline: Timeline, step: Act) -> Fix | None:
     together = [act for act in timeline.after(step, Kind.STEP) if act.turns == step.turns and act.scaler is step.scaler]
     last = together[-1] if together else step
-    name = receiver_text(last.at)
+    name = syntax.receiver_text(last.at)
     if name is None or any(act.subject is step.scaler for act in timeline.of(Kind.UPDATE)):
         return None
-    return edits.fix(f"Add `{name}.update()`", insert_after(last.at.statement, f"{name}.update()"), safe=True)
+    return edits.fix(
+        f"Add `{name}.update()`", statements.insert_after(last.at.statement, f"{name}.update()"), safe=True
+    )
 
 
 def _repeated(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
@@ -97,7 +98,9 @@ def _repeated(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
         return Report(_severity(earlier, act), message, earlier.at, notes, [_add_update(timeline, earlier)], made)
     if earlier.kind is Kind.STEP:
         message = f"`unscale_` raises after the scaler's step on {judge.line(earlier.at)}."
-        fix = edits.fix("Unscale before the step", move(act.at.statement, earlier.at.statement, after=False), False)
+        fix = edits.fix(
+            "Unscale before the step", statements.move(act.at.statement, earlier.at.statement, after=False), False
+        )
         return Report(_severity(earlier, act), message, act.at, [(earlier.at, "This unscales and steps")], [fix])
     when = "an earlier turn" if earlier.at == act.at else judge.line(earlier.at)
     message = f"These gradients were already unscaled on {when}, and `unscale_` raises a second time before `update()`."
@@ -110,11 +113,11 @@ def _never_scaled(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
         return None
     if timeline.of(Kind.SCALE) or timeline.is_handed_over(act.scaler) or backward.subject is None:
         return None
-    name, node = receiver_text(act.at), backward.at.node
+    name, node = syntax.receiver_text(act.at), backward.at.node
     changes = None
     if (
         name
-        and share_scope(act.at, backward.at)
+        and syntax.share_scope(act.at, backward.at)
         and isinstance(node, ast.Call)
         and isinstance(node.func, ast.Attribute)
     ):
@@ -138,11 +141,11 @@ def _bypassed(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     if scaled or (step.is_whole and backward.tensors and step.tensors.isdisjoint(backward.tensors)):
         return None
     scale = timeline.previous(backward, Kind.SCALE)
-    name = receiver_text(scale.at) if scale and share_scope(scale.at, step.at) else None
+    name = syntax.receiver_text(scale.at) if scale and syntax.share_scope(scale.at, step.at) else None
     optimizer = optimizer_text(step)
     changes = edits.replace(step.at, f"{name}.step({optimizer})") if name and optimizer else None
     if changes and not timeline.of(Kind.UPDATE):
-        update = insert_after(step.at.statement, f"{name}.update()")
+        update = statements.insert_after(step.at.statement, f"{name}.update()")
         changes = update and [*changes, *update]
     message = f"The gradients from {judge.line(backward.at)} are applied here still multiplied by the loss scale."
     notes, fix = [(backward.at, "The loss is scaled here")], edits.fix("Step through the scaler", changes, safe=False)

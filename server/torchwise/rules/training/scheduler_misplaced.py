@@ -57,11 +57,10 @@ from torchwise.library.optim import HELD, OPTIONS
 from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import tests_before
-from torchwise.rules.training.statements import called_name, move
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 
 RULE = Rule("TW616", "scheduler-misplaced", __doc__)
@@ -90,7 +89,7 @@ def _after_training(tick: Act, step: Act) -> Fix | None:
         while place is not None and place.parent != statement.parent:
             place = place.parent
         if place is not None and isinstance(place.node, ast.stmt):
-            return edits.fix("Step it after the optimizer", move(statement, place, after=True), safe=False)
+            return edits.fix("Step it after the optimizer", statements.move(statement, place, after=True), safe=False)
     return None
 
 
@@ -114,12 +113,12 @@ def _counts_to(loop: Loop, length: Place) -> bool:
         return False
     counted, text = loop.at.to(loop.node.iter), ast.unparse(length.node)
     arguments = [ast.unparse(node) for node in getattr(counted.node, "args", ())]
-    return called_name(counted) == "range" and arguments in ([text], ["0", text], ["1", f"{text} + 1"])
+    return syntax.last_name(counted) == "range" and arguments in ([text], ["0", text], ["1", f"{text} + 1"])
 
 
 def _counts_batches(length: Place, batches: Loop) -> bool:
     """Whether a length, or the variable that it names, is computed from `len` of what the loop goes through."""
-    function = edits.function_around(length)
+    function = syntax.function_around(length)
     texts = [length.text]
     if isinstance(length.node, ast.Name):
         scope = ast.walk(function.node) if function else length.file.tree.body
@@ -132,8 +131,8 @@ def _counts_batches(length: Place, batches: Loop) -> bool:
 
 def _wrong_pace(scheduler: Instance, options: Call, tick: Act, step: Act, judge: Judge) -> Report | None:
     kind = scheduler.cls.name.rpartition(".")[2]
-    per_epoch = edits.argument(options.at, 4, "steps_per_epoch") if scheduler.is_a(ONE_CYCLE) else None
-    length = per_epoch or (edits.argument(options.at, *_LENGTHS[kind]) if kind in _LENGTHS else None)
+    per_epoch = syntax.argument(options.at, 4, "steps_per_epoch") if scheduler.is_a(ONE_CYCLE) else None
+    length = per_epoch or (syntax.argument(options.at, *_LENGTHS[kind]) if kind in _LENGTHS else None)
     if length is None or not tick.turns:
         return None
     notes = [(options.at, "The schedule's length is set here"), (step.at, "The optimizer steps here")]
@@ -142,14 +141,18 @@ def _wrong_pace(scheduler: Instance, options: Call, tick: Act, step: Act, judge:
         if not is_in_batches or not step.is_within(tick):
             return None
         message = f"This `{kind}` is laid out in batches but stepped once an epoch, so it hardly leaves its start."
-        fix = edits.fix("Step it with the optimizer", move(tick.at.statement, step.at.statement, after=True), False)
+        fix = edits.fix(
+            "Step it with the optimizer", statements.move(tick.at.statement, step.at.statement, after=True), False
+        )
         return Report(WARNING, message, tick.at, notes, [fix], raises=False)
     if per_epoch or len(tick.turns) < 2 or tests_before(tick) or scheduler.born > tick.loops[-2].mark.time:
         return None
     if not _counts_to(tick.loops[-2], length) or _counts_to(tick.loops[-1], length) or tick.loops[-1].turns < 2:
         return None
     message = f"This schedule lasts `{length.text}` steps, one for each epoch, but it is stepped on every batch."
-    fix = edits.fix("Step it once an epoch", move(tick.at.statement, tick.loops[-1].at, after=True), safe=False)
+    fix = edits.fix(
+        "Step it once an epoch", statements.move(tick.at.statement, tick.loops[-1].at, after=True), safe=False
+    )
     return Report(WARNING, message, tick.at, notes, [fix], raises=False)
 
 

@@ -38,7 +38,7 @@ from torchwise.library.events import Applied, Computed
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.training.outputs import axis_of
 from torchwise.rules.wording import quoted, sentence
@@ -70,7 +70,7 @@ def _note(event: Computed, judge: Judge) -> None:
         axis = rank - 1 if is_linear else 1
         if rank <= axis or event.result.shape.dims[axis] != 1:
             return
-        width = edits.argument(built.at, 1, "out_features" if is_linear else "out_channels")
+        width = syntax.argument(built.at, 1, "out_features" if is_linear else "out_channels")
         if width is not None and (width.text == "1" or not judge.it.is_assuming):
             _single_outputs(judge)[event.result] = built.at, axis
 
@@ -98,7 +98,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         if report := _constant_result(op, tensor, judge):
             yield report
     elif softmax := _over_batch(judge).get(tensor):
-        changes = edits.set_keyword(softmax, "dim", "1") if edits.argument(softmax, None, "dim") else None
+        changes = edits.set_keyword(softmax, "dim", "1") if syntax.argument(softmax, None, "dim") else None
         message = f"This normalises over the batch, but the loss on {judge.line(op.at)} needs it over the classes."
         fix = edits.fix("Normalise over dimension 1", changes, safe=False)
         yield Report(WARNING, message, softmax, [(op.at, "The classes are dimension 1 here")], [fix], raises=False)

@@ -49,11 +49,10 @@ from torchwise.library.events import Applied, Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
-from torchwise.rules.training.statements import named, optimizer_text
-from torchwise.rules.training.timeline import Act, Kind, Timeline, new_act, timeline_of
-from torchwise.rules.wording import quoted, sentence
+from torchwise.rules.training.timeline import Act, Kind, Timeline, new_act, optimizer_text, timeline_of
+from torchwise.rules.wording import named, quoted, sentence
 
 RULE = Rule("TW608", "stale-parameters", __doc__)
 
@@ -188,7 +187,7 @@ def _added(judge: Judge, step: Act, built: Act, left_out: frozenset[Tensor]) -> 
     runs = (run for run in timeline_of(judge).before(step, Kind.RUN) if run.turns == step.turns)
     inside = {tensor for run in runs if (weights := _weights(run.subject)) & step.tensors for tensor in weights}
     for tensor in sorted(left_out & inside, key=lambda tensor: tensor.born):
-        function = edits.function_around(tensor.at)
+        function = syntax.function_around(tensor.at)
         if tensor.born > built.time and (function is None or getattr(function.node, "name", "") != "forward"):
             explained(judge).update(left_out)
             message = (

@@ -6,6 +6,7 @@ mended things silences a rule, so conditions that the engine cannot relate to ea
 
 from __future__ import annotations
 
+import ast
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Value
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
+from torchwise.rules import syntax
 from torchwise.rules.rule import Judge
 
 
@@ -198,3 +201,10 @@ def _runs_in_parts(frame: Frame) -> bool:
     return frame.yields is not None or (
         frame.function is not None and getattr(frame.function.node, "name", "") == "__enter__"
     )
+
+
+def optimizer_text(step: Act) -> str | None:
+    if step.scaler is None:
+        return syntax.receiver_text(step.at)
+    given = syntax.argument(step.at, 0, "optimizer")
+    return dotted_name(given.node) if given and isinstance(given.node, ast.expr) else None

@@ -37,12 +37,11 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
 from torchwise.library.events import Finished
-from torchwise.rules import edits
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains
-from torchwise.rules.training.statements import insert_after, share_scope
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
 from torchwise.rules.wording import callee, sentence
 
@@ -94,9 +93,11 @@ def _repeat(switch: Act, waking: Act) -> Fix | None:
     """Only a statement that stands by itself can be repeated elsewhere."""
     for call in (*reversed(switch.callers), switch.at):
         statement = call.statement
-        is_alone = call.is_discarded and "\n" not in statement.text and share_scope(call, waking.at)
+        is_alone = call.is_discarded and "\n" not in statement.text and syntax.share_scope(call, waking.at)
         if is_alone and switch.loops == waking.loops[: len(switch.loops)]:
-            return edits.fix(f"Repeat `{call.text}`", insert_after(waking.at.statement, call.text), safe=False)
+            return edits.fix(
+                f"Repeat `{call.text}`", statements.insert_after(waking.at.statement, call.text), safe=False
+            )
     return None
 
 

@@ -31,11 +31,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.library.events import Applied
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
 from torchwise.rules.training.outputs import output_of
-from torchwise.rules.training.statements import called_name
 
 RULE = Rule("TW623", "unstable-logarithm", __doc__)
 _FUSED = {"softmax": "log_softmax", "sigmoid": "logsigmoid"}
@@ -48,7 +47,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if output is None or output.name not in _FUSED:
         return
     inner, changes = output.at, None
-    if op.operands[0].source == inner and called_name(inner) == "softmax":
+    if op.operands[0].source == inner and syntax.last_name(inner) == "softmax":
         before = edits.between(edits.start(op.at), edits.start(inner))
         after = edits.between(edits.end(inner), edits.end(op.at))
         renamed = edits.rename(inner, "log_softmax")

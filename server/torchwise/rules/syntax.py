@@ -1,0 +1,178 @@
+"""What rules ask about the code at and around a place."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from torchwise.engine.place import Place
+from torchwise.project.bindings import dotted_name, names_written
+from torchwise.project.module import FunctionNode
+
+_PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor)|TYPE_CHECKING")
+_PROBED_ERRORS = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|Exception")
+
+
+def last_name(call: Place) -> str:
+    function = getattr(call.node, "func", None)
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def receiver_of(call: Place) -> Place | None:
+    node = call.node
+    return call.to(node.func.value) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else None
+
+
+def receiver_text(call: Place) -> str | None:
+    function = getattr(call.node, "func", None)
+    return dotted_name(function.value) if isinstance(function, ast.Attribute) else None
+
+
+def argument(call: Place, position: int | None, name: str) -> Place | None:
+    node = call.node
+    if not isinstance(node, ast.Call):
+        return None
+    if position is not None and position < len(node.args):
+        is_certain = not any(isinstance(earlier, ast.Starred) for earlier in node.args[: position + 1])
+        return call.to(node.args[position]) if is_certain else None
+    return next((call.to(keyword.value) for keyword in node.keywords if keyword.arg == name), None)
+
+
+def keyword(call: Place, name: str) -> Place | None:
+    return next((call.to(node) for node in getattr(call.node, "keywords", ()) if node.arg == name), None)
+
+
+def assigned_value(target: Place) -> Place | None:
+    """The right side of the assignment, if this is its only target."""
+    statement = target.statement
+    node = statement.node
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
+        return None
+    return statement.to(node.value) if isinstance(node, ast.AnnAssign) or node.targets == [target.node] else None
+
+
+def goes_to_load_state_dict(at: Place) -> bool:
+    """Whether an expression, or an item of it, is what `load_state_dict` copies from."""
+    outer = at.parent
+    while outer is not None and isinstance(outer.node, ast.Subscript):
+        outer = outer.parent
+    if outer is None or not isinstance(outer.node, ast.Call):
+        return False
+    is_assigned = any(keyword.arg in ("assign", None) for keyword in outer.node.keywords)
+    return getattr(outer.node.func, "attr", "") == "load_state_dict" and not is_assigned
+
+
+def ancestors(place: Place) -> Iterator[Place]:
+    """The nodes around a place, innermost first, up to but without its function or class."""
+    outer = place.parent
+    while outer is not None and not isinstance(outer.node, FunctionNode | ast.ClassDef):
+        yield outer
+        outer = outer.parent
+
+
+def tests_around(place: Place) -> list[Place]:
+    """The conditions that decide whether a place is reached."""
+    tests = []
+    for outer in ancestors(place):
+        if isinstance(outer.node, ast.If | ast.IfExp | ast.While):
+            tests.append(outer.to(outer.node.test))
+        elif isinstance(outer.node, ast.BoolOp):
+            tests.append(outer.to(outer.node.values[0]))
+    return tests
+
+
+def is_tried(at: Place) -> bool:
+    """Whether the code is ready for this to raise."""
+    return any(isinstance(outer.node, ast.Try) and outer.node.handlers for outer in ancestors(at))
+
+
+def is_probed(place: Place) -> bool:
+    """Whether the code allows for a name being missing: it catches the error, or tests the version first."""
+    for outer in ancestors(place):
+        handlers = outer.node.handlers if isinstance(outer.node, ast.Try) else ()
+        for handler in handlers:
+            is_caught = handler.type is None or _PROBED_ERRORS.search(ast.unparse(handler.type))
+            if is_caught and not isinstance(handler.body[-1], ast.Raise):
+                return True
+    return any(_PROBE.search(test.text) for test in tests_around(place))
+
+
+def block_of(statement: Place) -> list[ast.stmt]:
+    """The statements that stand beside one, itself included."""
+    outer = statement.parent
+    if outer is None:
+        blocks = [statement.file.tree.body]
+    else:
+        blocks = [getattr(outer.node, part, None) or [] for part in ("body", "orelse", "finalbody")]
+    return next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
+
+
+def function_around(place: Place) -> Place | None:
+    outer = place.parent
+    while outer is not None and not isinstance(outer.node, FunctionNode | ast.Lambda):
+        outer = outer.parent
+    return outer
+
+
+def share_scope(first: Place, second: Place) -> bool:
+    """Whether a name means the same in both places."""
+    return first.file is second.file and function_around(first) == function_around(second)
+
+
+def later_uses(at: Place, name: str) -> Iterator[Place]:
+    """Each mention of a variable in the statements that follow in the same block, in order."""
+    block = block_of(at.statement)
+    for statement in block[block.index(at.statement.node) + 1 :] if at.statement.node in block else ():
+        found = [node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name]
+        found.sort(key=lambda node: (isinstance(node.ctx, ast.Store), node.lineno, node.col_offset))
+        yield from map(at.to, found)
+
+
+def is_bound_at(name: str, place: Place) -> bool:
+    """Whether a variable surely has a value where an expression is."""
+    function, statement = function_around(place), place.statement
+    while True:
+        outer = statement.parent
+        blocks = (
+            [place.file.tree.body] if outer is None else [getattr(outer.node, part, []) for part in ("body", "orelse")]
+        )
+        body = next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
+        earlier = [node for node in body if node.lineno < statement.span.line]
+        if any(isinstance(node, ast.Assign | ast.AnnAssign) and name in _assigned(node) for node in earlier):
+            return True
+        if outer is None or (function is not None and outer.node is function.node):
+            break
+        if isinstance(outer.node, ast.For) and name in _names_in(outer.node.target):
+            return True
+        statement = outer
+    if function is None or not isinstance(function.node, FunctionNode):
+        return False
+    if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node.args)):
+        return True
+    is_local = any(name in names_written(node) for node in function.node.body)
+    return not is_local and any(isinstance(node, ast.Assign) for node in place.file.bindings.slice(name))
+
+
+def _assigned(node: ast.Assign | ast.AnnAssign) -> set[str]:
+    return {
+        name
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        for name in _names_in(target)
+    }
+
+
+def _names_in(target: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+
+
+def spelling(place: Place, module: str) -> str | None:
+    """How the file's top level spells `torch`, `torch.nn` or `copy`."""
+    package, _, last = module.rpartition(".")
+    for node in place.file.tree.body:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            full = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            if full == module or (isinstance(node, ast.Import) and not alias.asname and full.startswith(f"{module}.")):
+                return alias.asname or (alias.name if full == module else module)
+    outer = spelling(place, package) if package else None
+    return outer and f"{outer}.{last}"
