@@ -11,10 +11,12 @@ from support.fixtures import load_cases, write
 
 from torchwise.engine import expressions
 from torchwise.engine.entries import FUNCTION_BUDGET
+from torchwise.ide import previews, session
 from torchwise.ide.analysis import Analyzer, CancelledError
 from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.project import Project
 from torchwise.source.document import Document
+from torchwise.source.shifts import Shift
 
 CASES = list(load_cases(Path(__file__).parents[1] / "rules" / "fixtures"))
 MODEL = """\
@@ -173,6 +175,23 @@ def test_a_run_of_edits_ends_as_a_fresh_open_does(seed, tmp_path, caplog):
         result, rows = editor.analyze(shown), editor.texts[shown].splitlines()
         assert result.findings == editor.fresh(shown).findings
         assert all(finding.span.end_column <= len(rows[finding.span.end_line - 1]) for finding in result.findings)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_drafts_and_previews_between_leave_no_trace(seed, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(session, "LARGE_STEPS", 0)
+    monkeypatch.setattr(previews, "WORTH_STEPS", 600 * (seed % 2))
+    chance, files = random.Random(seed), {"model.py": MODEL, "helpers.py": HELPERS}
+    editor = Editor(tmp_path, files)
+    for _ in range(6):
+        assert editor.analyze().findings == editor.fresh().findings
+        for name in chance.choices(list(files), k=3):
+            old = editor.texts[name]
+            editor.type(name, new := mutated(old, chance) if chance.random() < 0.8 else files[name])
+            rows = new.splitlines()
+            draft = editor.analyze(name, draft=True, focus=Shift.between(old.splitlines(), rows).above + 1)
+            assert all(finding.span.end_column <= len(rows[finding.span.end_line - 1]) for finding in draft.findings)
     assert not caplog.records
 
 

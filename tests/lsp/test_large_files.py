@@ -130,3 +130,29 @@ async def test_a_quick_fix_ends_the_wait_for_another_edit(tmp_path):
         editor.replace(uri, "    return torch.ones(size)", EDITED)
         offered = await asyncio.wait_for(editor.actions(uri, span(4, 0, 4, 99), ["quickfix"]), 60)
         assert any(action.edit for action in offered)
+
+
+LOADING_SERVER = SERVER.replace(
+    "sys.exit(",
+    """\
+from torchwise.ide.cards import Signatures
+
+def held(self, entry):
+    while self._records_facts and "3, 7" in self._file.document.text:
+        open(sys.argv[1], "w").close()
+        self._poll()
+        time.sleep(0.01)
+    return run(self, entry)
+
+running.Runner.run = held
+Signatures.load = lambda *arguments: os.remove(sys.argv[1])
+sys.exit(""",
+)
+
+
+async def test_signatures_are_still_read_ahead_if_an_edit_interrupts_the_first_facts(tmp_path):
+    async with start_editor(tmp_path, command=("-c", LOADING_SERVER, str(tmp_path / "recording"))) as editor:
+        uri = editor.open(tmp_path / "main.py", TEXT)
+        await until((tmp_path / "recording").exists)
+        editor.replace(uri, "3, 7", "3, 8")
+        await until(lambda: not (tmp_path / "recording").exists())

@@ -40,6 +40,11 @@ class Checked:
     others: dict[Path, Document]
     """The other files that the findings and their fixes point into, as they were analysed."""
 
+    @property
+    def reads(self) -> frozenset[Path]:
+        """The other files whose change may alter it."""
+        return self.analysis.reads.union(self.others)
+
     def document(self, path: Path) -> Document | None:
         """Also knows the files that a hover links to."""
         if path == self.analysis.document.path:

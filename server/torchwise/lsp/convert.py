@@ -42,9 +42,7 @@ class Converter:
         return types.Location(part.uri, self._range(part, start, end))
 
     def link(self, span: Span) -> str:
-        document = self.buffers[span.path].document if span.path in self.buffers else self.closed(span.path)
-        cell, line = document.locate(span.line) if document else (None, span.line)
-        return self.link_to(span.path, cell, line)
+        return self.link_to(span.path, *self._locate(span))
 
     def link_to(self, path: Path, cell: int | None, line: int) -> str:
         """The target of a Markdown link. A cell's address has no room for a line, so only a command reaches one."""
@@ -104,14 +102,14 @@ class Converter:
             return None
         return command_uri(SHOW_RULE, rule.code) if self.commands else rule_uri(rule)
 
-    def _closed_cell(self, span: Span) -> tuple[int | None, int]:
-        document = None if span.path in self.buffers else self.closed(span.path)
+    def _locate(self, span: Span) -> tuple[int | None, int]:
+        document = self.buffers[span.path].document if span.path in self.buffers else self.closed(span.path)
         return document.locate(span.line) if document else (None, span.line)
 
     def _placed(self, span: Span, message: str) -> str:
         """A closed notebook's cells have no address, so the message says where."""
-        cell, line = self._closed_cell(span)
-        return f"Cell {cell}, line {line}: {message}" if cell else message
+        cell, line = self._locate(span)
+        return f"Cell {cell}, line {line}: {message}" if cell and span.path not in self.buffers else message
 
     def _edit(self, changes: Iterable[tuple[Part, list[Replacement]]]) -> types.WorkspaceEdit:
         edits = [

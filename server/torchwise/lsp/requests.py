@@ -47,7 +47,7 @@ def _hover(
     kind = types.MarkupKind.Markdown if types.MarkupKind.Markdown in formats else types.MarkupKind.PlainText
     link = converter.link if kind == types.MarkupKind.Markdown and earlier_line is None else lambda span: None
     column = ls.positions.from_client(part.document.line_text(at.line + 1), at.character)
-    found = hover(checked.analysis, earlier_line or line, column, link, ls.signatures)
+    found = hover(checked.analysis, earlier_line or line, column, link, ls.warmer.signatures)
     if found is None:
         return None
     span, text = found

@@ -52,7 +52,7 @@ class Result:
 
     @property
     def reads(self) -> frozenset[Path]:
-        return self.checked.analysis.reads.union(self.checked.others) if self.checked else frozenset()
+        return self.checked.reads if self.checked else frozenset()
 
 
 class Scheduler:

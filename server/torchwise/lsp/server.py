@@ -7,9 +7,8 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from lsprotocol import types
 from pygls.io_ import StdoutWriter
@@ -30,16 +29,12 @@ from torchwise.lsp.survey import Survey
 from torchwise.lsp.sync import Buffer, ClientDocuments, Part
 from torchwise.lsp.transport import is_alive, listen
 from torchwise.lsp.uris import file_path, stand_in_path
+from torchwise.lsp.warming import Warmer
 from torchwise.project.discovery import absolute
 from torchwise.project.settings import SettingsError
 from torchwise.rules.finding import Finding
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
-
-if TYPE_CHECKING:
-    from torchwise.ide.cards import Signatures
-
-_PREPARE_AFTER_SECONDS = 1.0
 
 # Markdown cells are synced too, so that a cell's number is the same as in `torchwise check`. The schemes leave out
 # the old side of a diff.
@@ -63,26 +58,17 @@ class Server(LanguageServer):
         self.survey = Survey(self.scheduler, self._publish_closed, self._on_bad_settings)
         self.publisher = Publisher(self)
         self.hints = InlayHints(self.scheduler, self._refresh_hints)
+        self.warmer = Warmer(self.scheduler)
         self.options = ClientOptions()
         self.positions = Positions()
         self.verdicts: dict[tuple[Path, int], Placed] = {}
         """By the place that the run was started from, oldest first."""
         self.was_shut_down = False
         self._initial_options: Mapping[str, object] = {}
-        self._unvisited: set[Path] = set()
-        """Open files whose first findings have not been published."""
-        self._preparing: asyncio.Task[None] | None = None
-        self._renewing: dict[Path, asyncio.Task[None]] = {}
         self._editor: int | None = None
         self._start_folder = absolute(".")
         self._complaints: set[str] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
-
-    @cached_property
-    def signatures(self) -> Signatures:
-        from torchwise.ide.cards import Signatures
-
-        return Signatures()
 
     def start_io(self, stdin: BinaryIO | None = None, stdout: BinaryIO | None = None) -> None:
         logging.getLogger("pygls").setLevel(logging.CRITICAL)  # What matters reaches `report_server_error`.
@@ -90,8 +76,7 @@ class Server(LanguageServer):
         with contextlib.suppress(BrokenPipeError, KeyboardInterrupt, SystemExit):
             asyncio.run(listen((stdin or sys.stdin).fileno(), self.protocol.receive, lambda: self._editor))
         self.scheduler.stop()
-        if "signatures" in vars(self):
-            self.signatures.close()
+        self.warmer.close()
 
     def start_session(self, params: types.InitializeParams) -> None:
         # From inside a container the editor's process cannot be seen, and only the end of the input tells.
@@ -183,7 +168,6 @@ class Server(LanguageServer):
         self.scheduler.update(buffer, edited_line=edited_line)
         self.survey.edited(path)
         if previous is None:
-            self._unvisited.add(path)
             self.publisher.clear(path)
         elif previous.document.text != buffer.document.text:
             self.forget_verdicts([path])
@@ -197,6 +181,7 @@ class Server(LanguageServer):
         self.forget_verdicts([path])
         self.publisher.clear(path)
         self.hints.forget(path)
+        self.warmer.forget(path)
         self.survey.edited(path)
 
     def forget_verdicts(self, changed: Iterable[Path]) -> None:
@@ -232,35 +217,13 @@ class Server(LanguageServer):
             found[buffer.part_at(finding.span.line)[0].uri].append(converter.diagnostic(finding))
         reports = (Report(part.uri, found[part.uri], part.version) for part in buffer.parts.values())
         self.publisher.show_open(buffer.document.path, reports)
-        if result.is_draft:
-            return
-        self.hints.analysed(buffer)
-        if buffer.document.path in self._unvisited:
-            self._unvisited.remove(buffer.document.path)
-            self._preparing = asyncio.create_task(self._prepare_hovers(buffer))
-        elif result.is_large and buffer.document.path not in self._renewing:
-            self._renewing[buffer.document.path] = asyncio.create_task(self._renew_facts(buffer.document.path))
+        if not result.is_draft:
+            self.hints.analysed(buffer)
+            self.warmer.analysed(result)
 
     def report_server_error(self, error: Exception, source: object) -> None:
         """To the log: the user can do nothing with a pop-up."""
         _log.error("internal error: %s", error, exc_info=error)
-
-    async def _prepare_hovers(self, buffer: Buffer) -> None:
-        """So that the first hover is quick, and has its signature. A name with a written card needs none."""
-        await asyncio.sleep(_PREPARE_AFTER_SECONDS)
-        await self.scheduler.idle()
-        if checked := await self.scheduler.detailed(self.scheduler.buffers.get(buffer.document.path, buffer)):
-            from torchwise.ide.cards import cards
-
-            names = (use.name for use in checked.analysis.apis if use.name not in cards())
-            self.signatures.load(names, checked.analysis.site_packages)
-
-    async def _renew_facts(self, path: Path) -> None:
-        """Until this is done, a hover in a large file shows what was known before the edit."""
-        await self.scheduler.idle()
-        del self._renewing[path]
-        if buffer := self.scheduler.buffers.get(path):
-            await self.scheduler.detailed(buffer)
 
     def _refresh_hints(self) -> None:
         if self.supports("workspace.inlay_hint.refresh_support"):

@@ -141,7 +141,7 @@ class Survey:
             raise
         self._pending.pop(path, None)
         severities = tuple(finding.severity for finding in checked.findings)
-        self._seen[path] = _Seen(severities, checked.analysis.reads.union(checked.others))
+        self._seen[path] = _Seen(severities, checked.reads)
         if path not in self._scheduler.buffers:
             self._show(path, checked)
 
