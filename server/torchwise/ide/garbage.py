@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ def prefer_speed() -> None:
     """For a process that nobody is typing in, and that may hold a few more megabytes."""
     global _between_runs
     _between_runs = _WORTH_COLLECTING_IN_BATCH
+    atexit.register(gc.freeze)  # Python would otherwise trace and free every tree as it exits.
 
 
 def after_run() -> None:
