@@ -7,8 +7,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchwise.engine.place import Place
-from torchwise.engine.sizes import sample
+from torchwise.engine.sizes import may_be_one, sample
 from torchwise.library.facts.shape import Shape
+
+
+class Breaks(NamedTuple):
+    """What is known of the strides of a tensor whose rank is not. Its sizes are taken to be above 1."""
+
+    shape: Shape
+    """They hold only while the tensor has this shape."""
+    runs: int
+    """The least number of dimensions that a view of it needs."""
+    is_between_rows: bool
+    """Whether its dimensions before the last cannot be merged."""
 
 
 class Layout(NamedTuple):
@@ -18,6 +29,7 @@ class Layout(NamedTuple):
     """The op that made it other than contiguous."""
     may_be_channels_last: bool = False
     """It is contiguous, but sizes of 1 may let a convolution take it for channels-last and keep that order."""
+    breaks: Breaks | None = None
 
     def of(self, shape: Shape) -> tuple[int, ...] | None:
         sizes = sampled(shape)
@@ -58,6 +70,12 @@ def strided(shape: Shape, strides: Sequence[int] | None, at: Place | None) -> La
     if all(size == 1 or a == b for size, a, b in zip(sizes, strides, plain, strict=True)):
         return CONTIGUOUS
     return Layout(tuple(strides), False, at)
+
+
+def broken(source: Shape, layout: Layout, breaks: Breaks, at: Place) -> Layout:
+    """The layout of a view that leaves these breaks in a contiguous tensor."""
+    is_doubtful = (source.rest is not None and source.rest.has_ones) or any(map(may_be_one, source.dims))
+    return Layout(at=at, breaks=breaks) if layout.is_contiguous and not is_doubtful else UNKNOWN
 
 
 def runs(sizes: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:

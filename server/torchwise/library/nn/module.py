@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.conditions import condition_of
@@ -10,6 +10,7 @@ from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Log, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import (
     FALSE,
     NONE,
@@ -28,7 +29,7 @@ from torchwise.engine.values import (
 from torchwise.library.events import ModuleRan
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device
-from torchwise.library.hints import as_tensor
+from torchwise.library.hints import Hint, as_tensor, set_hint
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE, Stored
 from torchwise.library.ops.attributes import set_requires_grad
@@ -244,12 +245,21 @@ def _listed(call: Call, values: Iterable[Value], is_named: bool) -> Value:
     return List(Items(tuple(found) or (Unknown(),), exact=False), call.at)
 
 
+def _parameters(it: Interpreter, module: Instance) -> Sequence[Value]:
+    """The module under analysis may be a base, whose subclasses bring the weights."""
+    found = members.parameters(module)
+    if found or it.memo.get(members.SETTLED) is not module:
+        return found
+    return [set_hint(it, Symbolic("it", module.at).derive("op", module.at), Hint(members.weights_device(module), True))]
+
+
 def _buffers(module: Instance) -> list[Tensor]:
     return [member.tensor for member in members.tensors(module) if members.is_buffer(member)]
 
 
+method("parameters")(lambda it, module, call: _listed(call, _parameters(it, module), False))
+method("named_parameters")(lambda it, module, call: _listed(call, _parameters(it, module), True))
 for _name, _find in {
-    "parameters": members.parameters,
     "buffers": _buffers,
     "modules": members.modules,
     "children": members.children,

@@ -12,7 +12,7 @@ from torchwise.engine.values import NONE, Number, Slice, Value, constant, identi
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.layout import Layout
-from torchwise.library.facts.shape import Shape
+from torchwise.library.facts.shape import Rest, Shape
 from torchwise.library.ops.op import Op
 from torchwise.library.shapes.base import broadcast, report
 from torchwise.library.tensor import Tensor
@@ -112,8 +112,24 @@ def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value])
     found = spelled and _walk(op, spelled[0], layout, spelled[1])
     if found:
         return Indexed(*found, is_view, step)
+    if op is not None and shape.rest and _trims_columns(parts):
+        return Indexed(*_trimmed(op, shape, layout, parts), is_view, step)
     has_dimensions = is_view is False or any(isinstance(part, Slice) or is_none(part) for part in parts)
     return Indexed(Shape.unknown(has_dimensions), layouts.UNKNOWN, is_view, step)
+
+
+def _trims_columns(parts: Sequence[Value]) -> bool:
+    """As `[:, 1:]` and `[:, :-1, :]` do, whatever the sizes."""
+    if len(parts) < 2 or not isinstance(parts[1], Slice) or any(_key(part) != WHOLE for part in (parts[0], *parts[2:])):
+        return False
+    bounds = parts[1].constant()
+    return bounds is not None and bounds.step is None and ((bounds.start or 0) > 0 or (bounds.stop or 0) < 0)
+
+
+def _trimmed(op: Op, shape: Shape, layout: Layout, parts: Sequence[Value]) -> tuple[Shape, Layout]:
+    """For an unknown rank. A whole slice at the end shows that the last dimension is left as it is."""
+    result = Shape(shape.with_last(1).dims[-1:] if parts[2:] else (), Rest(is_present=True))
+    return result, layouts.broken(shape, layout, layouts.Breaks(result, 2, is_between_rows=bool(parts[2:])), op.at)
 
 
 def _spelled_out(op: Op | None, shape: Shape, parts: Sequence[Value]) -> tuple[Shape, list[Value]] | None:

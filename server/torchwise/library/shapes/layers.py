@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchwise.engine.sizes import Size, differ, fresh
+from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.shape import Rest, Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import Parts, check_values, described, fail, ranked, rule, shape_of, unequal
+from torchwise.library.shapes.base import Parts, View, check_values, described, fail, ranked, rule, shape_of, unequal
 
 
 def _check_features(op: Op, expected: Size, option: str) -> None:
@@ -88,7 +90,16 @@ def _recurrent(op: Op) -> Parts:
         leading = (op.size("num_layers", default=1) * ways, *_batch(op))
         states = [Shape((*leading, size)) for size in (width, hidden)]
         _check_state(op, states)
-    return Parts([_with_features(op, width * ways), *states])
+    output = _with_features(op, width * ways)
+    return Parts([View(output, _time_major(op, output)) if op.flag("batch_first") else output, *states])
+
+
+def _time_major(op: Op, output: Shape) -> Layout:
+    """With `batch_first`, the output is a transposed view of what the kernel wrote. An unknown rank is taken as 3."""
+    if output.rest:
+        return layouts.broken(output, layouts.CONTIGUOUS, layouts.Breaks(output, 3, is_between_rows=True), op.at)
+    sizes = layouts.sampled(output) if output.rank == 3 else None
+    return layouts.strided(output, layouts.dense(sizes, (1, 0, 2)), op.at) if sizes else layouts.UNKNOWN
 
 
 @rule("rnncell", "grucell", "lstmcell")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchwise.library.events import Broadcast
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape
-from torchwise.library.ops.op import Op, Undecided
+from torchwise.library.ops.op import Op
 from torchwise.library.shapes.base import broadcast, check_values, described, fail, rule, shape_of, unequal
 
 REGRESSION = frozenset({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"})
@@ -13,8 +13,8 @@ _IGNORED_CLASS = -100
 
 
 def _reduced(op: Op, unreduced: Shape | None) -> Shape | None:
-    if op.given("reduce") is not None or op.given("size_average") is not None:
-        raise Undecided
+    if op.given("reduce") is not None or op.given("size_average") is not None:  # these override `reduction`
+        return SCALAR if op.constant("reduce", default=True) else unreduced
     return unreduced if op.constant("reduction", default="mean") == "none" else SCALAR
 
 

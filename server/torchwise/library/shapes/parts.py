@@ -25,14 +25,14 @@ def _extent(op: Op) -> Size:
     return shape.dims[axis]
 
 
-def _part(op: Op, size: Size | None) -> View:
+def _part(op: Op, size: Size | None, is_smaller: bool = False) -> View:
     """A view of `size` entries of the op's dimension, or of one entry without that dimension."""
     shape, axis = _axis(op)
     if size is None:
         return keeping(op, shape, [other for other in range(len(shape.dims)) if other != axis], step=object())
     sizes = [*shape.dims[:axis], size, *shape.dims[axis + 1 :]]
     view = keeping(op, shape, range(len(sizes)), sizes, object())
-    may_be_whole = axis > 0 and not isinstance(size, int)
+    may_be_whole = axis > 0 and not isinstance(size, int) and not is_smaller
     return view._replace(layout=layouts.UNKNOWN) if may_be_whole else view
 
 
@@ -92,9 +92,7 @@ def _split(op: Op) -> Parts:
             return Parts([_part(op, min(size, extent - start)) for start in range(0, extent, size)])
     elif op.name == "chunk" and isinstance(number, int) and 0 < number <= MAX_PARTS:
         even = divide(extent, number)
-        if even is not None:
-            return Parts([_part(op, even) for _ in range(number)])
-        return Parts([_part(op, fresh()) for _ in range(number)])
+        return Parts([_part(op, fresh() if even is None else even, is_smaller=number > 1) for _ in range(number)])
     return Parts([_part(op, fresh()) for _ in range(2)], exact=False)
 
 

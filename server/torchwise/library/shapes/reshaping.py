@@ -78,6 +78,11 @@ def _matched(old: Sequence[Size], new: Sequence[Size]) -> list[Size] | None:
 
 def _view_strides(source: Tensor, shape: Shape) -> tuple[bool | None, tuple[int, ...] | None]:
     """Whether a tensor that is not known to be contiguous has a view of that shape, and the view's strides."""
+    breaks = source.facts.layout.breaks
+    if breaks is not None and breaks.shape == source.shape and not shape.rest:
+        as_rows = len(shape.dims) == 2 and shape.dims[-1:] == source.shape.dims[-1:]
+        has_too_few = sum(size != 1 for size in shape.dims) < breaks.runs
+        return False if has_too_few or (as_rows and breaks.is_between_rows) else None, None
     old_strides, old_sizes = source.facts.layout.of(source.shape), layouts.sampled(source.shape)
     if old_strides is None or old_sizes is None or shape.rest:
         return None, None

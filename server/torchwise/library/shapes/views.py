@@ -41,7 +41,7 @@ def _permute(op: Op) -> View:
 def _transpose(op: Op) -> View | Shape:
     shape, axes = tensor(op).shape, (op.integer("dim0", "axis0"), op.integer("dim1", "axis1"))
     if shape.rest and max(axes) >= 0:
-        return Shape.unknown(has_dimensions=True)
+        return _transposed_in_front(op, *sorted(axes))
     shape = shape.with_last(-min(axes))
     for axis in axes:
         check_axis(op, shape, axis)
@@ -50,6 +50,16 @@ def _transpose(op: Op) -> View | Shape:
         first, second = (axis_of(op, shape, axis)[1] for axis in axes)
         order[first], order[second] = second, first
     return _permuted(op, shape, order)
+
+
+def _transposed_in_front(op: Op, first: int, second: int) -> View | Shape:
+    """For an unknown rank. Each of the two dimensions is cut off from its neighbours."""
+    source, shape = tensor(op), Shape.unknown(has_dimensions=True)
+    if first < 0 or first == second:
+        return shape
+    runs = len({first, first + 1, second} - {0}) + 1
+    breaks = layouts.Breaks(shape, runs, is_between_rows=False)
+    return View(shape, layouts.broken(source.shape, source.facts.layout, breaks, op.at), object())
 
 
 @rule("t")

@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Plain, Unknown, Value, constant
 from torchwise.library import table
@@ -45,7 +46,7 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if name in ("item", "tolist"):
         return Plain() if name == "item" else Unknown()
     result = receiver.derive("()", call.at)
-    if name in ("parameters", "buffers"):
+    if name.removeprefix("named_") in ("parameters", "buffers"):
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
@@ -69,13 +70,20 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     if not table.exists(f"torch.Tensor.{name}") or any(isinstance(constant(value), str) for value in call.args):
         return False
     if name in _TORCH_ONLY_WITH_ARGUMENTS:
-        return bool(call.args or call.spread) or (name == "size" and known.is_array)
+        return bool(call.args or call.spread) or (name == "size" and (known.is_array or _is_taken_apart(call.at)))
     if name in ("transpose", "flatten") and len(call.args) == 2:  # NumPy's transpose names every axis
         return {constant(value) for value in call.args} != {0, 1}
     if name in _SHARED_WITH_MODULES:
         return known.is_array
     is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
     return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
+
+
+def _is_taken_apart(at: Place) -> bool:
+    """A container's `size()` is one number."""
+    around = at.parent and at.parent.node
+    is_unpacked = isinstance(around, ast.Assign) and isinstance(around.targets[0], ast.Tuple)
+    return is_unpacked or (isinstance(around, ast.Subscript) and around.value is at.node)
 
 
 def _call_on_tensor(it: Interpreter, tensor: Tensor, name: str, call: Call) -> Value:

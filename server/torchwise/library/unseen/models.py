@@ -108,6 +108,15 @@ def _device_if_array(it: Interpreter, value: Value) -> Device | None:
     return value.facts.device if isinstance(value, Tensor) else None
 
 
+def _is_layer_of_owner(it: Interpreter, callee: Symbolic, call: Call, given: Tensor) -> bool:
+    """Whether a module calls what its constructor was given, on a batch that it makes on the spot."""
+    is_batch = given.facts.device.how is How.FACTORY and given.shape.has_dimensions
+    written = dotted_name(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
+    is_attribute = written is not None and written.count(".") == 1 and written.startswith("self.")
+    is_given = callee.parent is None and isinstance(callee.at.node, ast.arg)
+    return is_batch and is_attribute and is_given and _owner(it, callee) is not None
+
+
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
     given, weights = call.get(0), hint(it, model).device
@@ -117,6 +126,8 @@ def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     if weights.how is How.PLACED and weights.is_gpu:  # some models move their inputs, so nothing is certain
         weights = replace(weights, kind="follows", index=None, leader="the model's device", is_chosen=True)
     is_moved = weights.how is How.PLACED and model.step in ("()", "op")
+    if not weights.follows and _is_layer_of_owner(it, model, call, given):
+        weights, is_moved = weights_device(it.memo[SETTLED]), True
     if weights.follows and (is_moved or (is_model and given.facts.device.how is How.FACTORY)):
         source = call.at.to(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
         named = source if source and (is_moved or source.text == model.label) else model.root.at

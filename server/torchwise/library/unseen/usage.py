@@ -98,7 +98,8 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
 def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Attribute):
         if node.attr in _TENSOR_ATTRIBUTES:
-            return [(node.value, "is_tensor")]
+            is_sliced = isinstance(node.value, ast.Subscript) and isinstance(node.value.slice, ast.Tuple)
+            return [(getattr(node.value, "value", node) if is_sliced else node.value, "is_tensor")]
         if node.attr in ("parameters", "named_parameters", "modules", "eval", "forward"):
             return [(node.value, "is_module")]
         if node.attr in _ARRAY_ATTRIBUTES:

@@ -18,7 +18,7 @@ from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.usage import usage_of
+from torchwise.library.unseen.usage import usage_of, usage_of_value
 from torchwise.project.bindings import root_name, walk
 from torchwise.rules import syntax
 
@@ -156,6 +156,8 @@ def _device_in(it: Interpreter, name: str, value: Value, device: Device) -> str 
     if isinstance(value, Tensor):
         return f"{name}.device" if value.facts.device.same(device) else None
     if isinstance(value, Symbolic) and device.leader == f"`{name}`":
+        if usage_of_value(value).is_module:
+            return f"next({name}.parameters()).device"
         return name if device.is_chosen else f"{name}.device" if hint(it, value).is_array else None
     is_device = isinstance(value, DeviceValue) or is_spelling(value)
     return name if is_device and process.resolve(it, device_of(it, value)).same(device) else None

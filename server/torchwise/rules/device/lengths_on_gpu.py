@@ -50,7 +50,7 @@ def _check(event: Packed, judge: Judge) -> Iterator[Report]:
     is_computed = event.lengths.facts.memory.only is not None and event.lengths.facts.memory.only.owner is None
     data = event.data.facts.device if event.data else None
     with_data = device.follows and is_computed and data is not None and is_meant_for_gpus(data, judge.it)
-    if not device.is_gpu and not (device.follows and device.is_chosen) and not with_data:
+    if not device.is_gpu and not (device.follows and is_meant_for_gpus(device, judge.it)) and not with_data:
         return
     source = syntax.argument(at, 1, "lengths")
     name = quoted(source, "the lengths tensor")

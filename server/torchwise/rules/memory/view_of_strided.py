@@ -45,10 +45,9 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
     if event.is_allowed is not False or op.name not in ("view", "view_as"):
         return
     since = f" after {judge.line(made)}" if made else ""
-    message = (
-        f"{sentence(operand_name(op, op.operands[0]))} is not contiguous{since}, "
-        f"so its shape {event.source.shape} cannot be viewed as {event.shape}."
-    )
+    what = "it" if event.source.shape.rest else f"its shape {event.source.shape}"
+    subject = sentence(operand_name(op, op.operands[0]))
+    message = f"{subject} is not contiguous{since}, so {what} cannot be viewed as {event.shape}."
     name = op.name.replace("view", "reshape")
     fix = edits.fix(f"Use `{name}`", edits.rename(op.at, name), safe=True)
     yield Report(
