@@ -32,9 +32,9 @@ SYNTAX_ERROR = Rule(
 A statement does not parse. It is skipped, whatever it may assign becomes unknown, and the rest of the
 file is checked as usual. `--fix` leaves such a file alone.
 
-torchwise parses with the Python that runs it, so newer syntax needs a newer interpreter. IPython's magics
-and shell escapes are accepted. Only `torchwise check` reports this rule; in an editor that is the job of
-your Python language server.
+torchwise parses with the Python that runs it. A statement in a newer Python's syntax is skipped too, but is
+a warning that names the version, and does not stop `--fix`. IPython's magics and shell escapes are accepted.
+Only `torchwise check` reports this rule; in an editor that is the job of your Python language server.
 """,
 )
 

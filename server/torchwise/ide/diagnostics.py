@@ -12,6 +12,7 @@ from torchwise.ide.catalog import NOT_CHECKED, SYNTAX_ERROR, UNKNOWN_RULE, UNREA
 from torchwise.ide.selection import Selection
 from torchwise.rules.finding import Finding, Severity
 from torchwise.rules.rule import Rule
+from torchwise.source.newer import python_needed
 from torchwise.source.span import Span
 from torchwise.source.suppressions import Suppression, suppressions
 
@@ -26,6 +27,9 @@ def diagnose(analysis: FileAnalysis, selection: Selection, *, syntax_errors: boo
     for problem in analysis.problems:
         if problem.is_limit:
             findings.append(_finding(NOT_CHECKED, Severity.WARNING, problem.message, problem.span))
+        elif syntax_errors and (needed := python_needed(analysis.document, problem)):
+            message = f"This needs {needed}, and torchwise runs on {_PYTHON}, so it was not checked."
+            findings.append(_finding(SYNTAX_ERROR, Severity.WARNING, message, problem.span))
         elif syntax_errors:
             message = f"Not valid {_PYTHON}: {problem.message}."
             findings.append(_finding(SYNTAX_ERROR, Severity.ERROR, message, problem.span))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from torchwise.ide.workspace import Checked, Workspace
 from torchwise.rules.finding import Edit, Finding, Fix
 from torchwise.source.document import Document, split_lines
+from torchwise.source.newer import python_needed
 from torchwise.source.notebook import NotebookDocument
 from torchwise.source.parsing import parse
 
@@ -143,13 +144,21 @@ class Fixer:
                 if document is None:
                     raise EditError("the file cannot be read")
                 results[path] = edited(document, (edit for edit in edits if edit.span.path == path))
-                if parse(results[path]).problems:
-                    broken = parse(document).problems
-                    raise EditError("the file has syntax errors" if broken else "the result would not parse")
+                _check_syntax(document, results[path])
             except EditError as error:
                 self.refusals[path, f'"{fix.title}" was skipped, as {error}'] = None
                 return None
         return results if any(result != checked.document(path) for path, result in results.items()) else None
+
+
+def _check_syntax(before: Document, after: Document) -> None:
+    """Statements for a newer Python may stay, as no fix touches them."""
+    if problems := parse(after).problems:
+        earlier = parse(before).problems
+        if not all(python_needed(before, problem) for problem in earlier):
+            raise EditError("the file has syntax errors")
+        if len(problems) != len(earlier) or not all(python_needed(after, problem) for problem in problems):
+            raise EditError("the result would not parse")
 
 
 def fix_all(workspace: Workspace, path: Path, fixer_class: type[Fixer] = Fixer) -> Document | None:

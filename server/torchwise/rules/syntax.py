@@ -150,8 +150,8 @@ def is_bound_at(name: str, place: Place) -> bool:
         return False
     if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node.args)):
         return True
-    is_local = any(name in names_written(node) for node in function.node.body)
-    return not is_local and any(isinstance(node, ast.Assign) for node in place.file.bindings.slice(name))
+    is_global = any(isinstance(node, ast.Assign) for node in place.file.bindings.slice(name))
+    return is_global and not any(name in names_written(node) for node in function.node.body)
 
 
 def _assigned(node: ast.Assign | ast.AnnAssign) -> set[str]:
