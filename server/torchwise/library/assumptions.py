@@ -66,9 +66,7 @@ class TorchAssumptions:
         known, parts = hint(it, value), parts_of(index)
         if known.is_array and _has_tensor(parts):
             return prove(it, value).item(it, index, at)
-        if isinstance(index, Tuple) and any(
-            isinstance(part, Slice) or is_none(part) or constant(part) is ... for part in parts
-        ):
+        if _has_slices(index):
             set_hint(it, value, known._replace(is_array=True))
             if known.is_activation or known.was_tensor or usage_of_value(value).is_tensor:
                 return prove(it, value).item(it, index, at)
@@ -79,8 +77,9 @@ class TorchAssumptions:
 
     def set_item(self, it: Interpreter, value: Symbolic, index: Value, item: Value, at: Place) -> bool:
         parts = parts_of(index)
-        has_slices = isinstance(index, Tuple) and any(isinstance(part, Slice) for part in parts)
-        is_tensor = (_has_tensor(parts) and hint(it, value).is_array) or (has_slices and isinstance(item, Tensor))
+        has_slices = _has_slices(index)
+        is_tensor = _has_tensor(parts) and hint(it, value).is_array
+        is_tensor |= has_slices and (isinstance(item, Tensor) or usage_of_value(value).is_tensor)
         if is_tensor:
             prove(it, value).set_item(it, index, item, at)
         return is_tensor or has_slices
@@ -142,6 +141,12 @@ class TorchAssumptions:
 def _is_in_optimizer(it: Interpreter, value: Symbolic) -> bool:
     owner = it.frame.receiver
     return isinstance(owner, Instance) and owner.stand_in is value and owner.is_a(OPTIMIZER)
+
+
+def _has_slices(index: Value) -> bool:
+    """Only an array takes such an index."""
+    parts = parts_of(index) if isinstance(index, Tuple) else ()
+    return any(isinstance(part, Slice) or is_none(part) or constant(part) is ... for part in parts)
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

@@ -24,7 +24,9 @@ from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
 from torchwise.library.shapes.base import described, report, unequal
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import HAS_GRAD, Tensor
+
+_BACKWARD_RAN = "backward ran"
 
 
 class Freed(NamedTuple):
@@ -129,14 +131,18 @@ def _backward(it: Interpreter, call: Call) -> Value:
     keeps = _keeps_graph(it, call, 2)
     if keeps is False:
         it.heap.write(root, "spent", TRUE)
-    it.heap.write(it.state, "backward ran", TRUE)
+    it.heap.write(it.state, _BACKWARD_RAN, TRUE)
     for node, _ in nodes:
         if isinstance(node.leaf, Tensor):
-            it.heap.write(node.leaf, "has grad", TRUE)
+            it.heap.write(node.leaf, HAS_GRAD, TRUE)
             _run_hooks(it, node.leaf, call)
     if keeps is False and is_whole:
         _free(it, call, nodes)
     return NONE
+
+
+def has_run_backward(it: Interpreter) -> bool:
+    return _BACKWARD_RAN in it.state.fields
 
 
 def _run_hooks(it: Interpreter, leaf: Tensor, call: Call) -> None:

@@ -11,7 +11,7 @@ from torchwise.library import autograd
 from torchwise.library.events import Optimized
 from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import HAS_GRAD, Tensor
 from torchwise.library.training.events import HandedOver, ParametersGiven
 
 OPTIMIZER, SCALER = "torch.optim.Optimizer", "torch.amp.GradScaler"
@@ -90,7 +90,7 @@ def _step(it: Interpreter, optimizer: Instance, call: Call) -> Value:
     loss = NONE if closure is None or is_none(closure) else closure.call(it, Call(call.at, []))
     note_step(it, call)
     for tensor in entries(optimizer, HELD):
-        if "has grad" in tensor.fields:
+        if HAS_GRAD in tensor.fields:
             memory = tensor.facts.memory._replace(is_versioned=IS_FUSED not in optimizer.fields)
             autograd.write(it, tensor, memory, "step", call.at)
     return loss
@@ -115,7 +115,7 @@ def hand_over(it: Interpreter, subject: Instance, call: Call) -> Value:
 def _zero_grad(it: Interpreter, optimizer: Instance, call: Call) -> Value:
     """A step leaves a tensor without a gradient alone."""
     for tensor in entries(optimizer, HELD):
-        it.heap.write(tensor, "has grad", None)
+        it.heap.write(tensor, HAS_GRAD, None)
     return NONE
 
 

@@ -26,6 +26,8 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 
 MAX_ALIASES = 16
+HAS_GRAD = "has grad"
+"""The field that backward sets on a leaf, and `zero_grad` clears."""
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable
 
 from torchwise.engine.place import Place
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.ops.op import Op, Operand
 
 MAX_QUOTED = 48
@@ -31,7 +32,7 @@ def layer_name(op: Op) -> str:
     if op.layer is None:
         return f"`{op.name}`"
     kind = op.layer.cls.name.rpartition(".")[2]
-    stack = op.it.contexts.get("modules", ())
+    stack = module_calls(op.it)
     is_direct = len(stack) < 2 or stack[-2][1].at != op.at
     return callee(op.at, f"the `{kind}` layer") if is_direct else f"the `{kind}` in {callee(op.at, 'this container')}"
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from torchwise.ide.anchors import name_span
 from torchwise.library import catalogue
+from torchwise.library.api.spelling import bindings
 from torchwise.project.bindings import dotted_name
 from torchwise.project.module import ModuleFile
 from torchwise.source.span import Span
@@ -67,18 +68,4 @@ def _meanings(root: ast.AST, name: str) -> Iterator[str | None]:
         for statement in root.body:
             yield from _meanings(statement, name) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
         return
-    for node in ast.walk(root):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                if (alias.asname or alias.name.partition(".")[0]) == name:
-                    yield alias.name if alias.asname else name
-        elif isinstance(node, ast.ImportFrom):
-            found = (alias.name for alias in node.names if (alias.asname or alias.name) == name)
-            yield from (None if node.level else f"{node.module}.{each}" for each in found)
-        elif isinstance(node, ast.Name):
-            yield from [None] * (node.id == name and not isinstance(node.ctx, ast.Load))
-        elif not isinstance(node, ast.alias | ast.keyword) and name in (
-            getattr(node, "arg", None),
-            getattr(node, "name", None),
-        ):
-            yield None
+    yield from (meaning for bound, meaning in bindings(ast.walk(root)) if bound == name)

@@ -15,7 +15,6 @@ from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 
 MAX_LEFT = 12
-_MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
 
 
 class Loose(NamedTuple):
@@ -115,7 +114,7 @@ def mode_of(module: Instance) -> bool | None:
 
 def _moves_by_itself(module: Instance) -> bool:
     bodies = (cls.node.body for cls in module.cls.mro if isinstance(cls, Class))
-    return any(getattr(node, "name", "") in _MOVE_METHODS for body in bodies for node in body)
+    return any(getattr(node, "name", "") in members.MOVE_METHODS for body in bodies for node in body)
 
 
 def _unregistered(module: Instance, loose: list[Loose]) -> list[Loose]:

@@ -38,25 +38,26 @@ def _meanings(it: Interpreter, at: Place, name: str) -> set[str | None]:
         outer = outer.parent
     it.reads.ask(reads.global_digest, at.file.path, name)
     nodes = (node for statement in at.file.bindings.slice(name) for node in own_nodes(statement))
-    return {meaning for bound, meaning in _bindings(nodes) if bound == name}
+    return {meaning for bound, meaning in bindings(nodes) if bound == name}
 
 
 @lru_cache(maxsize=64)
 def _locals(function: ast.AST) -> dict[str, set[str | None]]:
     found: dict[str, set[str | None]] = {}
-    for name, meaning in _bindings(walk(function)):
+    for name, meaning in bindings(walk(function)):
         found.setdefault(name, set()).add(meaning)
     return found
 
 
-def _bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str | None]]:
+def bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str | None]]:
+    """Each name that the nodes bind, with what it imports if they are an absolute import."""
     for node in nodes:
         if isinstance(node, ast.Name):
-            if isinstance(node.ctx, ast.Store):
+            if not isinstance(node.ctx, ast.Load):
                 yield node.id, None
         elif isinstance(node, ast.arg):
             yield node.arg, None
-        elif isinstance(node, FunctionNode | ast.ClassDef):
+        elif isinstance(node, FunctionNode | ast.ClassDef | ast.ExceptHandler | ast.MatchAs) and node.name:
             yield node.name, None
         elif isinstance(node, ast.Import | ast.ImportFrom):
             meanings = {alias: full for full, alias in imported(node)}

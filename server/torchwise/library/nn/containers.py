@@ -9,6 +9,7 @@ from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Un
 from torchwise.library.facts.memory import Memory
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
 from torchwise.library.nn.module import method
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.python.containers import updated
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
@@ -135,7 +136,7 @@ for _owner in _LISTS[:2]:
 @method("forward", owner=SEQUENTIAL)
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     items, value = _contents(it, module).iterate(it, call.at), call.arg(1, "input")
-    if sum(outer.at == call.at for _, outer in it.contexts.get("modules", ())) > _USUAL_NESTING:
+    if sum(outer.at == call.at for _, outer in module_calls(it)) > _USUAL_NESTING:
         it.steps += len(items.values)  # torch's own layers take no steps, and each level may double them
         if it.is_exhausted:
             return Unknown()

@@ -33,7 +33,7 @@ ASSUMED_MODE = "assumed mode"
 """The key, in a run's memo, of the `training` flag that the unseen owner has set."""
 SETTLED = "settled module"
 """The key, in a run's memo, of the module whose method is analysed without a caller."""
-_MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
+MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
 
 
 class Stored(Mergeable):
@@ -136,7 +136,7 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
 
 def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) -> None:
     moves_them_itself = any(
-        isinstance(cls, Class) and cls.member(it, name) for cls in module.cls.mro for name in _MOVE_METHODS
+        isinstance(cls, Class) and cls.member(it, name) for cls in module.cls.mro for name in MOVE_METHODS
     )
     for name, value in module.attributes():
         record = stored(module, name)

@@ -32,10 +32,11 @@ from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import Hint, as_tensor, set_hint
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE, Stored
+from torchwise.library.nn.stack import MODULE_CALLS, module_calls
 from torchwise.library.ops.attributes import set_requires_grad
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import function
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import HAS_GRAD, Tensor
 
 HOOKS, PRE_HOOKS = ("hooks",), ("pre-hooks",)
 ModuleModel = Callable[[Interpreter, Instance, Call], Value]
@@ -67,7 +68,7 @@ method("__init__", "share_memory", "flatten_parameters", "reset_parameters", "ex
 @method("zero_grad")
 def _zero_grad(it: Interpreter, module: Instance, call: Call) -> Value:
     for parameter in members.parameters(module):
-        it.heap.write(parameter, "has grad", None)
+        it.heap.write(parameter, HAS_GRAD, None)
     return NONE
 
 
@@ -117,7 +118,7 @@ def _call(it: Interpreter, module: Instance, call: Call) -> Value:
     inner = call.without_receiver()
     if not all(is_none(result) for result in _run_hooks(it, module, PRE_HOOKS, inner)):
         inner = Call(call.at, [Unknown() for _ in inner.args], inner.kwargs, inner.partial)
-    it.contexts = {**outer, "modules": (*outer.get("modules", ()), (module, call))}
+    it.contexts = {**outer, MODULE_CALLS: (*module_calls(it), (module, call))}
     try:
         result = forward.call(it, inner)
     finally:

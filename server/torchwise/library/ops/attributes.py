@@ -42,7 +42,7 @@ from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_value, shape_from, shape_value
 from torchwise.library.registry import function
 from torchwise.library.shapes.base import report
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import HAS_GRAD, Tensor, unknown_facts
 
 TensorModel = Callable[[Interpreter, Tensor, Call], Value]
 
@@ -247,7 +247,7 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     it.emit(GradRead(tensor, call.at))
     facts = tensor.facts.but(layout=layouts.UNKNOWN, memory=Memory.new(), grad=graph.UNKNOWN)
     gradient = Tensor(facts, call.at)
-    return gradient.join(it, NONE, ((tensor, "has grad"), True))
+    return gradient.join(it, NONE, ((tensor, HAS_GRAD), True))
 
 
 @method("retain_grad", "grad.set")

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.operators import size_of
-from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.sizes import fresh
 from torchwise.engine.values import FALSE, Call, Const, Model, Plain, Unknown, Value, constant, is_none
 from torchwise.library import process
 from torchwise.library.devices import device_of
@@ -21,7 +20,7 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.data import data_shape
 from torchwise.library.ops.moves import placed
-from torchwise.library.ops.sizes import shape_from
+from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
 
@@ -76,11 +75,6 @@ def _sizes(it: Interpreter, call: Call, skip: int = 0) -> Shape:
     return shape_from(it, call.kwargs["size"]) if "size" in call.kwargs else shape_from(it, call, skip)
 
 
-def _length(value: Value | None) -> Size:
-    size = size_of(value)
-    return fresh() if size is None else size
-
-
 def _arange(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
     names = ("end",) if len(call.args) == 1 and "end" not in call.kwargs else ("start", "end", "step")
     given = {**dict(zip(names, call.args, strict=False)), **call.kwargs}
@@ -92,7 +86,7 @@ def _arange(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
         return Shape.of_rank(1), None
     if all(isinstance(number, int | float) and float(number).is_integer() for number in (first, last, gap)) and gap:
         return Shape((max(0, math.ceil((last - first) / gap)),)), dtype
-    return Shape((_length(end) - _length(start) if gap == 1 else fresh(),)), dtype
+    return Shape((dimension(end) - dimension(start) if gap == 1 else fresh(),)), dtype
 
 
 def _floats(shape: Callable[[Interpreter, Call], Shape]) -> Recipe:
@@ -100,8 +94,8 @@ def _floats(shape: Callable[[Interpreter, Call], Shape]) -> Recipe:
 
 
 def _eye(it: Interpreter, call: Call) -> Shape:
-    rows = _length(call.get(0, "n"))
-    return Shape((rows, rows if call.get(1, "m") is None else _length(call.get(1, "m"))))
+    rows = dimension(call.get(0, "n"))
+    return Shape((rows, rows if call.get(1, "m") is None else dimension(call.get(1, "m"))))
 
 
 def _randint(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
@@ -114,11 +108,11 @@ _ARANGE_DEFAULTS: dict[str, Value] = {"start": Const(0), "end": Unknown(), "step
 _WINDOWS = tuple(f"{name}_window" for name in ("hann", "hamming", "blackman", "bartlett", "kaiser"))
 _FROM_SIZES: dict[str, Recipe] = {
     **dict.fromkeys(("zeros", "ones", "empty", "rand", "randn"), _floats(_sizes)),
-    **dict.fromkeys(("linspace", "logspace"), _floats(lambda it, call: Shape((_length(call.get(2, "steps")),)))),
+    **dict.fromkeys(("linspace", "logspace"), _floats(lambda it, call: Shape((dimension(call.get(2, "steps")),)))),
     **dict.fromkeys(("range", "fft.fftfreq", "fft.rfftfreq", *_WINDOWS), _floats(lambda it, call: Shape.of_rank(1))),
     **dict.fromkeys(("tril_indices", "triu_indices"), lambda it, call: (Shape((2, fresh())), "int64")),
     "full": lambda it, call: (shape_from(it, call.arg(0, "size")), _filled(it, call.get(1, "fill_value"))),
-    "randperm": lambda it, call: (Shape((_length(call.get(0, "n")),)), "int64"),
+    "randperm": lambda it, call: (Shape((dimension(call.get(0, "n")),)), "int64"),
     "randint": _randint,
     "arange": _arange,
     "eye": _floats(_eye),

@@ -10,6 +10,7 @@ from torchwise.library import autograd, process
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts.graph import Grad, Kept, Node
 from torchwise.library.facts.memory import Memory
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.scalars import Scalar
 from torchwise.library.table import Output, Row, Saved
@@ -49,7 +50,7 @@ def _describe(node: Node, op: Op, inputs: Sequence[Grad]) -> None:
 
 def _outermost_source(op: Op, operand: Operand) -> Place | None:
     """Where the user wrote a tensor that passed unchanged through calls of modules."""
-    for _, call in op.it.contexts.get("modules", ()):
+    for _, call in module_calls(op.it):
         source: Place | None = call.source(operand.tensor)
         if source:
             return source

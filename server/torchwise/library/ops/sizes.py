@@ -149,7 +149,7 @@ def shape_value(shape: Shape, owner: Tensor | None = None) -> Value:
     return ShapeValue(shape, owner) if shape.rest else Sizes(shape, owner)
 
 
-def dimension(value: Value) -> Size:
+def dimension(value: Value | None) -> Size:
     size = size_of(value)
     return fresh() if size is None else size
 

@@ -103,4 +103,6 @@ def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
         if call.at.is_discarded and name in ("to", "cuda", "cpu"):
             # Right for a module, and a mistake for a tensor. Which it is may show later.
             it.heap.append(receiver, "moved", (call.at, known.device, device))
-    return set_hint(it, receiver.derive("()", call.at), known._replace(device=device, is_activation=False))
+    return set_hint(
+        it, receiver.derive("()", call.at), known._replace(device=device, is_activation=False, is_mask=False)
+    )

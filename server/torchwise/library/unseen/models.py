@@ -110,7 +110,7 @@ def _device_if_array(it: Interpreter, value: Value) -> Device | None:
 
 def _is_layer_of_owner(it: Interpreter, callee: Symbolic, call: Call, given: Tensor) -> bool:
     """Whether a module calls what its constructor was given, on a batch that it makes on the spot."""
-    is_batch = given.facts.device.how is How.FACTORY and given.shape.has_dimensions
+    is_batch = given.facts.device.how is How.FACTORY and given.shape.has_dimensions and given.born > it.frame.scope.born
     written = dotted_name(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
     is_attribute = written is not None and written.count(".") == 1 and written.startswith("self.")
     is_given = callee.parent is None and isinstance(callee.at.node, ast.arg)

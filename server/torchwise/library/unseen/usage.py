@@ -95,6 +95,12 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
     return found
 
 
+def _takes_tensor_first(function: str) -> bool:
+    module, _, name = function.rpartition(".")
+    rows = table.rows(f"torch.nn.functional.{name}" if module == "F" else function) if module in ("F", "torch") else ()
+    return bool(rows) and all(row.params[:1] == ("input",) and "input" in row.tensors for row in rows)
+
+
 def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Attribute):
         if node.attr in _TENSOR_ATTRIBUTES:
@@ -119,6 +125,8 @@ def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
         name = dotted_name(node.func) or ""
         if name in ("isinstance", "torch.is_tensor", "type"):
             return [(node.args[0], "is_tested")]
+        if _takes_tensor_first(name):
+            return [(node.args[0], "is_tensor")]
         if name == "torch.device":
             return [(node.args[0], "is_device")]
     return []

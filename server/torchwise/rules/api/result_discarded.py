@@ -46,6 +46,7 @@ from torchwise.library import table
 from torchwise.library.events import ModuleRan
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.dtypes import DType
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name, root_name
@@ -127,7 +128,7 @@ def _check_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 
 def _is_inner(judge: Judge, call: Call) -> bool:
     """Whether a container made the call, rather than the user."""
-    return any(outer.at == call.at for _, outer in judge.it.contexts.get("modules", ()))
+    return any(outer.at == call.at for _, outer in module_calls(judge.it))
 
 
 def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, is_method: bool) -> Iterator[Report]:

@@ -42,6 +42,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Call, Plain, Value
 from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan
+from torchwise.library.nn.stack import module_calls
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import kind_of
@@ -87,7 +88,7 @@ def _note_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if isinstance(event.result, Tuple) and event.module.cls.api and kind_of(event.module) in _LAYERS:
         kind, at = kind_of(event.module), event.call.at
         pair = _pairs(judge)[event.result] = _Pair(at, f"`{kind}` returns its output and its {_LAYERS[kind]}", False)
-        if not any(outer.at == at for _, outer in judge.it.contexts.get("modules", ())):
+        if not any(outer.at == at for _, outer in module_calls(judge.it)):
             yield from _check_next_use(pair)
 
 

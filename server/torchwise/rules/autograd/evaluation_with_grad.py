@@ -45,6 +45,7 @@ from torchwise.engine.values import FALSE, Value
 from torchwise.library import process
 from torchwise.library.events import Finished, ModuleRan
 from torchwise.library.facts.graph import Node
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.project import Project
@@ -108,7 +109,7 @@ def _unseen_runs(judge: Judge) -> list[Place]:
 
 @RULE.on(ModuleRan)
 def _note(event: ModuleRan, judge: Judge) -> None:
-    if event.module.fields.get("training") is FALSE and not judge.it.is_assuming and "modules" not in judge.it.contexts:
+    if event.module.fields.get("training") is FALSE and not judge.it.is_assuming and not module_calls(judge.it):
         nodes = [leaf.grad.node for leaf in leaves(event.result) if isinstance(leaf, Tensor) and leaf.grad.is_computed]
         if nodes:
             judge.notes(_Notes).outputs.setdefault(event.call.at, []).extend(filter(None, nodes))

@@ -38,6 +38,7 @@ from dataclasses import dataclass, field
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.values import NONE
+from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Backward, Computed, Finished, Optimized
 from torchwise.library.facts.graph import Cut, Node, walk
 from torchwise.library.numpy.array import Array
@@ -158,7 +159,7 @@ def _note_rejoined(event: Computed, judge: Judge) -> None:
 def _never_trained(event: Finished, judge: Judge) -> Iterator[Report]:
     """A weight that the optimizer holds reaches the loss, but only through a cut."""
     used, trained = used_nodes(judge), judge.notes(_Notes).trained
-    for cut, node in judge.notes(_Notes).rejoined.items() if "backward ran" in judge.it.state.fields else ():
+    for cut, node in judge.notes(_Notes).rejoined.items() if has_run_backward(judge.it) else ():
         sources = judge.notes(_Notes).sources.get(cut, ()) if node in used else ()
         starved = [leaf for source in sources for leaf, _ in walk(source, {}) if leaf in trained and leaf not in used]
         if starved and event.is_complete and not judge.it.is_exhausted:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.values import constant
 from torchwise.library import process
+from torchwise.library.autograd import has_run_backward
 from torchwise.library.facts.graph import Grad
 from torchwise.library.tensor import Tensor
 from torchwise.rules.rule import Judge
@@ -15,7 +16,7 @@ def is_grad_on(judge: Judge, grad: Grad) -> bool:
     if not grad.requires or grad.assumed == "input" or process.grad_mode(judge.it) is not True:
         return False
     is_own_mode = judge.it.entry is None or getattr(judge.it.entry, "name", "") == "forward"
-    return not grad.assumed or is_own_mode or "backward ran" in judge.it.state.fields
+    return not grad.assumed or is_own_mode or has_run_backward(judge.it)
 
 
 def is_already_so(event: AttributeStored) -> bool:

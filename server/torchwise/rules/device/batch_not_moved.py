@@ -39,6 +39,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Call
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How, Origin
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, host_origin, mismatch, move_here, where
@@ -57,7 +58,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     why = f"a batch from the loader on {judge.line(origin.at)}"
     notes = [(origin.at, "A loader gives its batches on the CPU")]
     report = mismatch(event, why, notes, [move_here(event)], event.op.at)
-    for _, call in judge.it.contexts.get("modules", ())[:1]:
+    for _, call in module_calls(judge.it)[:1]:
         source = _batch_argument(call, origin)
         # The mistake is where the batch enters the model.
         if source is not None and (call.at != report.at or _is_given_model(call.at)):

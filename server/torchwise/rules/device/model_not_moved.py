@@ -39,6 +39,7 @@ from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.unseen.host import trains_without_device
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, host_origin, mismatch
@@ -54,7 +55,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.WEIGHTS)
     if origin is None or _is_being_built(event, judge) or _trains_on_host(event, judge):
         return
-    stack = [(module, call) for module, call in judge.it.contexts.get("modules", ()) if _is_on_host(module)]
+    stack = [(module, call) for module, call in module_calls(judge.it) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
     around = syntax.function_around(built)
     if not isinstance(built.node, ast.Call) or (around and getattr(around.node, "name", "") == "forward"):

@@ -2,7 +2,7 @@
 
 Slice assignment copies across devices, so filling the tensor does not fail. The caller does, at a loss or the next
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
-the function fills it from its input. So is a tensor with dimensions that stands in for a result which otherwise
+the function fills it from its input. So is one with dimensions that stands in for a result which otherwise
 follows the input, as `torch.zeros(0, 4)` does for "no boxes".
 
 Outside a module it is a warning only if the file follows devices elsewhere.
@@ -97,9 +97,12 @@ def _input_device(function: Place, at: Place) -> str | None:
 
 @RULE.on(Called, about(Tensor))
 def _note_dimensions(event: Called, judge: Judge) -> None:
-    """A scalar on the CPU works anywhere, and once paths have joined a result no longer shows whether it was one."""
+    """A scalar or an index works on any device, and a result no longer shows which it was once paths have joined."""
     result = event.result
-    if isinstance(result, Tensor) and result.shape.has_dimensions and _made_at(result) == event.call.at:
+    if not isinstance(result, Tensor) or not result.shape.has_dimensions or _made_at(result) != event.call.at:
+        return
+    has_no_input = any(test.text.endswith(" is None") for test in syntax.tests_around(event.call.at))
+    if dtypes.is_float(result.facts.dtype) and not has_no_input:
         judge.recall(_SHAPED, set[Place]).add(event.call.at)
 
 

@@ -45,10 +45,12 @@ from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE
 from torchwise.library import process
+from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Appended, Backward, Computed, Finished, ModuleRan
 from torchwise.library.facts.graph import Node
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn.members import is_module
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
@@ -111,7 +113,7 @@ def _runs_a_model(judge: Judge, loop: Loop) -> bool:
 
 def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
     is_new = kept.term.born > loop.turn_mark.time or _was_spent_in(loop, kept.term)
-    is_in_forward = "modules" in judge.it.contexts or _is_over_layers(judge, loop)
+    is_in_forward = module_calls(judge.it) or _is_over_layers(judge, loop)
     if is_new and kept.term.grad.requires is not False and not is_in_forward:
         is_in_model = any(map(running_module, judge.it.frames)) or not _runs_a_model(judge, loop)
         judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(loop=loop, is_part_of_model=is_in_model))
@@ -183,7 +185,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             item.holder and item.term.grad.is_computed and item.holder not in used_nodes(judge) for item in found
         )
         is_idle &= not kept.is_part_of_model and kept.term.grad.base is None
-        is_idle &= "backward ran" in judge.it.state.fields or judge.notes(_Notes).evaluations != []
+        is_idle &= has_run_backward(judge.it) or judge.notes(_Notes).evaluations != []
         is_whole_program = event.is_complete and not judge.it.is_assuming and not judge.it.is_exhausted
         if backward is not None or (is_idle and is_whole_program):
             name = quoted(kept.source, "this tensor")

@@ -58,6 +58,7 @@ from torchwise.engine.values import Value
 from torchwise.library import process
 from torchwise.library.events import Written
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
@@ -96,7 +97,7 @@ def _check(
     judge: Judge, module: Instance, name: str, update: Value, at: Place, source: Place | None
 ) -> Iterator[Report]:
     it, record = judge.it, members.stored(module, name)
-    is_forward = "modules" in it.contexts or getattr(it.entry, "name", "") == "forward"
+    is_forward = module_calls(it) or getattr(it.entry, "name", "") == "forward"
     if record is None or not record.is_buffer or not is_forward or not isinstance(update, Tensor):
         return
     if not update.grad.is_computed or not process.grad_mode(it) or not is_users(at):

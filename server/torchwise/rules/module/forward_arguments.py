@@ -52,6 +52,7 @@ from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import CHILDREN
 from torchwise.library.nn.module import PRE_HOOKS
+from torchwise.library.nn.stack import module_calls
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
@@ -94,7 +95,7 @@ def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
         or not is_users(at)
     ):
         return False
-    for outer, call in it.contexts.get("modules", ()):
+    for outer, call in module_calls(it):
         children = outer.fields.get(CHILDREN)
         if call.at == at and not (isinstance(children, List) and children.items.exact):
             return False

@@ -54,6 +54,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Const
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.rules import edits, statements, surroundings, syntax
@@ -124,7 +125,7 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     else:
         return
     message = f"This `{kind}` is built anew by each `forward`, so {problem}."
-    whole = next((outer for outer, _ in it.contexts.get("modules", ()) if outer in _fresh(judge)), layer)
+    whole = next((outer for outer, _ in module_calls(it) if outer in _fresh(judge)), layer)
     notes = [(event.call.at, "It is used here")]
     fix = _build_once(it, whole, frame)
     yield Report(WARNING, message, layer.at, notes, [fix], whole.at, raises=False, is_intrinsic=True)

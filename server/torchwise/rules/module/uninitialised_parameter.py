@@ -56,6 +56,7 @@ from torchwise.library import table
 from torchwise.library.events import Computed, Escaped
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
@@ -149,7 +150,7 @@ def _note_escape(event: Escaped, judge: Judge) -> None:
 def _check_use(event: Computed, judge: Judge) -> Iterator[Report]:
     """A script shows everything that happens before the first use."""
     raw, op = _raw(judge), event.op
-    if not raw or judge.it.entry is not None or op.is_in_place or not judge.it.contexts.get("modules"):
+    if not raw or judge.it.entry is not None or op.is_in_place or not module_calls(judge.it):
         return
     for operand in op.operands:
         storage = _storage(operand.tensor)

@@ -130,12 +130,10 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
 
 
 def _passed_on(node: ast.expr | None) -> str | None:
-    """The name in `layers`, `list(layers)`, `layers or []` and `layers if layers else []`."""
+    """The name in `layers` or `list(layers)`."""
     match node:
         case ast.Name(name) | ast.Call(ast.Name("list" | "tuple"), [ast.Name(name)]):
             return name
-        case ast.BoolOp(ast.Or(), [given, ast.List() | ast.Dict()]) | ast.IfExp(_, given, ast.List() | ast.Dict()):
-            return _passed_on(given)
     return None
 
 

@@ -54,10 +54,11 @@ from torchwise.engine.functions import Function
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import FALSE, Choice
+from torchwise.library.autograd import has_run_backward
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE
 from torchwise.library.nn.parallel import DISTRIBUTED
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import HAS_GRAD, Tensor
 from torchwise.project import reads
 from torchwise.rules import syntax
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, about
@@ -100,10 +101,10 @@ def _check_module(event: Constructed, judge: Judge) -> Iterator[Report]:
 def _check_gradient(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     """`p.grad.norm()`, where a gradient that may be missing is a choice between a tensor and `None`."""
     key = event.owner.guard[0] if isinstance(event.owner, Choice) else None
-    if not isinstance(key, tuple) or key[1:] != ("has grad",) or "backward ran" not in judge.it.state.fields:
+    if not isinstance(key, tuple) or key[1:] != (HAS_GRAD,) or not has_run_backward(judge.it):
         return
     if (
-        "has grad" in key[0].fields
+        HAS_GRAD in key[0].fields
         or judge.it.is_conditional
         or syntax.tests_around(event.at)
         or syntax.is_probed(event.at)

@@ -32,6 +32,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.containers import Tuple
 from torchwise.library.events import Applied
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
@@ -48,7 +49,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         return
     for name in ("input", "target") if op.name not in ("dropout", "flatten") else ():
         value = op.args.get(name)
-        calls = [*(call for _, call in judge.it.contexts.get("modules", ())), op.call]
+        calls = [*(call for _, call in module_calls(judge.it)), op.call]
         source = next((found for call in calls if value and (found := call.source(value))), None)
         if isinstance(value, Array) and value.shape.has_dimensions:
             torch = syntax.spelling(source, "torch") if source else None

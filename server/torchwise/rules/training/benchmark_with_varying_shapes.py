@@ -41,6 +41,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size
 from torchwise.engine.values import Number, constant
 from torchwise.library.events import Applied
+from torchwise.library.nn.stack import module_calls
 from torchwise.rules import edits
 from torchwise.rules.finding import Severity
 from torchwise.rules.rule import Judge, Report, Rule, to_api
@@ -71,7 +72,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if setting is None or op.input is None:
         return
     shape, loop = op.input.shape, it.loops[-1]
-    outermost = it.contexts["modules"][0][1].at if "modules" in it.contexts else op.at
+    outermost = module_calls(it)[0][1].at if module_calls(it) else op.at
     if shape.rest or len(shape.dims) < 3 or not (loop.is_long or loop.turns > 4):
         return
     sizes = shape.dims[2:]

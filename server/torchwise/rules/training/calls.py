@@ -17,6 +17,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import TRUE, Builtin, Call, Choice, Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.optim import HELD, HOLDS_MORE, OPTIMIZER, SCALER
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.schedulers import SCHEDULER
@@ -138,9 +139,9 @@ CLIPS = frozenset(f"torch.nn.utils.{name}" for name in ("clip_grad_norm_", "clip
 
 def record_call(event: Called, judge: Judge) -> None:
     callee, call = event.callee, event.call
-    if "modules" in judge.it.contexts:
+    if module_calls(judge.it):
         if (callee.api or "").startswith("torch.nn.functional.dropout") and ".training" in call.at.text:
-            functional_dropouts(judge).add(judge.it.contexts["modules"][-1][0])
+            functional_dropouts(judge).add(module_calls(judge.it)[-1][0])
         return
     name = syntax.last_name(call.at)
     if callee.api in CLIPS:

@@ -13,6 +13,7 @@ from torchwise.engine.values import Builtin, Value, constant
 from torchwise.library.events import Computed, ModuleRan
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.parallel import PARALLEL
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements, syntax
@@ -77,7 +78,7 @@ def _computed(event: Computed, judge: Judge) -> None:
         if not op.others and len({part and part.name for part in parts}) == 1:
             _mark(judge, event.result, parts[0])
     elif op.name in _NOTED and not event.result.facts.memory.region:  # in place, a part says nothing of the rest
-        stack = op.it.contexts.get("modules", ())
+        stack = module_calls(op.it)
         is_contained = op.layer is not None and len(stack) > 1 and stack[-2][1].at == op.at
         built = learned(op.layer, BUILT) if op.layer and is_contained else None
         source = op.operands[0].source if op.operands else syntax.argument(op.at, 0, "input")

@@ -7,6 +7,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import TRUE, Call, is_none
 from torchwise.library import process
 from torchwise.library.events import Backward, Escaped, GradRead, ModuleRan, Written
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import HandedOver, ParametersGiven
 from torchwise.rules import syntax
@@ -46,7 +47,7 @@ def _given(event: ParametersGiven, judge: Judge) -> None:
 
 
 def _ran(event: ModuleRan, judge: Judge) -> None:
-    if "modules" in judge.it.contexts or getattr(judge.it.entry, "name", "") == "forward":
+    if module_calls(judge.it) or getattr(judge.it.entry, "name", "") == "forward":
         return
     act = record(judge, Kind.RUN, event.module, event.call)
     act.has_grad = process.grad_mode(judge.it)
@@ -100,7 +101,7 @@ def _handed_over(event: HandedOver, judge: Judge) -> None:
 
 def _escaped(event: Escaped, judge: Judge) -> None:
     acts = timeline_of(judge).acts
-    if not acts or not event.tensor.is_parameter or "modules" in judge.it.contexts:
+    if not acts or not event.tensor.is_parameter or module_calls(judge.it):
         return
     last = acts[-1]
     if last.kind is not Kind.UNSEEN or not last.tensors or last.path is not judge.it.path:

@@ -47,6 +47,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Call, Value
 from torchwise.library.events import Applied, Finished
 from torchwise.library.nn import members
+from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
 from torchwise.rules import edits, syntax
@@ -97,7 +98,7 @@ def _used(event: Applied, judge: Judge) -> None:
 @RULE.on(AttributeStored)
 def _replaced(event: AttributeStored, judge: Judge) -> None:
     owner = event.owner
-    if not timeline_of(judge).of(Kind.HOLD) or not isinstance(owner, Instance) or "modules" in judge.it.contexts:
+    if not timeline_of(judge).of(Kind.HOLD) or not isinstance(owner, Instance) or module_calls(judge.it):
         return
     new = frozenset(tensor for tensor in _weights(event.value) if tensor.grad.requires)
     if new and members.is_module(owner):

@@ -1,0 +1,16 @@
+"""The calls of modules that are under way."""
+
+from __future__ import annotations
+
+from torchwise.engine.classes import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.values import Call
+
+MODULE_CALLS = "module calls"
+"""Their key among a run's contexts."""
+
+
+def module_calls(it: Interpreter) -> tuple[tuple[Instance, Call], ...]:
+    """Outermost first."""
+    calls: tuple[tuple[Instance, Call], ...] = it.contexts.get(MODULE_CALLS, ())
+    return calls
