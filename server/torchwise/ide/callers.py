@@ -7,7 +7,6 @@ from pathlib import Path
 
 from torchwise.engine.entries import Entry
 from torchwise.ide.results import Frozen, Outcome
-from torchwise.ide.tempering import SHAPE_FAMILY
 from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
@@ -15,6 +14,8 @@ from torchwise.project.reads import Reads, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR
 
 MAX_CALLER_FILES = 6
+_ABOUT_INPUTS = ("TW1", "TW4", "TW7")
+"""Devices, shapes and samples."""
 
 
 class Callers:
@@ -26,7 +27,7 @@ class Callers:
     def refute(self, path: Path, entry: Entry, outcome: Outcome, report: Frozen) -> bool:
         """Whether the callers that we can see show an assumption about the unseen ones to be wrong."""
         is_device = report.doubt is not None and report.doubt[0] == AGREED
-        is_about_inputs = is_device or report.rule.code.startswith(SHAPE_FAMILY)
+        is_about_inputs = report.rule.code.startswith(_ABOUT_INPUTS)
         if (report.site.path != path or is_about_inputs) and is_test(path, self._reads.project.root):
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
@@ -42,6 +43,7 @@ class Callers:
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
         is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
+        refuting = {report.doubt, *((AGREED, place) for place, _ in report.notes if is_device)}
         for user in (path,) * own_file_counts + users[:MAX_CALLER_FILES]:
             runs = self._runs_of(user)
             if runs is None:
@@ -55,7 +57,7 @@ class Callers:
                 # A demo that runs a library on the CPU says little about its other users either.
                 is_demo = is_device and is_library and user != path and caller.cls is None
                 is_informed = caller.function is None and (is_device or (BLIND, outcome.entered) not in seen.evidence)
-                if (report.doubt in seen.evidence and not is_demo) or (is_informed and any_script_counts):
+                if (not refuting.isdisjoint(seen.evidence) and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
 

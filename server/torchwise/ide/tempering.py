@@ -11,7 +11,7 @@ from torchwise.rules.wording import callee
 
 DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
-SHAPE_FAMILY = "TW4"
+_SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
 
 
@@ -24,7 +24,7 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = INFORMATION
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
-    if rule.code.startswith(SHAPE_FAMILY) and _may_be_unmeant(it):
+    if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
         report.severity = INFORMATION
     if report.severity is WARNING and _lies_elsewhere(it, report):
         report.severity = INFORMATION

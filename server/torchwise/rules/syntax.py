@@ -10,7 +10,7 @@ from torchwise.engine.place import Place
 from torchwise.project.bindings import dotted_name, names_written
 from torchwise.project.module import FunctionNode
 
-_PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor)|TYPE_CHECKING")
+_PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor|[gl][te]e?_?\d)|TYPE_CHECKING")
 _PROBED_ERRORS = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|Exception")
 
 

@@ -45,6 +45,8 @@ class Origin:
     """For a placed tensor: it was made here or on the CPU, rather than passed in."""
     is_guess: bool = False
     """It was copied from a value that we cannot see, and that is taken to be no tensor."""
+    copy_of: Origin | None = None
+    """For a tensor that is made from an unseen argument: the origin of that argument."""
     is_literal: bool = False
     """The device is spelled out in the call, and no condition guards it."""
 
@@ -95,6 +97,8 @@ class Device:
         if self.kind == other.kind != "unknown":
             return self if self.index == other.index else replace(self, index=None)
         for host, rest in ((self, other), (other, self)):
+            if host.is_cpu and host.origin and host.origin.copy_of and host.origin.copy_of == rest.origin:
+                return rest  # an argument that may be a tensor, or data to make one of
             is_made_beside = rest.origin is not None and rest.origin.made is None and rest.origin.made_fresh
             is_unrelated = rest.how is not How.PLACED or (is_made_beside and not rest.is_chosen and not is_tested)
             if host.is_cpu and host.how is not How.PLACED and rest.follows and is_unrelated:

@@ -53,13 +53,18 @@ def _inherited_device(it: Interpreter, data: Value) -> Device | None:
     return None if is_likely_data or isinstance(data, _NEVER_TENSORS) else UNKNOWN
 
 
+def _given_as(it: Interpreter, data: Value) -> Origin | None:
+    given = data.options() if isinstance(data, Choice) else [data]
+    return next((hint(it, option).device.origin for option in given if isinstance(option, Symbolic)), None)
+
+
 def _copied(it: Interpreter, call: Call, name: str) -> Value:
     data = call.arg(0, "data", "obj")
     if isinstance(data, Array):
         it.emit(FromNumpy(data, call, "`torch.tensor`"))
     device = device_for(it, call, name, _inherited_device(it, data))
     if device.origin and device.how is How.FACTORY and not isinstance(data, _NEVER_TENSORS):
-        device = device.from_(replace(device.origin, is_guess=True))
+        device = device.from_(replace(device.origin, is_guess=True, copy_of=_given_as(it, data)))
     grad = _lost_graph(call, data, "torch.tensor")
     tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
     if not isinstance(data, Plain | Ordered | Range):
@@ -81,7 +86,7 @@ def _sharing(it: Interpreter, call: Call, array: Array, name: str, device: Devic
 
 @function("torch.from_numpy")
 def _from_numpy(it: Interpreter, call: Call) -> Value:
-    device = CPU.from_(Origin(How.HOST, call.at, "torch.from_numpy"))
+    device = CPU.from_(Origin(How.HOST, call.at, "torch.from_numpy", copy_of=_given_as(it, call.arg(0))))
     return _sharing(it, call, as_array(it, call.arg(0), call.at), "torch.from_numpy", device)
 
 

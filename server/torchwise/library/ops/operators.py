@@ -33,11 +33,17 @@ def _call(call: Call, left: Value, right: Value) -> Call:
     return Call(call.at, [left, right], sources=list(zip((left, right), sides, strict=False)))
 
 
+def _is_asserted(call: Call) -> bool:
+    return isinstance(call.at.parent and call.at.parent.node, ast.Assert)
+
+
 @function("torch.Tensor.__operate__")
 def _operate(it: Interpreter, call: Call) -> Value:
     tensor, operator, other, reflected = call.args
     if is_none(other) or isinstance(constant(other), str) or isinstance(other, List | Tuple):
         return Plain("bool") if constant(operator) in ("eq", "ne") else Unknown()
+    if isinstance(other, Unknown) and constant(operator) in ("eq", "ne") and _is_asserted(call):
+        return Unknown()  # a matcher such as `pytest.approx` gives a bool
     is_elementwise = constant(operator) != "matmul"
     if not constant(reflected):
         return apply(it, _method(operator), _call(call, tensor, other), is_operator=is_elementwise)

@@ -18,7 +18,7 @@ MIN_HOST_PACKAGE = 4
 """Fewer files say too little about what a folder is for."""
 _IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
 _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
-_IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib)\b"
+_IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib|plotly|seaborn)\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
 _PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
 _PUBLIC_NAME = re.compile(r"(?m)^(?:def|class) ([A-Za-z]\w*)")

@@ -35,8 +35,12 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from torchwise.engine.events import Invoked
+from torchwise.engine.functions import parameters
+from torchwise.engine.place import Place
 from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
 from torchwise.library.facts.device import REPLICA, How, Origin
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
@@ -103,6 +107,17 @@ def _accumulate(event: DevicesMeet) -> Fix | None:
 @RULE.on(Agreed)
 def _note_agreement(event: Agreed, judge: Judge) -> None:
     judge.evidence.add((AGREED, event.at))
+
+
+@RULE.on(Invoked)
+def _note_host_parameters(event: Invoked, judge: Judge) -> None:
+    """A caller that passes only CPU tensors need not reach the op in question to show how the function is used."""
+    function = event.function
+    given = [value for value in event.call.values() if isinstance(value, Tensor)]
+    if given and not function.owner and all(value.facts.device.is_cpu for value in given):
+        for (parameter, _), value in zip(parameters(function.node.args), event.call.args, strict=False):
+            if value in given:
+                judge.evidence.add((AGREED, Place(function.file, parameter)))
 
 
 @RULE.on(ToNumpy)

@@ -89,6 +89,7 @@ def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:
     if (
         it.splits
         or it.is_dispatching
+        or (at.file is not it.file and any(given.arg is None for given in getattr(at.node, "keywords", ())))
         or entries(module, PRE_HOOKS)
         or syntax.tests_around(at)
         or syntax.is_probed(at)
