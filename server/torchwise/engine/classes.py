@@ -352,7 +352,7 @@ class _Inherited(Unknown):
             self._instance.hook(it, "__forget__", call.at)
         else:
             it.forget(self._instance)
-        return it.unknown_call(call)
+        return it.registry.assumptions.foreign_call(it, call)
 
 
 class Super(Value):

@@ -73,6 +73,15 @@ class Function(Value):
     def truth(self, it: Interpreter) -> bool:
         return True
 
+    def is_left_to_subclasses(self, call: Call) -> bool:
+        """Whether this uses the result of a method without a body, on an object that may be of any subclass."""
+        if self.owner is None or isinstance(self.node, ast.Lambda) or len(self.node.body) > 2:
+            return False
+        parts = (node.value if isinstance(node, ast.Expr) else node for node in self.node.body)
+        is_empty = all(isinstance(part, ast.Pass | ast.Raise | ast.Constant) for part in parts)
+        is_used = isinstance(call.at.node, ast.Call) and not call.at.is_discarded
+        return is_empty and is_used and getattr(call.get(0), "stand_in", None) is not None
+
     def default(self, it: Interpreter, name: str, node: ast.expr) -> Value:
         if name in self.defaults:
             return self.defaults[name]

@@ -181,6 +181,8 @@ class Interpreter:
         arguments = function.bind(self, call)
         if arguments is None:
             return self.unknown_call(call)
+        if function.is_left_to_subclasses(call):
+            return self.registry.assumptions.foreign_call(self, call.without_receiver())
         self.entered.add(place)
         if place not in self.entered_blind and any(isinstance(value, _BLIND) for value in call.args):
             self.entered_blind.add(place)

@@ -44,7 +44,7 @@ class Assumptions(Protocol):
         """Between `__init__` and the method under analysis, the unseen caller does what is usual."""
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
-        """A call into a package that is neither modelled nor read."""
+        """A call of code that we cannot see, such as a package that is neither modelled nor read."""
 
     def is_array(self, value: Value) -> bool:
         """Whether storing an item in it, or `+=`, changes only its elements."""

@@ -134,6 +134,9 @@ class Unknown(Value):
         getter = it.registry.getters.get(f"<unknown>.{name}")
         return getter(it, at) if getter else Unknown()
 
+    def call(self, it: Interpreter, call: Call) -> Value:
+        return it.registry.assumptions.foreign_call(it, call)
+
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         return None if other is ABSENT else Unknown()
 

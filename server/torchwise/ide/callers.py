@@ -11,7 +11,7 @@ from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, wide
-from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU
 
 MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
@@ -32,7 +32,7 @@ class Callers:
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        if is_device and self._reads.ask(host.is_host_file, path):
+        if is_device and self._reads.ask(host.is_host_code, path, (entry.cls or entry.function).name):
             return True
         users = self._reads.ask(_users, path, _known_as(entry))
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
@@ -43,7 +43,7 @@ class Callers:
         own_file_counts = not users or is_private or stays_on_host
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
         is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
-        refuting = {report.doubt, *((AGREED, place) for place, _ in report.notes if is_device)}
+        refuting = {report.doubt, *((GIVEN_CPU, place) for place, _ in report.notes if is_device)}
         for user in (path,) * own_file_counts + users[:MAX_CALLER_FILES]:
             runs = self._runs_of(user)
             if runs is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from torchwise.ide.results import Outcome
 from torchwise.project.ledger import Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
-from torchwise.project.reads import Question, Reads, top_level_digest, unit_digest
+from torchwise.project.reads import Question, Reads, is_readable, top_level_digest, unit_digest
 
 _RUNS_PER_CLEANING = 200
 CHEAP_STEPS = 300
@@ -52,6 +53,12 @@ class Outcomes:
                 self._stale[key] = other
             else:  # The edit was undone.
                 self.store(key, self.by_key[key], reads.project)
+
+    def all_stale(self, file: ModuleFile) -> Outcomes:
+        """A view for reading only, in which every outcome is carried across an edit as if it depended on it."""
+        view = copy.copy(self)
+        view._stale = dict.fromkeys(self.by_key, (is_readable, (file.path,)))
+        return view
 
     def is_current(self, entry: Entry) -> bool:
         return entry.key in self.by_key and entry.key not in self._stale

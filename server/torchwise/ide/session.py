@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from torchwise.ide.running import Runner
 from torchwise.project.ledger import Basis, Ledger
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
-from torchwise.project.reads import Question, Reads, is_readable
+from torchwise.project.reads import Question, Reads
 from torchwise.rules.rule import INFORMATION
 from torchwise.source.span import Span
 
@@ -117,7 +116,7 @@ class Session:
 
         None if the file is small and has no preview, since one pass may then do it all.
         """
-        cache, before = _all_stale(cache, file), self._memory.early.get(file.path, {})
+        cache, before = cache.all_stale(file), self._memory.early.get(file.path, {})
         due = [entry for entry in entries if not cache.can_wait(entry, file, self._reads)]
         found = self._preview(file, due, cache, focus)
         if not found and not is_large(cache.by_key.values()):
@@ -203,13 +202,6 @@ class _Interruptible(Reads):
     def answer(self, question: Question) -> Hashable:
         self._poll()
         return super().answer(question)
-
-
-def _all_stale(cache: Outcomes, file: ModuleFile) -> Outcomes:
-    """A view for reading only, in which every outcome is carried across the edit as if it depended on it."""
-    view = copy.copy(cache)
-    view._stale = dict.fromkeys(cache.by_key, (is_readable, (file.path,)))
-    return view
 
 
 def _standing(report: Frozen) -> tuple[int, str, bool, bool]:

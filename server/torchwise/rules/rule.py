@@ -19,6 +19,8 @@ Note = tuple[Place | None, str]
 ERROR, WARNING, INFORMATION = Severity.ERROR, Severity.WARNING, Severity.INFORMATION
 AGREED = "agreed"
 """Evidence that an op ran with all its operands known to be on one device."""
+GIVEN_CPU = "given cpu"
+"""Evidence that a parameter was given a CPU tensor, in a call with no other kind."""
 ON_GPU = "on gpu"
 """Evidence that something was put on a GPU."""
 OTHER_WORLD = "other world"

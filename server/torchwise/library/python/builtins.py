@@ -78,7 +78,11 @@ def _is_instance(value: Value, cls: Value) -> bool | None:
 def _isinstance(it: Interpreter, call: Call) -> Value:
     value, cls = call.arg(0), call.arg(1)
     if isinstance(value, Choice):
-        return it.split(value, lambda side: _isinstance(it, call.with_args(side, cls)))
+        sides = value.then, value.otherwise
+        then, otherwise = (_isinstance(it, call.with_args(side.current(it), cls)) for side in sides)
+        if isinstance(then, Const) is not isinstance(otherwise, Const):
+            return Choice(value.guard, then, otherwise)  # one outcome still rules a side out
+        return then.join(it, otherwise, value.guard)
     known = _is_instance(value, cls)
     classes = tuple(cls.items.values) if isinstance(cls, Tuple) else (cls,)
     return outcome_of((("isinstance", identity(value), classes), True)) if known is None else boolean(known)

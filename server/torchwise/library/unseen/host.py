@@ -21,9 +21,9 @@ _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
 _IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib|plotly|seaborn)\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
 _PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
-_PUBLIC_NAME = re.compile(r"(?m)^(?:def|class) ([A-Za-z]\w*)")
+_DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
-_WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|\.backward\("
+_WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -73,21 +73,38 @@ def _may_use_accelerator(project: Project, path: Path) -> bool:
 
 
 @wide
-def is_host_file(project: Project, path: Path) -> bool:
-    """Whether it has neither a model nor a device, and its neighbours, imports or users show that to be meant."""
+def is_host_code(project: Project, path: Path, name: str) -> bool:
+    """Whether a top-level function or class has neither a model nor a device, and its surroundings show that is meant.
+
+    They do if all the code that uses it is of the same kind, or if its whole file is, and works with a CPU library.
+    """
     index = project.index
-    if index.matches(path, _MODEL_OR_DEVICE):
-        return False
-    if _is_host_package(project, path.parent):
+    is_plain_file = not index.matches(path, _MODEL_OR_DEVICE)
+    if is_plain_file and _is_host_package(project, path.parent):
         return True
-    if not index.files_matching(_WORKS_ON_DEVICES):
-        return False  # its silence sets it apart from nothing
-    names = "|".join(_PUBLIC_NAME.findall(index.text(path)))
-    naming = index.files_matching(rf"\b(?:{names})\(") if names else ()
-    users = [user for user in naming if index.imports(user, path)]
+    definitions = _with_own_users(index.text(path), name)
+    is_unusual = bool(index.files_matching(_WORKS_ON_DEVICES))
+    if not is_unusual or any(re.search(_WORKS_ON_DEVICES, text) for text in definitions.values()):
+        return False
+    naming = index.files_matching(rf"\b(?:{'|'.join(definitions)})\b")
+    users = [user for user in naming if user.name != "__init__.py" and index.imports(user, path)]
     if any(index.matches(user, _WORKS_ON_DEVICES) for user in users):
         return False
-    return bool(users) or index.matches(path, _IMPORTS_HOST_LIBRARY)
+    return bool(users) or (is_plain_file and index.matches(path, _IMPORTS_HOST_LIBRARY))
+
+
+def _with_own_users(text: str, name: str) -> dict[str, str]:
+    """The text of a top-level definition, and of those in its file that lead to it, by name."""
+    starts = list(_DEFINITION.finditer(text))
+    ends = [start.start() for start in starts[1:]] + [len(text)]
+    rest = {start[1]: text[start.start() : end] for start, end in zip(starts, ends, strict=False)}
+    found, pending = {name: rest.pop(name, text)}, [name]
+    while pending:
+        mention = re.compile(rf"\b{pending.pop()}\b")
+        for user in [user for user, body in rest.items() if mention.search(body)]:
+            found[user] = rest.pop(user)
+            pending.append(user)
+    return found
 
 
 def _is_host_package(project: Project, folder: Path) -> bool:

@@ -45,7 +45,7 @@ from torchwise.rules import edits
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import AGREED, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, GIVEN_CPU, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
@@ -117,7 +117,7 @@ def _note_host_parameters(event: Invoked, judge: Judge) -> None:
     if given and not function.owner and all(value.facts.device.is_cpu for value in given):
         for (parameter, _), value in zip(parameters(function.node.args), event.call.args, strict=False):
             if value in given:
-                judge.evidence.add((AGREED, Place(function.file, parameter)))
+                judge.evidence.add((GIVEN_CPU, Place(function.file, parameter)))
 
 
 @RULE.on(ToNumpy)
