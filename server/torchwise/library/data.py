@@ -15,7 +15,7 @@ from torchwise.library.loading.collation import collated
 from torchwise.library.loading.events import LoaderBuilt, LoaderIndexed, LoaderStarted, Sampled, SplitAtRandom
 from torchwise.library.loading.options import POSITIONS, Options
 from torchwise.library.loading.sampling import ITERABLE, draw, first_samples
-from torchwise.library.nn.module import method
+from torchwise.library.methods import method
 from torchwise.library.registry import REGISTRY, function
 
 DATASET, LOADER = "torch.utils.data.Dataset", "torch.utils.data.DataLoader"

@@ -21,8 +21,8 @@ from torchwise.library.facts.device import Device
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
+from torchwise.library.methods import method
 from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.nn.module import method
 from torchwise.library.ops.apply import apply
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand

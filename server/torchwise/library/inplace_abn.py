@@ -8,9 +8,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import Call, Const, Value, constant
 from torchwise.library import autograd
 from torchwise.library.facts.graph import Kept
+from torchwise.library.methods import method
 from torchwise.library.nn.layers import build_layer, run_layer
 from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 

@@ -9,7 +9,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import MAX_ITEMS, NONE, Call, Choice, Const, Plain, Unknown, Value, constant, is_none
 from torchwise.library import autograd
 from torchwise.library.events import Optimized
-from torchwise.library.nn.module import method
+from torchwise.library.methods import method
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import HAS_GRAD, Tensor
 from torchwise.library.training.events import HandedOver, ParametersGiven

@@ -17,8 +17,8 @@ from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
+from torchwise.library.methods import method
 from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.nn.module import method
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_facts

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+
+from torchwise.library import measurements
 
 DATA = Path(__file__).with_name("table.jsonl")
 """Each line is `[name, kind, value]`."""
@@ -105,13 +106,13 @@ def rows(name: str) -> tuple[Row, ...]:
 
     The most specific comes first; an unknown name has none.
     """
-    return tuple(_row(name, fields) for fields in _values(name, "row"))
+    return tuple(_row(name, fields) for fields in measurements.values(DATA, name, "row"))
 
 
 @cache
 def layer_options(name: str) -> Mapping[str, object] | None:
     """A layer's constructor parameters in order, with defaults (`...` where there is no plain one)."""
-    for options in _values(name, "options"):
+    for options in measurements.values(DATA, name, "options"):
         return {option: default[0] if default else ... for option, *default in options}
     return None
 
@@ -119,13 +120,13 @@ def layer_options(name: str) -> Mapping[str, object] | None:
 @cache
 def layer_weights(name: str) -> Mapping[str, Literal["parameter", "buffer"]]:
     """The tensors that a layer holds, its children's included, when built with default options."""
-    return next(iter(_values(name, "weights")), {})
+    return next(iter(measurements.values(DATA, name, "weights")), {})
 
 
 @cache
 def names() -> frozenset[str]:
     """Every name that has a row."""
-    return frozenset(name for name, kind in _lines() if kind == "row")
+    return frozenset(name for name, kind in measurements.lines(DATA) if kind == "row")
 
 
 def exists(name: str) -> bool:
@@ -137,26 +138,12 @@ def exists(name: str) -> bool:
 
 def torch_version() -> str:
     """The release that the table was measured on."""
-    return str(_values("torch", "version")[0])
+    return str(measurements.values(DATA, "torch", "version")[0])
 
 
 @cache
 def _attributes(namespace: str) -> frozenset[str]:
-    return frozenset(name for found in _values(namespace, "attributes") for name in found)
-
-
-@cache
-def _lines() -> dict[tuple[str, str], list[str]]:
-    """Lines by name and kind, left unparsed: a program uses few of them."""
-    index: dict[tuple[str, str], list[str]] = {}
-    for line in DATA.read_text("utf-8").splitlines():
-        _, name, _, kind, _ = line.split('"', 4)
-        index.setdefault((name, kind), []).append(line)
-    return index
-
-
-def _values(name: str, kind: str) -> list[Any]:
-    return [json.loads(line)[2] for line in _lines().get((name, kind), ())]
+    return frozenset(name for found in measurements.values(DATA, namespace, "attributes") for name in found)
 
 
 def _frozen(fields: dict[str, Any]) -> dict[str, Any]:

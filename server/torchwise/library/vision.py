@@ -16,9 +16,9 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.loading.pictures import Picture
 from torchwise.library.loading.transforms import transform_model
+from torchwise.library.methods import method
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.nn.module import method
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand

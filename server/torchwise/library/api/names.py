@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import difflib
-import json
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from torchwise.library import measurements
 
 DATA = Path(__file__).with_name("names.jsonl")
 """Each line is `[name, kind, value]`. It describes the same release as the table of ops."""
@@ -75,15 +76,4 @@ def _swapped(word: str, position: int) -> str:
 
 
 def _value(name: str, kind: str) -> list[Any] | None:
-    line = _lines().get((name, kind))
-    return None if line is None else list(json.loads(line)[2])
-
-
-@cache
-def _lines() -> dict[tuple[str, str], str]:
-    """Left unparsed: a program uses few of them."""
-    index = {}
-    for line in DATA.read_text("utf-8").splitlines():
-        _, name, _, kind, _ = line.split('"', 4)
-        index[name, kind] = line
-    return index
+    return next(iter(measurements.values(DATA, name, kind)), None)

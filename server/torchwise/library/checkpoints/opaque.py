@@ -11,8 +11,8 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import TRUE, Builtin, Call, Plain, Unknown, Value
 from torchwise.library import autograd, table
 from torchwise.library.checkpoints.events import FileLoaded
+from torchwise.library.methods import method
 from torchwise.library.nn import members
-from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_facts
 

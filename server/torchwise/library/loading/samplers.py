@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchwise.engine.classes import NativeClass
 from torchwise.engine.values import NONE, Unknown
-from torchwise.library.nn.module import method
+from torchwise.library.methods import method
 from torchwise.library.registry import REGISTRY
 
 for _kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom", "Batch", "Distributed"):

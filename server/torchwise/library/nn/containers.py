@@ -7,8 +7,8 @@ from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leav
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Unknown, Value, constant, is_none, widened
 from torchwise.library.facts.memory import Memory
+from torchwise.library.methods import method
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
-from torchwise.library.nn.module import method
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.python.containers import updated
 from torchwise.library.registry import REGISTRY

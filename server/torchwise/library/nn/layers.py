@@ -20,9 +20,9 @@ from torchwise.library.facts.device import Device, How
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor
+from torchwise.library.methods import method
 from torchwise.library.nn.functions import PackedSequence
 from torchwise.library.nn.members import MODULE_CLASS, Stored, parameters
-from torchwise.library.nn.module import method
 from torchwise.library.ops.apply import apply_layer
 from torchwise.library.ops.factories import create, device_for
 from torchwise.library.ops.op import Op, Operand

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.conditions import condition_of
@@ -30,8 +30,9 @@ from torchwise.library.events import ModuleRan
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import Hint, as_tensor, set_hint
+from torchwise.library.methods import MethodModel, method
 from torchwise.library.nn import members
-from torchwise.library.nn.members import MODULE, Stored
+from torchwise.library.nn.members import Stored
 from torchwise.library.nn.stack import MODULE_CALLS, module_calls
 from torchwise.library.ops.attributes import set_requires_grad
 from torchwise.library.ops.moves import placed, read_target
@@ -39,19 +40,6 @@ from torchwise.library.registry import function
 from torchwise.library.tensor import HAS_GRAD, Tensor
 
 HOOKS, PRE_HOOKS = ("hooks",), ("pre-hooks",)
-ModuleModel = Callable[[Interpreter, Instance, Call], Value]
-
-
-def method(*names: str, owner: str = MODULE) -> Callable[[ModuleModel], ModuleModel]:
-    def register(model: ModuleModel) -> ModuleModel:
-        @function(*(f"{owner}.{name}" for name in names))
-        def run(it: Interpreter, call: Call) -> Value:
-            module = call.arg(0)
-            return model(it, module, call) if isinstance(module, Instance) else it.unknown_call(call)
-
-        return model
-
-    return register
 
 
 @method("__created__")
@@ -145,7 +133,7 @@ class _Handle(Value):
         return NONE
 
 
-def _hook_adder(kind: tuple[str]) -> ModuleModel:
+def _hook_adder(kind: tuple[str]) -> MethodModel:
     def add(it: Interpreter, module: Instance, call: Call) -> Value:
         it.heap.append(module, kind, call.arg(1, "hook"))
         return _Handle(module, kind, call.arg(1, "hook"))
@@ -173,7 +161,7 @@ def _lacks(it: Interpreter, module: Instance, call: Call) -> Value:
     return boolean(constant(call.args[1]) == "module" and not module.cls.lookup(it, "__getattr__"))
 
 
-def _mover(name: str) -> ModuleModel:
+def _mover(name: str) -> MethodModel:
     def move(it: Interpreter, module: Instance, call: Call) -> Value:
         target = read_target(it, name, call.without_receiver())
         device: Device | None = target.device and placed(it, call, module, target.device)

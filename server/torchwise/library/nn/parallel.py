@@ -15,9 +15,9 @@ from torchwise.library import process
 from torchwise.library.facts.device import REPLICA, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
+from torchwise.library.methods import method
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.nn.module import method
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 

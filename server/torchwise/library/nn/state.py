@@ -31,7 +31,7 @@ from torchwise.library.events import SnapshotUsed
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
-from torchwise.library.nn.module import method
+from torchwise.library.methods import method
 from torchwise.library.optim import note_step
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor

@@ -119,17 +119,21 @@ def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value])
 
 
 def _trims_columns(parts: Sequence[Value]) -> bool:
-    """As `[:, 1:]` and `[:, :-1, :]` do, whatever the sizes."""
-    if len(parts) < 2 or not isinstance(parts[1], Slice) or any(_key(part) != WHOLE for part in (parts[0], *parts[2:])):
+    """As `[:, 1:]`, `[:, :-1, :]` and `[:, channel, ...]` do, whatever the sizes."""
+    others = (part for part in (*parts[:1], *parts[2:]) if part is parts[0] or constant(part) is not ...)
+    if len(parts) < 2 or any(_key(part) != WHOLE for part in others):
         return False
+    if not isinstance(parts[1], Slice):
+        return _is_integer(parts[1]) and len(parts) > 2
     bounds = parts[1].constant()
     return bounds is not None and bounds.step is None and ((bounds.start or 0) > 0 or (bounds.stop or 0) < 0)
 
 
 def _trimmed(op: Op, shape: Shape, layout: Layout, parts: Sequence[Value]) -> tuple[Shape, Layout]:
-    """For an unknown rank. A whole slice at the end shows that the last dimension is left as it is."""
-    result = Shape(shape.with_last(1).dims[-1:] if parts[2:] else (), Rest(is_present=True))
-    return result, layouts.broken(shape, layout, layouts.Breaks(result, 2, is_between_rows=bool(parts[2:])), op.at)
+    """For an unknown rank. A part after the second shows that there is a last dimension, which is left as it is."""
+    result = Shape(shape.with_last(1).dims[-1:] if isinstance(parts[-1], Slice) and parts[2:] else (), Rest(True))
+    is_between_rows = bool(result.dims) and (isinstance(parts[1], Slice) or len(parts) > 3)
+    return result, layouts.broken(shape, layout, layouts.Breaks(result, 2, is_between_rows), op.at)
 
 
 def _spelled_out(op: Op | None, shape: Shape, parts: Sequence[Value]) -> tuple[Shape, list[Value]] | None:

@@ -6,7 +6,7 @@ from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import NONE, Call, Unknown, Value
-from torchwise.library.nn.module import method
+from torchwise.library.methods import method
 from torchwise.library.optim import OPTIONS, hand_over
 from torchwise.library.registry import REGISTRY
 
