@@ -194,8 +194,12 @@ class List(Ordered, Holder):
         return values
 
     def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
-        if isinstance(later, List) and later.born > self.born:
-            later.replace(it, self.items.widen(it, later.items, final))
+        if isinstance(later, List) and later.born > self.born and later not in (inside := it.remember(List, set[List])):
+            inside.add(later)  # a list may hold itself
+            try:
+                later.replace(it, self.items.widen(it, later.items, final))
+            finally:
+                inside.remove(later)
         return later
 
 

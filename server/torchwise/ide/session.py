@@ -204,5 +204,5 @@ class _Interruptible(Reads):
         return super().answer(question)
 
 
-def _standing(report: Frozen) -> tuple[int, str, bool, bool]:
-    return report.severity.rank, report.rule.code[:3], report.at != report.site, report.doubt is not None
+def _standing(report: Frozen) -> tuple[int, bool, bool, str]:
+    return report.severity.rank, report.at != report.site, report.doubt is not None, report.rule.code[:3]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.library.nn.members import SETTLED
 from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Report, Rule
+from torchwise.rules.surroundings import method_name
 from torchwise.rules.wording import callee
 
+MAX_FOREIGN_CALLS = 3
 DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
 _SHAPE_FAMILY = "TW4"
@@ -26,6 +29,9 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
         report.severity = INFORMATION
+    if _is_deep_in_other_files(it):
+        is_unrelated = all(place.file is not it.file for place in _places(report))
+        report.severity = max(report.severity, INFORMATION if is_unrelated else WARNING, key=lambda level: level.rank)
     if report.severity is WARNING and _lies_elsewhere(it, report):
         report.severity = INFORMATION
     if report.severity is WARNING and not rule.code.startswith(DEVICE_FAMILY) and _is_behind_an_option(it, report):
@@ -51,7 +57,16 @@ def _only_passes_through(it: Interpreter, report: Report) -> bool:
     return SETTLED not in it.memo and it.file not in (report.at.file, (report.cause or report.at).file)
 
 
+def _is_deep_in_other_files(it: Interpreter) -> bool:
+    """A framework's inner workings rest on more of Python than we follow."""
+    foreign = [frame for frame in it.frames if frame.file is not it.file and method_name(frame) != "forward"]
+    return it.frame.file is not it.file and len(foreign) > MAX_FOREIGN_CALLS
+
+
+def _places(report: Report) -> list[Place]:
+    return [place for place in (report.at, report.cause, *(place for place, _ in report.notes)) if place]
+
+
 def _lies_elsewhere(it: Interpreter, report: Report) -> bool:
     """Whether all of it lies in one other file, whose own analysis is then the better judge."""
-    places = (report.at, report.cause, *(place for place, _ in report.notes))
-    return report.at.file is not it.file and all(place is None or place.file is report.at.file for place in places)
+    return report.at.file is not it.file and all(place.file is report.at.file for place in _places(report))

@@ -46,10 +46,15 @@ def _like(source: Tensor, call: Call) -> Tensor:
     )
 
 
+def _is_unseen_output(value: Value) -> bool:
+    """One of the several results of a model that we cannot see, which may be a list."""
+    return isinstance(value, Symbolic) and value.step == "unpack" and getattr(value.parent, "step", "") == "()"
+
+
 @function("torch.nn.utils.rnn.pack_padded_sequence")
 def _pack(it: Interpreter, call: Call) -> Value:
     data, lengths = as_tensor(it, call.arg(0, "input")), as_tensor(it, call.arg(1, "lengths"), is_required=False)
-    if lengths is not None:
+    if lengths is not None and not _is_unseen_output(call.arg(1, "lengths")):
         it.emit(Packed(call, lengths, data))
     return Unknown() if data is None else PackedSequence(_like(data, call))
 

@@ -62,7 +62,7 @@ from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, about, to_api
 from torchwise.rules.surroundings import as_module, kind_of, method_name, running_module
 
-RULE = Rule("TW503", "layer-built-in-forward", __doc__)
+RULE = Rule("TW503", "layer-built-in-forward", __doc__, group="TW1")
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type"})
 _RANDOM = re.compile(r"\w+\.(?:randn?|empty|(?:Float)?Tensor)\(")
 _TRAINS_ITSELF = re.compile(r"optim|backward|\bgrad\b")
