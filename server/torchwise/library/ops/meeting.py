@@ -50,7 +50,7 @@ def meet(op: Op, operands: Sequence[Operand], allows_scalars: bool, written: Ope
     if low.same(high) is False or (high.follows and not low.follows):
         op.it.emit(DevicesMeet(op, stray, other))
         is_meant = low.how is How.PLACED and high.follows and high.how is not How.PLACED  # both are on the CPU
-        return high if low.is_cpu and not is_meant else UNKNOWN
+        return high if (low.is_cpu and not is_meant) or (low.is_gpu and high.is_chosen) else UNKNOWN
     if high.is_cpu:  # keep the origin that says the most
         return next(
             (device for operand in known if (device := operand.tensor.facts.device).how is not How.WEIGHTS), high

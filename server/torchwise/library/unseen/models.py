@@ -11,7 +11,7 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Plain, Value
+from torchwise.engine.values import NONE, Call, Plain, Unknown, Value
 from torchwise.library import process
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import Device, How, Origin
@@ -37,7 +37,7 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
         known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given)
-        return set_hint(it, result, known._replace(is_tracked=is_tracked and is_module_like))
+        return set_hint(it, result, known._replace(is_tracked=is_tracked))
     is_model = is_module_like or hint(it, callee).device.how is How.PLACED
     is_model |= callee.parent is None and _was_just_moved(device, given)
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
@@ -72,7 +72,7 @@ def _is_tracked(it: Interpreter, callee: Symbolic, given: Value, is_module_like:
         return is_module_like and it.entry is not None and ".backward(" in Place(it.file, it.entry).text
     if isinstance(given, Symbolic):
         return hint(it, given).is_activation or hint(it, given).is_tracked
-    return isinstance(given, Tensor) and given.grad.requires is True
+    return given.grad.requires is True if isinstance(given, Tensor) else isinstance(given, Unknown)
 
 
 def _in_forward(it: Interpreter) -> bool:
