@@ -11,7 +11,7 @@ from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, wide
-from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU, OF_MODULE
 
 MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
@@ -32,7 +32,8 @@ class Callers:
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
-        if is_device and self._reads.ask(host.is_host_code, path, (entry.cls or entry.function).name):
+        may_be_host = is_device and (OF_MODULE, outcome.entered) not in outcome.evidence
+        if may_be_host and self._reads.ask(host.is_host_code, path, (entry.cls or entry.function).name):
             return True
         users = self._reads.ask(_users, path, _known_as(entry))
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)

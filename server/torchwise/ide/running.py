@@ -23,10 +23,11 @@ from torchwise.ide.results import Frozen, Outcome
 from torchwise.ide.tempering import DEVICE_FAMILY
 from torchwise.library import catalogue, process
 from torchwise.library.events import Finished
+from torchwise.library.nn.members import SETTLED
 from torchwise.project.module import FunctionNode, ModuleFile
 from torchwise.project.project import Project
 from torchwise.project.reads import Question, Reads
-from torchwise.rules.rule import BLIND, ENTERED, ERROR, ON_GPU, OTHER_WORLD, WARNING, Evidence
+from torchwise.rules.rule import BLIND, ENTERED, ERROR, OF_MODULE, ON_GPU, OTHER_WORLD, WARNING, Evidence
 
 log = logging.getLogger("torchwise")
 MAX_WORLDS = 4
@@ -98,6 +99,8 @@ class Runner:
             found.append([frozen for rule, report in kept if (frozen := run.freeze(rule, report, reads))])
             spans |= {(ENTERED, header(place)) for place in it.entered}
             spans |= {(BLIND, header(place)) for place in (it.entered if it.is_exhausted else it.entered_blind)}
+            if entry.function and SETTLED in it.memo:
+                spans.add((OF_MODULE, header(Place(self._file, entry.function))))
             outcome.evidence |= {
                 (topic, Anchor.of(span, reads)) for topic, span in spans if world is None or topic == ENTERED
             }

@@ -27,6 +27,8 @@ OTHER_WORLD = "other world"
 """Evidence that a rule needs the entry point run with each switch flipped, on a machine without a GPU for one."""
 ENTERED = "entered"
 """Evidence that a function ran."""
+OF_MODULE = "of module"
+"""Evidence that the function under analysis is a module's method."""
 BLIND = "blind"
 """Evidence that a function ran with unknown arguments or too few steps, so that its silence says nothing."""
 
