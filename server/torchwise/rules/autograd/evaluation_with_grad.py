@@ -26,6 +26,7 @@ with torch.no_grad():
 ## Fix
 
 Put the call under `torch.no_grad()`. It is not marked safe, because code that we cannot see may want the graph.
+There is no fix inside a function that does not call `eval()` itself, as training may use it too.
 """
 
 from __future__ import annotations
@@ -121,10 +122,12 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     for at in (*unused, *_unseen_runs(judge)):
         statement, torch = at.statement, syntax.spelling(at, "torch")
         is_simple = torch and not hasattr(statement.node, "body")
-        changes = statements.enclose(statement, f"with {torch}.no_grad():") if is_simple else None
+        switches = timeline_of(judge).of(Kind.EVAL)
+        is_own = syntax.function_around(at) is None or any(syntax.share_scope(at, act.at) for act in switches)
+        changes = statements.enclose(statement, f"with {torch}.no_grad():") if is_simple and is_own else None
         message = (
             f"{sentence(callee(at, 'this model'))} runs in eval mode, but still records a graph that is never used."
         )
-        notes = [(act.at, "Eval mode does not turn grad off") for act in timeline_of(judge).of(Kind.EVAL)[-1:]]
+        notes = [(act.at, "Eval mode does not turn grad off") for act in switches[-1:]]
         fix = edits.fix("Run it under `no_grad()`", changes, safe=False)
         yield Report(INFORMATION, message, at, notes, [fix], raises=False)
