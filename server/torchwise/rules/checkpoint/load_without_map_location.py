@@ -30,7 +30,7 @@ def restore(model, path):
 
 Load onto the CPU. This is safe where the result goes straight to `load_state_dict`, which copies it to the model's
 device. Elsewhere the fix uses the program's own device if a variable holds one; if none does, the loaded tensors may
-have to be moved afterwards.
+have to be moved afterwards. A whole model that the program has just saved then gets no fix.
 """
 
 from __future__ import annotations
@@ -53,6 +53,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _DEVICES = "devices at loads"
@@ -86,11 +87,14 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
         judge.recall(_DEVICES, dict[Place, str | None])[call.at] = usable
 
 
-def _fix(judge: Judge, at: Place) -> Fix | None:
+def _fix(judge: Judge, load: FileLoaded) -> Fix | None:
     """What is used as it is loaded must still reach the GPU where there is one."""
+    at = load.call.at
     is_copied, device = syntax.goes_to_load_state_dict(at), judge.recall(_DEVICES, dict[Place, str | None]).get(at)
     if device and not is_copied:
         return edits.fix(f"Load onto `{device}`", edits.set_keyword(at, "map_location", device), safe=False)
+    if load.saved and as_module(load.saved.value):
+        return None  # the program goes on with this model where it was
     return edits.fix("Load onto the CPU", edits.set_keyword(at, "map_location", '"cpu"'), safe=is_copied)
 
 
@@ -152,4 +156,4 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             severity = INFORMATION
             message = "Without `map_location`, tensors saved from a GPU can be loaded only where that GPU exists."
         notes = [(load.saved.call.at, "It is saved here")] if load.saved else []
-        yield Report(severity, message, at, notes, [_fix(judge, at)], is_intrinsic=load.saved is not None)
+        yield Report(severity, message, at, notes, [_fix(judge, load)], is_intrinsic=load.saved is not None)
