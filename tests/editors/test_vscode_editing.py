@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from playwright.sync_api import expect
 from support.tools import uses_vsix
@@ -53,8 +54,9 @@ def test_the_picture_in_the_readme(vscode, tmp_path):
     expect(editor.squiggles.first).to_be_visible()
     expect(editor.hints.first).to_be_visible()
     bulb = editor.lightbulb(editor.squiggles.first)
-    card = editor.hover(editor.squiggles.first, "self.future")
+    # VS Code drops a hover's request for fixes if any extension registers a provider meanwhile, and does not ask again.
+    card = editor.hover(editor.squiggles.first, re.compile("Quick Fix"))
     expect(bulb).to_be_visible()
-    expect(card).to_contain_text("Quick Fix")
+    expect(card).to_contain_text("self.future")
     picture = os.environ.get("TORCHWISE_SCREENSHOT", tmp_path / "squiggle.png")
     editor.page.screenshot(path=picture, animations="disabled", clip=editor.page.locator(".part.editor").bounding_box())

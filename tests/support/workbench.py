@@ -178,8 +178,16 @@ class Workbench:
         _retry(attempt)
 
     def press_cell_button(self, line, title):
-        self.line(line).click()
-        self.cells.filter(has_text=line).get_by_role("button", name=title).click()
+        """A cell's toolbar can miss its first update, VS Code's own buttons too, until the focus leaves and returns."""
+        button = self.cells.filter(has_text=line).get_by_role("button", name=title)
+
+        def attempt():
+            self.command("View: Focus into Primary Side Bar")
+            self.line(line).click()
+            expect(button).to_be_visible(timeout=3000)
+
+        _retry(attempt)
+        button.click()
 
     def set_cell_language(self, language):
         self.focused_cell.locator(".cell-status-item").filter(has_text="Plain Text").click()
