@@ -7,6 +7,7 @@ import analysis_stats
 import check_fixes
 import primer
 import pytest
+import seeded_bugs
 
 MISMATCH = "import torch\nx = torch.ones(2).cuda() + torch.ones(2)\n"
 
@@ -45,3 +46,16 @@ def test_fixes_are_checked_on_a_copy(tmp_path, capsys):
     assert check_fixes.main([str(tmp_path)]) == 0
     assert "1 files changed; 1 findings before, 0 after" in capsys.readouterr().out
     assert (tmp_path / "main.py").read_text() == MISMATCH
+
+
+def test_seeded_bugs_are_counted_by_kind_and_leave_the_files_alone(tmp_path, capsys):
+    source = (
+        "import torch\n"
+        "x = torch.ones(2).cuda() + torch.tensor([1, 2], device='cuda')\n"
+        "y = torch.ones(2).contiguous().view(-1)\n"
+    )
+    (tmp_path / "main.py").write_text(source)
+    seeded_bugs.main([str(tmp_path)])
+    totals = capsys.readouterr().out.splitlines()[-3:]
+    assert totals == ["move of a new tensor: 1 of 1", "contiguous before view: 0 of 1", "all: 1 of 2"]
+    assert (tmp_path / "main.py").read_text() == source

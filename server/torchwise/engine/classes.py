@@ -49,6 +49,8 @@ class AnyClass(Value):
     is_opaque = False
     """It has a base about which nothing is known."""
     keeps: Keeps | None = None
+    intercepts_stores = False
+    """It or a base defines `__setattr__`."""
 
     def member(self, it: Interpreter, name: str) -> Value | None:
         raise NotImplementedError
@@ -140,6 +142,7 @@ class Class(AnyClass, Holder):
         inherited = [cls for base in known for cls in base.mro]
         self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
         self.keeps = next((cls.keeps for cls in inherited if cls.keeps), None)
+        self.intercepts_stores = "__setattr__" in self._writers or any(base.intercepts_stores for base in known)
         it.reads.ask(reads.class_digest, self.at.file.path, self.at.file.unit_at(node.lineno).key)
 
     def member(self, it: Interpreter, name: str) -> Value | None:
@@ -269,6 +272,13 @@ class Instance(Value, Holder):
         return False if is_closed and not self.cls.lookup(it, "__getattr__") else None
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        """A class's own `__setattr__` runs after the store, which so holds even if that cannot be followed."""
+        self.store(it, name, value, at)
+        custom = self.cls.lookup(it, "__setattr__") if self.cls.intercepts_stores else None
+        if isinstance(custom, Function) and custom.node not in it.running:
+            custom.call(it, Call(at, [self, Const(name), value]))
+
+    def store(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
         member = None if name in self.fields else self.cls.lookup(it, name)
         if isinstance(member, Descriptor) and member.setter:
             member.setter.call(it, Call(at, [self, value]))
@@ -364,6 +374,8 @@ class Super(Value):
         if not isinstance(receiver, Instance):
             return Unknown()
         member = receiver.cls.lookup(it, name, after=self._cls)
+        if name == "__setattr__" and member is None:
+            return Builtin(it.registry.functions["builtins.object.__setattr__"], receiver=receiver)
         if name != "__init__" or isinstance(member, Function):
             return _Inherited(receiver) if member is None else bound(it, member, receiver, at)
         if receiver.cls.is_opaque and len(receiver.cls.natives) <= 1:

@@ -6,6 +6,7 @@ import ast
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.containers import Dict, Tuple
@@ -75,12 +76,16 @@ class Function(Value):
 
     def is_left_to_subclasses(self, call: Call) -> bool:
         """Whether this uses the result of a method without a body, on an object that may be of any subclass."""
-        if self.owner is None or isinstance(self.node, ast.Lambda) or len(self.node.body) > 2:
+        if self.owner is None or not self._is_empty or getattr(call.get(0), "stand_in", None) is None:
+            return False
+        return isinstance(call.at.node, ast.Call) and not call.at.is_discarded
+
+    @cached_property
+    def _is_empty(self) -> bool:
+        if isinstance(self.node, ast.Lambda) or len(self.node.body) > 2:
             return False
         parts = (node.value if isinstance(node, ast.Expr) else node for node in self.node.body)
-        is_empty = all(isinstance(part, ast.Pass | ast.Raise | ast.Constant) for part in parts)
-        is_used = isinstance(call.at.node, ast.Call) and not call.at.is_discarded
-        return is_empty and is_used and getattr(call.get(0), "stand_in", None) is not None
+        return all(isinstance(part, ast.Pass | ast.Raise | ast.Constant) for part in parts)
 
     def default(self, it: Interpreter, name: str, node: ast.expr) -> Value:
         if name in self.defaults:

@@ -104,6 +104,10 @@ def _arithmetic(operator: str, a: Size | None, b: Size | None) -> Size | None:
 
 def _plain(it: Interpreter, operator: str, left: Plain, right: Plain) -> Value:
     a, b = size_of(left), size_of(right)
+    if operator in ("or_", "and_") and left.kind == right.kind == "bool":
+        flag, fixed = (left, right) if isinstance(right, Const) else (right, left)
+        if isinstance(fixed, Const):
+            return fixed if fixed.value == (operator == "or_") else flag
     if operator in COMPARISONS:
         known = _ordered(operator, a - b) if a is not None and b is not None else None
         if known is None and operator in ("eq", "ne") and _equal(left, right) is False:
@@ -175,6 +179,8 @@ def _equal(left: Value, right: Value) -> bool | None:
 def _is_none(value: Value) -> bool | None:
     if isinstance(value, Const):
         return value.value is None
+    if isinstance(value, External) and "." not in value.name:
+        return False  # a package, which an optional import is taken to have found
     unsure = isinstance(value, Unknown | Symbolic | External) or (isinstance(value, Plain) and value.kind is None)
     return None if unsure else False
 

@@ -59,8 +59,8 @@ def _only_passes_through(it: Interpreter, report: Report) -> bool:
 
 def _is_deep_in_other_files(it: Interpreter) -> bool:
     """A framework's inner workings rest on more of Python than we follow."""
-    foreign = [frame for frame in it.frames if frame.file is not it.file and method_name(frame) != "forward"]
-    return it.frame.file is not it.file and len(foreign) > MAX_FOREIGN_CALLS
+    foreign = (frame.file is not it.file and method_name(frame) != "forward" for frame in it.frames)
+    return it.frame.file is not it.file and sum(foreign) > MAX_FOREIGN_CALLS
 
 
 def _places(report: Report) -> list[Place]:

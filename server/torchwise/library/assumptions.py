@@ -12,16 +12,17 @@ from torchwise.engine.operators import COMPARISONS
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Slice, Value, constant, is_none
-from torchwise.library import autograd
+from torchwise.library import autograd, table
 from torchwise.library.devices import DeviceValue, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
-from torchwise.library.hints import Hint, hint, prove, set_hint, stand_in
-from torchwise.library.nn.members import ASSUMED_MODE, is_module, move, settle
+from torchwise.library.hints import Hint, hint, made_from, prove, set_hint, stand_in
+from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.attributes import replay_fresh_stores
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
@@ -50,6 +51,8 @@ class TorchAssumptions:
         if name == "param_groups" or (name == "state" and _is_in_optimizer(it, value)):
             device = Device("follows", None, Origin(How.WEIGHTS, at), "the optimizer's parameters", is_chosen=True)
             return set_hint(it, value.derive(f".{name}", at, f"{value.label}.{name}"), Hint(device))
+        if known.is_activation and not name.startswith("_") and not table.exists(f"torch.Tensor.{name}"):
+            set_hint(it, value, known._replace(is_array=False, is_activation=False))  # a graph, or another record
         if name in ("is_cuda", "get_device"):
             note_device_test(it)
         if name == "dtype":
@@ -70,7 +73,13 @@ class TorchAssumptions:
             set_hint(it, value, known._replace(is_array=True))
             if known.is_activation or known.was_tensor or usage_of_value(value).is_tensor:
                 return prove(it, value).item(it, index, at)
-            return reversed_view(index, at) or set_hint(it, value.derive("[]", at), Hint(known.device, True))
+            part = set_hint(it, value.derive("[]", at), Hint(known.device, True))
+            made_from(it, part, value, lambda tensor: tensor.item(it, index, at))
+            return reversed_view(index, at) or part
+        if _is_mask(it, index) and not known.is_plain:
+            part = set_hint(it, value.derive("[]", at), Hint(known.device))
+            made_from(it, part, value, lambda tensor: tensor.item(it, index, at))
+            return part
         if isinstance(constant(index), str) and known.is_array:
             set_hint(it, value, known._replace(is_array=False, holds_arrays=True))
         return None
@@ -80,6 +89,7 @@ class TorchAssumptions:
         has_slices = _has_slices(index)
         is_tensor = _has_tensor(parts) and hint(it, value).is_array
         is_tensor |= has_slices and (isinstance(item, Tensor) or usage_of_value(value).is_tensor)
+        is_tensor |= _is_mask(it, index) and (isinstance(item, Tensor) or _is_in_forward(it, value))
         if is_tensor:
             prove(it, value).set_item(it, index, item, at)
         return is_tensor or has_slices
@@ -88,6 +98,8 @@ class TorchAssumptions:
         self, it: Interpreter, value: Symbolic, operator: str, other: Value, result: Symbolic, at: Place
     ) -> Value:
         hints = [hint(it, side) for side in (value, other) if isinstance(side, Symbolic)]
+        if isinstance(other, Symbolic) and _batch_meets_output(hints):
+            return prove(it, value).operate(it, operator, prove(it, other), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
         return set_hint(it, result, Hint(leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask))
@@ -104,6 +116,7 @@ class TorchAssumptions:
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         if is_module(instance):
             settle(it, instance)
+            replay_fresh_stores(it, instance)
         elif instance.cls.is_opaque or any(instance.cls.lookup(it, name) for name in ("cuda", "to")):
             # Its own method moves its members, or its unknown base is a module.
             for _, value in instance.attributes():
@@ -143,10 +156,24 @@ def _is_in_optimizer(it: Interpreter, value: Symbolic) -> bool:
     return isinstance(owner, Instance) and owner.stand_in is value and owner.is_a(OPTIMIZER)
 
 
+def _is_in_forward(it: Interpreter, value: Symbolic) -> bool:
+    return value.parent is None and SETTLED in it.memo and getattr(it.entry, "name", "") == "forward"
+
+
+def _batch_meets_output(hints: Sequence[Hint]) -> bool:
+    """A loader's batch is made of tensors, and so is whatever has been computed on a device."""
+    has_batch = any(known.device.how is How.BATCH for known in hints)
+    return has_batch and any(known.is_array and (known.device.is_chosen or known.device.is_gpu) for known in hints)
+
+
 def _has_slices(index: Value) -> bool:
     """Only an array takes such an index."""
     parts = parts_of(index) if isinstance(index, Tuple) else ()
     return any(isinstance(part, Slice) or is_none(part) or constant(part) is ... for part in parts)
+
+
+def _is_mask(it: Interpreter, index: Value) -> bool:
+    return isinstance(index, Symbolic) and hint(it, index).is_mask and not hint(it, index).is_plain
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

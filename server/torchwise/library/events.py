@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from torchwise.library.ops.op import Op, Operand
     from torchwise.library.tensor import Tensor
 
+RESHAPES_IN_PLACE = frozenset({"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "as_strided"})
+
 
 @dataclass
 class Applied:
@@ -143,6 +145,11 @@ class Written:
     memory: Memory
     op: Op | None = None
     value: Value | None = None
+
+    @property
+    def only_reshapes(self) -> bool:
+        """As `unsqueeze_` does, which other tensors on the same memory do not notice."""
+        return self.op is not None and self.write.how == "method" and self.op.name in RESHAPES_IN_PLACE
 
 
 @dataclass

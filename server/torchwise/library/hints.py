@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torchwise.engine.heap import Learned
@@ -11,12 +12,14 @@ from torchwise.engine.values import Call, Choice, Plain, Unknown, Value, is_none
 from torchwise.library.events import MoveDiscarded
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import graph, layout
-from torchwise.library.facts.device import Device
+from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.facts.graph import Grad, Node
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
+
+_PARTS = ("unpack", "[]")
 
 
 class Hint(NamedTuple):
@@ -52,9 +55,21 @@ def set_hint(it: Interpreter, value: Symbolic, new: Hint) -> Symbolic:
     return value
 
 
+def note_loaded(it: Interpreter, moved: Symbolic) -> None:
+    """A function that sends one part of a batch to a device expects to be given all of its parts on the CPU."""
+    part = moved
+    while part.step == "()" and part.parent and part.parent.parent and part.parent.step.startswith("."):
+        part = part.parent.parent  # `images.float().to(device)`
+    batch = part.parent
+    if batch is not None and part.step in _PARTS and not hint(it, batch).is_array and is_callers(batch):
+        it.memo[batch, "loaded"] = Device("cpu", origin=Origin(How.BATCH, batch.at))
+
+
 def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     if value.parent is None:
         return Hint()
+    if value.step in _PARTS and (loaded := it.memo.get((value.parent, "loaded"))):
+        return Hint(loaded)
     outer = hint(it, value.parent)
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
@@ -72,7 +87,7 @@ def _is_past_loading(it: Interpreter, item: Symbolic, known: Hint) -> bool:
     method = item.parent and item.parent.parent
     if method is not None and method.step in (".items", ".values"):
         return True
-    return known.device.how is devices.How.WEIGHTS or getattr(it.entry, "name", "") == "forward"
+    return known.device.how is How.WEIGHTS or getattr(it.entry, "name", "") == "forward"
 
 
 def stand_in(it: Interpreter, value: Symbolic) -> Tensor:
@@ -87,7 +102,7 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
     dtype, order = "bool" if known.is_mask else None, layout.CONTIGUOUS if is_given else layout.UNKNOWN
-    facts = Facts(known.device, dtype, Shape.unknown(), order, memory, grad)
+    facts = Facts(known.device, dtype, Shape.unknown(known.device.how is How.BATCH), order, memory, grad)
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
     return tensor
@@ -107,12 +122,30 @@ def prove(it: Interpreter, value: Symbolic) -> Tensor:
     return tensor
 
 
+def made_from(it: Interpreter, result: Symbolic, source: Symbolic, step: Callable[[Tensor], Value]) -> None:
+    """Note a step that NumPy and torch spell alike, to take again should its result prove to be a tensor."""
+    it.memo[result, "made from"] = source, step
+
+
+def prove_with_source(it: Interpreter, value: Symbolic) -> Tensor:
+    """What a tensor was sliced or reshaped from is one too, and it has the shape and strides that come of that."""
+    source, step = it.memo.get((value, "made from"), (None, None))
+    if source is not None and (value, "tensor") not in it.memo and not hint(it, source).is_plain:
+        whole = source.current(it)
+        whole = prove_with_source(it, whole) if isinstance(whole, Symbolic) else whole
+        if isinstance(result := it.quietly(lambda: step(whole)), Tensor):
+            it.memo[value, "tensor"] = result
+    return prove(it, value)
+
+
 def as_tensor(it: Interpreter, value: Value | None, is_required: bool = True) -> Tensor | None:
     """The value as a tensor. Where torch requires one, passing a symbolic value is the proof."""
     value = value and value.current(it)
     if isinstance(value, Symbolic):
         known = hint(it, value)
-        return prove(it, value) if not known.is_plain and (is_required or known.is_array) else None
+        if known.is_plain or not (is_required or known.is_array or known.device.how is How.BATCH):
+            return None
+        return prove_with_source(it, value) if is_required else prove(it, value)
     if isinstance(value, Choice):
         sides = [as_tensor(it, side, is_required) for side in (value.then, value.otherwise) if not is_none(side)]
         if len(sides) == 2 and sides[0] and sides[1]:

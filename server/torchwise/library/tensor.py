@@ -26,6 +26,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 
 MAX_ALIASES = 16
+_FRESH = (devices.How.FACTORY, devices.How.HOST)
 HAS_GRAD = "has grad"
 """The field that backward sets on a leaf, and `zero_grad` clears."""
 
@@ -223,11 +224,14 @@ class Tensor(Value, Holder):
         return Tensor(self.vague_facts(), self.at, self.is_parameter)
 
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        is_fallback = isinstance(other, Symbolic) and _asks_what_it_is(guard, other)
         if isinstance(other, Symbolic):
             other = it.registry.functions["torch.Tensor.__stand_in__"](it, Call(self.at, [other]))
         if not isinstance(other, Tensor) or self.is_parameter != other.is_parameter:
             return None
         mine, theirs = (side.facts.but(grad=side.grad) for side in (self, other))
+        if is_fallback and theirs.device.kind == "unknown" and mine.device.is_cpu and mine.device.how in _FRESH:
+            theirs = theirs.but(device=mine.device, shape=Shape.unknown(mine.shape.has_dimensions))
         return Tensor(mine.join(it, theirs, guard), self.at, self.is_parameter)
 
     def widen(self, it: Interpreter, later: Value, final: bool) -> Value:
@@ -236,6 +240,12 @@ class Tensor(Value, Holder):
         layout = later.facts.layout if later.facts.layout.is_contiguous else layouts.UNKNOWN
         facts = later.facts.but(shape=self.shape.join(later.shape), layout=layout)
         return Tensor(facts, later.at, later.is_parameter)
+
+
+def _asks_what_it_is(guard: Guard, value: Symbolic) -> bool:
+    """`if value is None` or a test of its type. The branch that then makes a tensor runs on every device."""
+    key = guard[0]
+    return isinstance(key, tuple) and key[:2] in (("is", value), ("isinstance", value))
 
 
 class SameTensor(Tensor):

@@ -9,6 +9,8 @@ from torchwise.engine.place import Place
 
 REPLICA = -1
 """The index of the GPU that a DataParallel replica other than the first runs on."""
+OPTIONAL = "the device that an option picks"
+"""What a tensor follows once it has been moved to a GPU on some paths only."""
 
 
 class How(Enum):
@@ -99,6 +101,8 @@ class Device:
         for host, rest in ((self, other), (other, self)):
             if host.is_cpu and host.origin and host.origin.copy_of and host.origin.copy_of == rest.origin:
                 return rest  # an argument that may be a tensor, or data to make one of
+            if host.is_cpu and rest.is_gpu and not is_tested and _is_moved_from(rest, host):
+                return Device("follows", None, rest.origin, OPTIONAL, is_chosen=True)
             is_made_beside = rest.origin is not None and rest.origin.made is None and rest.origin.made_fresh
             is_unrelated = rest.how is not How.PLACED or (is_made_beside and not rest.is_chosen and not is_tested)
             if host.is_cpu and host.how is not How.PLACED and rest.follows and is_unrelated:
@@ -109,6 +113,12 @@ class Device:
         if self.index == REPLICA:
             return "its replica's GPU"
         return "the CPU" if self.is_cpu else "the GPU" if self.index is None else f"{self.kind}:{self.index}"
+
+
+def _is_moved_from(device: Device, host: Device) -> bool:
+    """A module's weights do not remember where they were."""
+    origin = device.origin
+    return origin is not None and origin.how is How.PLACED and (origin.made == host.origin or host.how is How.WEIGHTS)
 
 
 UNKNOWN = Device("unknown")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Const, Plain, Unknown, Value, boolean
+from torchwise.engine.values import Builtin, Const, Plain, Unknown, Value, boolean
 
 SOME_FLOAT = "floating"
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")
@@ -81,7 +81,14 @@ class DType(Plain):
         self.types = ("torch.dtype",)
         self.dtype = dtype
 
+    @property
+    def text(self) -> Value:
+        """What `str` makes of it, which code for several versions of torch compares."""
+        return Const(f"torch.{self.dtype}") if is_exact(self.dtype) else Plain("str")
+
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name == "__str__":
+            return Builtin(lambda it, call: self.text)
         return boolean(is_float(self.dtype)) if name == "is_floating_point" and self.dtype else Unknown()
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:

@@ -20,6 +20,8 @@ class Breaks(NamedTuple):
     """The least number of dimensions that a view of it needs."""
     is_between_rows: bool
     """Whether its dimensions before the last cannot be merged."""
+    is_swapped: bool = False
+    """Whether two dimensions changed places. The only matrix that it can be viewed as is then itself."""
 
 
 class Layout(NamedTuple):

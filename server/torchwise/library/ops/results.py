@@ -10,7 +10,7 @@ from torchwise.engine.heap import now
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Const, Items, Plain, Unknown, Value
 from torchwise.library import autograd, process, table
-from torchwise.library.events import Applied, Computed
+from torchwise.library.events import RESHAPES_IN_PLACE, Applied, Computed
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import Device
@@ -34,7 +34,6 @@ _ONE_KERNEL = frozenset(
 )
 """Binary ops in which the first operand decides the stride order. Others may combine theirs in any order."""
 _BROADCASTS_IN_PLACE = _ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv", "lerp"}
-_RESHAPES_IN_PLACE = frozenset({"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims", "as_strided"})
 _GIVE_DIMENSIONS = frozenset({"unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm"})
 _RESIZES = frozenset({"addbmm", "resize", "resize_as"})
 
@@ -240,11 +239,11 @@ def _in_place(op: Op, row: Row, out: Tensor | None, found: Shape | View | None) 
     grad = _grad_after_write(op, row, target)
     if grad.node is not None and out is None:
         keep_before_write(op, grad.node, start)
-    if out is None and op.name in _RESHAPES_IN_PLACE and target.facts.grad.base is not None:
+    if out is None and op.name in RESHAPES_IN_PLACE and target.facts.grad.base is not None:
         target.change(it, grad=graph.UNKNOWN._replace(base=target.facts.grad.base))  # the base's history stays
     elif out is None:
         autograd.rebase(it, target, grad)
-    if out is not None or op.name in _RESHAPES_IN_PLACE | _RESIZES:
+    if out is not None or op.name in RESHAPES_IN_PLACE | _RESIZES:
         _reshape_in_place(op, target, found, is_resized=out is not None)
     it.emit(Computed(op, target))
     if not is_by_flag or op.at.is_discarded or not is_certain:

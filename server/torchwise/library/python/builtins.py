@@ -12,6 +12,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.operators import operate, size_of
 from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import (
     NONE,
     Builtin,
@@ -31,6 +32,9 @@ from torchwise.engine.values import (
     integer,
     is_none,
 )
+from torchwise.library.facts.device import How
+from torchwise.library.facts.dtypes import DType
+from torchwise.library.hints import hint
 from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import ShapeValue
 from torchwise.library.registry import function
@@ -74,6 +78,11 @@ def _is_instance(value: Value, cls: Value) -> bool | None:
     return False if is_closed and not is_family else None
 
 
+def _holds_no_tensors(cls: Value) -> bool:
+    classes = cls.items.values if isinstance(cls, Tuple) else (cls,)
+    return all((option.api or "").startswith(("numpy.", "PIL.")) for option in classes)
+
+
 @function("builtins.isinstance")
 def _isinstance(it: Interpreter, call: Call) -> Value:
     value, cls = call.arg(0), call.arg(1)
@@ -84,6 +93,8 @@ def _isinstance(it: Interpreter, call: Call) -> Value:
             return Choice(value.guard, then, otherwise)  # one outcome still rules a side out
         return then.join(it, otherwise, value.guard)
     known = _is_instance(value, cls)
+    if isinstance(value, Symbolic) and hint(it, value).device.how is How.PLACED and _holds_no_tensors(cls):
+        known = False  # it has been moved to a device
     classes = tuple(cls.items.values) if isinstance(cls, Tuple) else (cls,)
     return outcome_of((("isinstance", identity(value), classes), True)) if known is None else boolean(known)
 
@@ -143,6 +154,17 @@ def _setattr(it: Interpreter, call: Call) -> Value:
     return NONE
 
 
+@function("builtins.object.__setattr__")
+def _store(it: Interpreter, call: Call) -> Value:
+    """What a class's own `__setattr__` ends in."""
+    owner, name, value = call.arg(0), constant(call.arg(1)), call.arg(2)
+    if not isinstance(owner, Instance) or not isinstance(name, str):
+        return it.unknown_call(call)
+    if owner.fields.get(name) is not value:
+        owner.store(it, name, value, call.at)
+    return NONE
+
+
 @function("builtins.callable")
 def _callable(it: Interpreter, call: Call) -> Value:
     value = call.arg(0)
@@ -191,6 +213,8 @@ def _caster(kind: type) -> Model:
             check_single(it, call, value, f"`{kind.__name__}()`")
         if kind is float and isinstance(value, Tensor):
             return scalar_of(value, "float", call.at)
+        if kind is str and isinstance(value, DType):
+            return value.text
         if kind is int:
             return value if isinstance(value, Number) else Number(fresh())
         return condition_of(it, value).as_value() if kind is bool else Plain(kind.__name__)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from torchwise.engine.containers import Ordered
-from torchwise.engine.sizes import Size, differ, divide, floor_divide, fresh
+from torchwise.engine.sizes import Size, differ, divide, floor_divide, fresh, sample
 from torchwise.library.facts import layout as layouts
+from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.ops.sizes import dimension
@@ -96,14 +97,31 @@ def _split(op: Op) -> Parts:
     return Parts([_part(op, fresh()) for _ in range(2)], exact=False)
 
 
-def windows_along(op: Op) -> Shape:
+def windows_along(op: Op) -> View:
     """`Tensor.unfold`, which shares its name with the function that cuts patches from images."""
     shape, axis = axis_of(op, tensor(op).shape, op.integer("dimension"))
     size, step = op.size("size"), op.size("step")
     if exceeds(size, shape.dims[axis]):
         fail(op, f"{described(op)}, so dimension {axis} is too short for windows of {size}")
     count = floor_divide(shape.dims[axis] - size, step) + 1
-    return shape.replacing([*shape.dims[:axis], count, *shape.dims[axis + 1 :], size])
+    result = shape.replacing([*shape.dims[:axis], count, *shape.dims[axis + 1 :], size])
+    return View(result, _window_layout(op, result, axis, step), object())
+
+
+def _window_layout(op: Op, result: Shape, axis: int, step: Size) -> Layout:
+    """Where the sizes leave it open, the windows are taken to tile their dimension, which allows the most views."""
+    source, size = tensor(op), result.dims[-1]
+    old = source.facts.layout.of(source.shape)
+    if not old:
+        return layouts.UNKNOWN
+    is_fixed = isinstance(step, int) and isinstance(size, int)
+    is_exact = is_fixed and (exceeds(size, step) or isinstance(source.shape.dims[axis], int))
+    inner, hop = old[axis], sample(step if is_fixed else size)
+    whole, tiled = sample(source.shape.dims[axis]) * inner, sample(result.dims[axis]) * hop * inner
+    strides = [own if is_exact or not whole or own % whole else own // whole * tiled for own in old]
+    strides[axis] = hop * inner
+    layout = layouts.strided(result, [*strides, inner], op.at)
+    return layouts.UNKNOWN if layout.is_contiguous and not is_exact else layout
 
 
 def _diagonal_length(rows: Size, columns: Size, offset: Size) -> Size:

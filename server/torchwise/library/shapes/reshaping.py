@@ -62,15 +62,21 @@ def _solved(op: Op, old: Shape, new: Shape) -> Shape:
     return _filled(new, missing)
 
 
-def _matched(old: Sequence[Size], new: Sequence[Size]) -> list[Size] | None:
-    """The new sizes in terms of the old, where at most one of them has to be solved for."""
-    if product(old) == product(new):
-        return list(new)
+def _shared_ends(old: Sequence[Size], new: Sequence[Size]) -> tuple[int, int]:
+    """How many sizes at the front and at the back stay as they are, leaving at least one new size between them."""
     most, left, right = min(len(old), len(new) - 1), 0, 0
     while left < most and old[left] == new[left]:
         left += 1
     while left + right < most and old[-1 - right] == new[-1 - right]:
         right += 1
+    return left, right
+
+
+def _matched(old: Sequence[Size], new: Sequence[Size]) -> list[Size] | None:
+    """The new sizes in terms of the old, where at most one of them has to be solved for."""
+    if product(old) == product(new):
+        return list(new)
+    left, right = _shared_ends(old, new)
     if left + right != len(new) - 1:
         return None
     return [*new[:left], product(old[left : len(old) - right]), *new[len(new) - right :]]
@@ -81,7 +87,7 @@ def _view_strides(source: Tensor, shape: Shape) -> tuple[bool | None, tuple[int,
     breaks = source.facts.layout.breaks
     if breaks is not None and breaks.shape == source.shape and not shape.rest:
         as_rows = len(shape.dims) == 2 and shape.dims[-1:] == source.shape.dims[-1:]
-        has_too_few = sum(size != 1 for size in shape.dims) < breaks.runs
+        has_too_few = sum(size != 1 for size in shape.dims) < breaks.runs or (breaks.is_swapped and shape.rank == 2)
         return False if has_too_few or (as_rows and breaks.is_between_rows) else None, None
     old_strides, old_sizes = source.facts.layout.of(source.shape), layouts.sampled(source.shape)
     if old_strides is None or old_sizes is None or shape.rest:
@@ -89,7 +95,11 @@ def _view_strides(source: Tensor, shape: Shape) -> tuple[bool | None, tuple[int,
     sizes = _matched(source.shape.dims, shape.dims)
     is_doubtful = any(size != 1 and may_be_one(size) for size in source.shape.dims)
     if not sizes or any(sample(size) <= 0 for size in sizes):
-        has_too_few = sum(size != 1 for size in shape.dims) < len(layouts.runs(old_sizes, old_strides))
+        left, right = _shared_ends(source.shape.dims, shape.dims)
+        inner = slice(left, -right or None)
+        has_too_few = sum(size != 1 for size in shape.dims[inner]) < len(
+            layouts.runs(old_sizes[inner], old_strides[inner])
+        )
         return False if has_too_few and not is_doubtful and not source.shape.is_concrete else None, None
     strides = layouts.view_strides(old_sizes, old_strides, [sample(size) for size in sizes])
     if strides is None and is_doubtful:

@@ -58,7 +58,7 @@ def _transposed_in_front(op: Op, first: int, second: int) -> View | Shape:
     if first < 0 or first == second:
         return shape
     runs = len({first, first + 1, second} - {0}) + 1
-    breaks = layouts.Breaks(shape, runs, is_between_rows=False)
+    breaks = layouts.Breaks(shape, runs, is_between_rows=False, is_swapped=True)
     return View(shape, layouts.broken(source.shape, source.facts.layout, breaks, op.at), object())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torchwise.engine.sizes import Size, divide, floor_divide, fresh, product
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import fail, in_each_rank, rule, shape_of, spatial_rank, tensor, trailing
+from torchwise.library.shapes.base import View, fail, in_each_rank, rule, shape_of, spatial_rank, tensor, trailing
 from torchwise.library.shapes.norms import check_channels
 from torchwise.library.shapes.parts import windows_along
 
@@ -102,7 +102,7 @@ def _adaptive_pool(op: Op) -> Shape:
 
 
 @rule("unfold")
-def _unfold(op: Op) -> Shape:
+def _unfold(op: Op) -> View | Shape:
     if op.api.startswith("torch.Tensor"):
         return windows_along(op)
     shape, kernel = batched(op, 2), op.sizes("kernel_size", count=2)

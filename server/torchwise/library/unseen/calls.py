@@ -10,7 +10,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Plain, Unknown, Value, constant
 from torchwise.library import table
-from torchwise.library.hints import Hint, hint, prove, set_hint
+from torchwise.library.hints import Hint, hint, made_from, note_loaded, prove_with_source, set_hint
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.tensor import Tensor
@@ -37,7 +37,7 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return call_model(it, callee, call)
     known = hint(it, receiver)
     if not known.is_plain and _proves_tensor(name, call, known) and _may_be_torch(it, name):
-        return _call_on_tensor(it, prove(it, receiver), name, call)
+        return _call_on_tensor(it, prove_with_source(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
         return _move(it, receiver, name, call)
     special = symbolic_module_call(it, receiver, name, call)
@@ -50,6 +50,8 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
+    if name in _ARRAY_METHODS:
+        made_from(it, result, receiver, lambda tensor: tensor.attribute(it, name, call.at).call(it, call))
     if name in ("clone", "copy") or name in _ARRAY_METHODS:
         return set_hint(it, result, Hint(known.device, known.is_array or name in _ARRAY_METHODS))
     if not known.is_array:
@@ -103,6 +105,8 @@ def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
     if target is not None and target.device is not None:
         device = placed(it, call, receiver, target.device)
         device = vague_device(known.device, target) if target.is_vague else device
+        if not target.is_vague and (device.is_gpu or device.is_chosen):
+            note_loaded(it, receiver)
         if call.at.is_discarded and name in ("to", "cuda", "cpu"):
             # Right for a module, and a mistake for a tensor. Which it is may show later.
             it.heap.append(receiver, "moved", (call.at, known.device, device))

@@ -14,8 +14,8 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Unknown, Value
 from torchwise.library import process
 from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import Device, How, Origin
-from torchwise.library.hints import Hint, hint, set_hint
+from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
+from torchwise.library.hints import Hint, as_tensor, hint, set_hint
 from torchwise.library.nn.members import SETTLED, is_module, weights_device
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor, unknown_facts
@@ -29,6 +29,7 @@ _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?sta
 def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     """What takes a tensor and is not a known function is most likely a layer, whose result stays with its input."""
     _check_fresh_input(it, callee, call)
+    _check_loss_target(it, call)
     found = [_device_if_array(it, leaf) for value in call.values() for leaf in leaves(value)]
     device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
     given, is_module_like = call.arg(0, default=NONE).current(it), _is_used_as_module(it, callee, call)
@@ -36,7 +37,7 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
-        known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given)
+        known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given, call)
         return set_hint(it, result, known._replace(is_tracked=is_tracked))
     is_model = is_module_like or hint(it, callee).device.how is How.PLACED
     is_model |= callee.parent is None and _was_just_moved(device, given)
@@ -90,11 +91,14 @@ def _owner(it: Interpreter, callee: Symbolic) -> Instance | None:
     return module if is_member else None
 
 
-def _of_member(it: Interpreter, callee: Symbolic, given: Value) -> Hint:
+def _of_member(it: Interpreter, callee: Symbolic, given: Value, call: Call) -> Hint:
     """A module's member gives its result beside the module's weights, or outside `forward` beside its input."""
     module, known = _owner(it, callee), hint(it, given) if isinstance(given, Symbolic) else Hint()
-    if module is None or known.is_plain or isinstance(given, Plain | Tensor):
+    if known.is_plain or isinstance(given, Plain | Tensor):
         return Hint()
+    if module is None:  # should what a plain object's member gives prove to be a tensor, it is beside the argument
+        is_member = isinstance(call.at.node, ast.Call) and (dotted_name(call.at.node.func) or "").startswith("self.")
+        return Hint(known.device) if is_member and known.device.how is How.ARGUMENT else Hint()
     if _in_forward(it):
         return Hint(weights_device(module), is_array=True)
     return Hint(known.device, is_array=True) if known.device.how is How.ARGUMENT else Hint()
@@ -115,6 +119,37 @@ def _is_layer_of_owner(it: Interpreter, callee: Symbolic, call: Call, given: Ten
     is_attribute = written is not None and written.count(".") == 1 and written.startswith("self.")
     is_given = callee.parent is None and isinstance(callee.at.node, ast.arg)
     return is_batch and is_attribute and is_given and _owner(it, callee) is not None
+
+
+def _check_loss_target(it: Interpreter, call: Call) -> None:
+    """What takes a model's output and a target, and gives what backward starts from, needs them on one device."""
+    if len(call.args) != 2 or call.kwargs or it.entry is None:
+        return
+    output, target = (value.current(it) for value in call.args)
+    here, there = (_device_if_tensor(it, value) for value in (output, target))
+    if not (here.is_gpu or (here.follows and here.is_chosen)) or there.how not in (How.BATCH, How.FACTORY):
+        return
+    statement = call.at.statement.node
+    name = dotted_name(statement.targets[0]) if isinstance(statement, ast.Assign) else None
+    is_loss = name and getattr(statement, "value", None) is call.at.node and f"{name}.backward(" in _around(it).text
+    tensors = [as_tensor(it, value) for value in (output, target)] if is_loss and there.is_cpu else [None, None]
+    if tensors[0] and tensors[1] and (there.how is How.BATCH or tensors[1].shape.has_dimensions):
+        other, stray = (
+            Operand("input", tensors[0], call.source(output)),
+            Operand("target", tensors[1], call.source(target)),
+        )
+        it.emit(DevicesMeet(Op(it, "loss", "", call, {}, operands=[other, stray]), stray, other))
+
+
+def _around(it: Interpreter) -> Place:
+    function = it.frame.function
+    return Place(it.frame.file, function.node if function else it.frame.file.tree)
+
+
+def _device_if_tensor(it: Interpreter, value: Value) -> Device:
+    if isinstance(value, Symbolic):
+        return hint(it, value).device
+    return value.facts.device if isinstance(value, Tensor) else UNKNOWN
 
 
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:

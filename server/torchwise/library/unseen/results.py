@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,9 @@ from torchwise.library.hints import Hint, hint, set_hint
 from torchwise.library.ops.moves import read_target
 from torchwise.library.registry import getter
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
+
+_TENSOR_FUNCTIONS = ("torchvision.ops.", "torchaudio.functional.")
 
 
 def somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
@@ -31,7 +35,15 @@ def result_of_library(it: Interpreter, call: Call) -> Value:
     if device is None or not device.follows:
         return Unknown()
     origin = device.origin if device.how is How.ARGUMENT else Origin(How.ARGUMENT, call.at)
-    return somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
+    result = somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
+    return set_hint(it, result, hint(it, result)._replace(is_array=_gives_tensors(it, call)))
+
+
+def _gives_tensors(it: Interpreter, call: Call) -> bool:
+    node = call.at.node
+    name = dotted_name(node.func) if isinstance(node, ast.Call) else None
+    function = it.quietly(lambda: it.evaluate(node.func)) if name and isinstance(node, ast.Call) else None
+    return function is not None and (function.api or "").startswith(_TENSOR_FUNCTIONS)
 
 
 def _move(name: str, it: Interpreter, call: Call) -> Value:

@@ -58,6 +58,8 @@ from torchwise.rules.surroundings import as_module
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _DEVICES = "devices at loads"
 _SAVES = r"torch\.save\("
+_SAVES_BY_HANDLER = r"\bModelCheckpoint\("
+_NEEDS_GPU = r"(?m)^\s*assert torch\.cuda\.is_available\(\)"
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
@@ -119,7 +121,9 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     path = syntax.argument(load.call.at, 0, "f")
     is_option = path is not None and _OPTION.fullmatch(path.text)
     saves = rf"{_SAVES}[\s\S]{{0,400}}?{re.escape(path.text)}" if path and is_option else _SAVES
-    return load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves))
+    if load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves)):
+        return True
+    return not is_option and it.reads.ask(reads.file_matches, it.file.path, _SAVES_BY_HANDLER)
 
 
 def _is_shipped(at: Place) -> bool:
@@ -133,6 +137,8 @@ def _is_shipped(at: Place) -> bool:
 
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
     it = judge.it
+    if it.reads.ask(reads.file_matches, it.file.path, _NEEDS_GPU):
+        return False
     if it.world != process.NO_GPU and process.NO_GPU in it.switches:
         judge.evidence.add((OTHER_WORLD, at))  # the run without a GPU shows whether it gets this far
         return False

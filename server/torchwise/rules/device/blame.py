@@ -11,11 +11,11 @@ from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.devices import CHOSEN, is_device_tested
 from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import REPLICA, Device, How, Origin
+from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origin
 from torchwise.library.nn.members import WEIGHTS
 from torchwise.library.ops.op import Operand
 from torchwise.library.unseen.usage import usage_of
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Note, Report
@@ -24,6 +24,7 @@ from torchwise.rules.wording import operand_name, sentence
 
 ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
+_ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
 
 def device(operand: Operand) -> Device:
@@ -38,7 +39,21 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None
     if it.splits and device(event.other).leader == CHOSEN:
         return None  # the test that chose this side may have chosen the device too
+    if may_be_settled(device(event.other), it, event.op.at, stray.origin):
+        return None
     return stray.origin if stray.is_cpu and stray.how in kinds else None
+
+
+def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | None = None) -> bool:
+    """Whether a test on the way may be that of the option which moved a tensor, under another name."""
+    if optional.leader != OPTIONAL:
+        return False
+    places = (at, made.at if made else None, *(frame.called_at for frame in it.frames))
+    return bool(it.splits) or any(is_under_device_option(place) for place in places if place)
+
+
+def is_under_device_option(at: Place) -> bool:
+    return any(_ABOUT_DEVICES.search(test.text) for test in syntax.tests_around(at))
 
 
 def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:

@@ -114,7 +114,7 @@ def _note_host_parameters(event: Invoked, judge: Judge) -> None:
     """A caller that passes only CPU tensors need not reach the op in question to show how the function is used."""
     function = event.function
     given = [value for value in event.call.values() if isinstance(value, Tensor)]
-    if given and not function.owner and all(value.facts.device.is_cpu for value in given):
+    if given and all(value.facts.device.is_cpu for value in given):
         for (parameter, _), value in zip(parameters(function.node.args), event.call.args, strict=False):
             if value in given:
                 judge.evidence.add((GIVEN_CPU, Place(function.file, parameter)))

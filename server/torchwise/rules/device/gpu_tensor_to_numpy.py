@@ -2,7 +2,7 @@
 
 These libraries read host memory only, so torch raises "can't convert cuda:0 device type tensor to numpy".
 Where no caller is visible, a tensor counts if it comes from a module's weights or input, or from an argument whose
-device the function passes on.
+device the function passes on. So does an argument that the function detaches.
 
 ## Bad
 
@@ -35,12 +35,21 @@ from collections.abc import Iterator
 
 from torchwise.library.devices import is_device_tested
 from torchwise.library.events import ToNumpy
+from torchwise.library.facts.device import How
 from torchwise.rules import edits
-from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
+from torchwise.rules.device.blame import is_meant_for_gpus, may_be_settled, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
+
+
+def _takes_any_tensor(event: ToNumpy) -> bool:
+    """A converter that detaches its argument expects what a model gives."""
+    source = event.source
+    if source is None or event.consumer != "`.numpy()`" or event.tensor.facts.device.how is not How.ARGUMENT:
+        return False
+    return source.text.endswith(".detach()")
 
 
 @RULE.on(ToNumpy)
@@ -48,8 +57,9 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     device, it = event.tensor.facts.device, judge.it
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
-    is_tested = it.is_conditional and is_device_tested(it)
-    if not device.is_gpu and not (device.follows and not is_tested and is_meant_for_gpus(device, it)):
+    is_tested = (it.is_conditional and is_device_tested(it)) or may_be_settled(device, it, event.at)
+    is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event))
+    if not device.is_gpu and (is_tested or not is_likely):
         return
     name = quoted(event.source, "a tensor passed here")
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."

@@ -2,7 +2,7 @@
 
 `.cuda()` fails on a machine without a GPU, and means the wrong GPU when the model is on another. Under
 `DataParallel`, each replica runs on its own GPU, so a device stored on the module is right for one of them only.
-Where nothing shows that the project supports another device, this is information.
+Where nothing shows that the project supports another device, or an option guards the move, this is information.
 
 ## Bad
 
@@ -42,7 +42,7 @@ from torchwise.library.events import DevicesMeet, Finished, Placed
 from torchwise.library.facts.device import REPLICA, Device
 from torchwise.project import reads
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import device, mismatch, origin_note, where
+from torchwise.rules.device.blame import device, is_under_device_option, mismatch, origin_note, where
 from torchwise.rules.device.device_text import device_text, usable
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
@@ -82,7 +82,8 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         message = (
             f"{sentence(name)} is always put on a GPU, but {follows}. This fails on the CPU, and on any other GPU."
         )
-        severity = WARNING if it.reads.ask(reads.project_matches, _CHOOSES_DEVICE) else INFORMATION
+        is_loud = not is_under_device_option(origin.at) and it.reads.ask(reads.project_matches, _CHOOSES_DEVICE)
+        severity = WARNING if is_loud else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
 

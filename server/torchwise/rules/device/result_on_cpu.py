@@ -3,10 +3,11 @@
 Slice assignment copies across devices, so filling the tensor does not fail. The caller does, at a loss or the next
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
 the function fills it from its input. So is one with dimensions that stands in for a result which otherwise
-follows the input, as `torch.zeros(0, 4)` does for "no boxes".
+follows the input, as `torch.zeros(0, 4)` does for "no boxes", and what a `forward` makes from NumPy after taking its
+input there.
 
-Outside a module it is a warning only if the file follows devices elsewhere.
-Code that collects results under `no_grad()`, or calls `.cpu()`, is taken to mean it.
+Outside a module it is a warning only if the file follows devices elsewhere. Other code that collects results under
+`no_grad()`, or calls `.cpu()`, is taken to mean it, and so is a function whose caller moves the result.
 
 ## Bad
 
@@ -43,7 +44,8 @@ from typing import NamedTuple
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.library import process
-from torchwise.library.events import Returned, Written
+from torchwise.library.devices import is_device_tested
+from torchwise.library.events import Placed, Returned, Written
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import How
 from torchwise.library.nn.members import SETTLED
@@ -55,6 +57,8 @@ from torchwise.rules.device.device_text import device_text, is_rebound
 from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule, about
 
 RULE = Rule("TW118", "result-on-cpu", __doc__)
+_MESSAGE = "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device."
+_TAKES_TO_HOST = re.compile(r"\.cpu\(\)(?:\.detach\(\)|\.data)?\.numpy\(")
 _SHAPED = "made with dimensions"
 _MEANT_FOR_HOST = re.compile(r"\.cpu\(|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
 _FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
@@ -95,6 +99,26 @@ def _input_device(function: Place, at: Place) -> str | None:
     return f"{given[0].arg}.device" if usage_of(function, given[0]).is_array else None
 
 
+@RULE.on(Placed)
+def _note_move(event: Placed, judge: Judge) -> None:
+    """A caller that moves the result expects it on the CPU."""
+    made = _made_at(event.subject) if isinstance(event.subject, Tensor) else None
+    if made is not None and not syntax.share_scope(made, event.call.at):
+        judge.evidence.add((AGREED, made))
+
+
+@RULE.on(Returned)
+def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
+    device, function = event.tensor.facts.device, event.function
+    origin = device.origin if device.is_cpu and device.how is How.HOST else None
+    if origin is None or getattr(function.node, "name", "") != "forward" or not _TAKES_TO_HOST.search(function.text):
+        return
+    if syntax.function_around(origin.at) == function and not is_device_tested(judge.it):
+        text = _input_device(function, origin.at)
+        fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
+        yield Report(WARNING, _MESSAGE, origin.at, [], [fix], raises=False, doubt=(AGREED, origin.at))
+
+
 @RULE.on(Called, about(Tensor))
 def _note_dimensions(event: Called, judge: Judge) -> None:
     """A scalar or an index works on any device, and a result no longer shows which it was once paths have joined."""
@@ -126,8 +150,7 @@ def _check(event: Returned, judge: Judge) -> Iterator[Report]:
     is_loud = in_module or it.reads.ask(reads.file_matches, made.file.path, _FOLLOWS_DEVICES)
     yield Report(
         WARNING if is_loud else INFORMATION,
-        "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device."
-        + (f" On other paths the result follows {rival.leader}." if rival else ""),
+        _MESSAGE + (f" On other paths the result follows {rival.leader}." if rival else ""),
         made,
         [(filling.at if filling else None, "This copies to the CPU")],
         [fix if text else None],

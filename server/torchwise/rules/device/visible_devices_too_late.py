@@ -52,7 +52,7 @@ def _check(event: VisibleDevicesSet, judge: Judge) -> Iterator[Report]:
     in_time = judge.recall(RULE, set[ast.AST])
     if started is None:
         in_time.add(event.at.node)
-    if started is None or event.at.node in in_time or judge.it.is_conditional:
+    if started is None or event.at.node in in_time or judge.it.is_conditional or _comes_first(event.at, started):
         return
     if judge.it.reads.ask(reads.file_matches, event.at.file.path, _STARTS_PROCESSES):
         return
@@ -60,6 +60,11 @@ def _check(event: VisibleDevicesSet, judge: Judge) -> Iterator[Report]:
     message = f"`CUDA_VISIBLE_DEVICES` has no effect here: CUDA already started on {judge.line(started)}."
     notes = [(started, "This starts CUDA, which reads the variable once")]
     yield Report(WARNING, message, statement, notes, [_set_first(statement, started)], raises=False)
+
+
+def _comes_first(setting: Place, started: Place) -> bool:
+    """Whether it is above the start in one function, which then has run before."""
+    return syntax.share_scope(setting, started) and setting.span.line < started.span.line
 
 
 def _set_first(statement: Place, started: Place) -> Fix | None:

@@ -91,9 +91,8 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         and original in {arg.arg for arg in scope.args.args}
         and not scope.name.endswith("_")
     )
-    returns_it = any(
-        isinstance(node, ast.Return) and getattr(node.value, "id", "") in (name, original) for node in walk(scope)
-    )
+    meant = (original,) if _transforms(write.at.statement.node, {name, original}) else (name, original)
+    returns_it = any(isinstance(node, ast.Return) and getattr(node.value, "id", "") in meant for node in walk(scope))
     returns_value = any(isinstance(node, ast.Return) and node.value for node in walk(scope))
     if _next_read(scope, name, write.at.span.end_line) and (
         later or (is_argument and returns_value and not returns_it)
@@ -110,6 +109,12 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         ]
         fix = edits.fix(f"Clone `{original}`", edits.suffix(source, ".clone()"), safe=False)
         yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
+
+
+def _transforms(statement: ast.AST, names: set[str]) -> bool:
+    """Whether a write depends on the old values. One that does not may fill a buffer for the caller."""
+    uses = sum(isinstance(node, ast.Name) and node.id in names for node in ast.walk(statement))
+    return isinstance(statement, ast.AugAssign) or uses > 1
 
 
 @RULE.on(Written)

@@ -61,7 +61,7 @@ RULE = Rule("TW305", "source-overwritten", __doc__)
 @RULE.on(Written)
 def _check(event: Written, judge: Judge) -> Iterator[Report]:
     storage, write = event.memory.only, event.write
-    if storage is None or write.how == "step" or not write.is_certain:
+    if storage is None or write.how == "step" or not write.is_certain or event.only_reshapes:
         return
     shared, name = _sharing_call(event), quoted(write.target, "this tensor")
     for frame in judge.it.frames:

@@ -67,7 +67,11 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     if not isinstance(target, Tensor) or op is None or op.name in ("fill", "zero") or not write.is_certain:
         return
     expanded = target.facts.memory.expanded_at
-    if expanded is None or (op.name == "copy" and op.operands[-1].tensor is target and len(op.operands) > 1):
+    if (
+        expanded is None
+        or event.only_reshapes
+        or (op.name == "copy" and op.operands[-1].tensor is target and len(op.operands) > 1)
+    ):
         return
     part = op.args.get("indexed", target)
     repeats = isinstance(part, Tensor) and part.facts.layout.repeats(part.shape)

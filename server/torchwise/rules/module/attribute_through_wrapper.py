@@ -72,7 +72,7 @@ def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, rf"(?<!\bself)\.{name} *=[^=]|[\"']{name}[\"']"):
         return
     is_certain = wrapper is event.owner and not syntax.tests_around(wrapper.at)
-    if wrapper is not event.owner and syntax.tests_around(event.at):
+    if (wrapper is not event.owner or judge.it.frame.loops) and syntax.tests_around(event.at):
         return
     verb = "is" if is_certain else "may be"
     message = f"{_subject(event.at)} {verb} a `{kind_of(wrapper)}`, which does not pass `{name}` on to the model in it."

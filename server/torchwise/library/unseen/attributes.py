@@ -1,0 +1,84 @@
+"""A module's attributes that one method makes afresh on the CPU, as `reset()` does, and that another then uses."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+
+from torchwise.engine.classes import Class, Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scopes import Scope
+from torchwise.engine.values import NONE, Choice, Unknown
+from torchwise.library.facts.device import How
+from torchwise.library.facts.shape import Shape
+from torchwise.library.nn.members import MOVE_METHODS
+from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.project import reads
+from torchwise.project.bindings import dotted_name, walk
+from torchwise.project.module import FunctionNode
+from torchwise.project.project import Project
+
+_FRESH_STORE = re.compile(r"self\.(\w+) *= *\(?torch\.\w+\((?!.*(?:device|cuda|\.to\())")
+
+
+def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
+    """Methods other than constructors run once the module has been moved, so what they make stays on the CPU."""
+    cls, entry = module.cls, it.entry
+    if not isinstance(cls, Class):
+        return
+    file = cls.at.file
+    for name in it.reads.ask(_freshly_stored, file.path, file.unit_at(cls.node.lineno).key):
+        others = {method for method, names in cls.stores(it) if {name, "*"} & names} - it.memo["constructors"]
+        others -= {"__init__", getattr(entry, "name", "")}
+        methods = [node for node in cls.node.body if isinstance(node, FunctionNode) and node.name in others]
+        if len(methods) != 1 or len(others) != 1 or others & MOVE_METHODS or _is_moved_by_hand(it, name):
+            continue
+        it.reads.unit(file, methods[0].lineno)
+        made = _made_by(it, module, cls, methods[0], name)
+        if made is not None:
+            is_optional = it.reads.ask(reads.file_matches, file.path, rf"self\.{name} (?:=|is|is not) None")
+            it.heap.write(module, name, Choice((object(), True), made, NONE) if is_optional else made)
+
+
+def _freshly_stored(project: Project, path: Path, key: Hashable) -> tuple[str, ...]:
+    """The attributes to which a method other than `__init__` seems to assign a plain factory's result."""
+    file = project.readable_module(path)
+    unit = file and file.by_key.get(key)
+    if not file or not unit or not isinstance(unit.nodes[0], ast.ClassDef):
+        return ()
+    methods = (node for node in unit.nodes[0].body if isinstance(node, FunctionNode) and node.name != "__init__")
+    lines = (line for node in methods for line in file.document.lines[node.lineno : node.end_lineno])
+    return tuple(dict.fromkeys(found[1] for line in lines if (found := _FRESH_STORE.search(line))))
+
+
+def _is_moved_by_hand(it: Interpreter, name: str) -> bool:
+    return it.reads.ask(reads.project_matches, rf"\.{name}(?:\.data)? *=.*\.{name}\.(?:to|cuda|type_as)\(")
+
+
+def _stores(method: FunctionNode, name: str) -> Iterator[ast.Assign]:
+    for node in walk(method):
+        if isinstance(node, ast.Assign) and any(dotted_name(target) == f"self.{name}" for target in node.targets):
+            yield node
+
+
+def _made_by(it: Interpreter, module: Instance, cls: Class, method: FunctionNode, name: str) -> Tensor | None:
+    """Only its device is kept, as the method under analysis may have replaced it since."""
+    stores = list(_stores(method, name))
+    if len(stores) != 1 or stores[0] not in method.body:
+        return None
+    scope = Scope(cls.scope)
+    local = (node.arg if isinstance(node, ast.arg) else _stored_name(node) for node in walk(method))
+    scope.fields.update({variable: Unknown() for variable in local if variable} | {"self": module})
+    value = it.evaluate_detached(cls.at.file, scope, stores[0].value)
+    if not isinstance(value, Tensor) or not value.shape.has_dimensions:
+        return None
+    device = value.facts.device
+    if not device.is_cpu or device.how is not How.FACTORY:
+        return None
+    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(has_dimensions=True)), value.at)
+
+
+def _stored_name(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
