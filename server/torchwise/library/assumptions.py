@@ -15,7 +15,7 @@ from torchwise.engine.values import Call, Slice, Value, constant, is_none
 from torchwise.library import autograd, table
 from torchwise.library.devices import DeviceValue, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
-from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
+from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import Hint, hint, made_from, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
@@ -63,6 +63,7 @@ class TorchAssumptions:
         return None
 
     def call(self, it: Interpreter, value: Symbolic, call: Call) -> Value:
+        _doubt_batches(it, call)
         return call_symbolic(it, value, call)
 
     def item(self, it: Interpreter, value: Symbolic, index: Value, at: Place) -> Value | None:
@@ -110,6 +111,7 @@ class TorchAssumptions:
         known = hint(it, value)
         theirs = hint(it, other) if isinstance(other, Symbolic) else known._replace(is_array=False)
         device = known.device if known.device.kind == theirs.device.kind != "cuda" else UNKNOWN
+        device = _moved_by_option(it, value, other) or _moved_by_option(it, other, value) or device
         merged = Hint(device, known.is_array and theirs.is_array, False, known.is_plain and theirs.is_plain)
         return set_hint(it, value.derive("op", value.at), merged)
 
@@ -125,6 +127,7 @@ class TorchAssumptions:
                         move(it, member, at, UNKNOWN)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
+        _doubt_batches(it, call)
         return result_of_library(it, call)
 
     def is_array(self, value: Value) -> bool:
@@ -149,6 +152,22 @@ class TorchAssumptions:
                     autograd.assume_backward(it, leaf, function, {it.memo.get(ASSUMED_MODE): True})
                 it.emit(Returned(leaf, function))
                 it.emit(Escaped(leaf))
+
+
+def _doubt_batches(it: Interpreter, call: Call) -> None:
+    """An unseen function that is called for its effect may move the fields of a batch."""
+    for value in call.args:
+        if isinstance(value, Symbolic) and hint(it, value).device.how is How.BATCH and call.at.is_discarded:
+            set_hint(it, value, hint(it, value)._replace(device=UNKNOWN))
+
+
+def _moved_by_option(it: Interpreter, moved: Value, original: Value) -> Device | None:
+    """After `if use_gpu: x = x.cuda()`, where `x` is at first nowhere that we know."""
+    if not isinstance(moved, Symbolic) or not isinstance(original, Symbolic) or moved.parent is not original:
+        return None
+    device = hint(it, moved).device
+    is_moved = device.is_gpu and device.how is How.PLACED and hint(it, original).device.how is not How.PLACED
+    return Device("follows", None, device.origin, OPTIONAL, is_chosen=True) if is_moved else None
 
 
 def _is_in_optimizer(it: Interpreter, value: Symbolic) -> bool:

@@ -11,7 +11,7 @@ from torchwise.engine.operators import size_of
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import FALSE, NONE, Call, Const, Items, Number, Unknown, Value, constant
 from torchwise.library.events import Shuffled
-from torchwise.library.loading.collation import collated
+from torchwise.library.loading.collation import collated, unseen_batch
 from torchwise.library.loading.events import LoaderBuilt, LoaderIndexed, LoaderStarted, Sampled, SplitAtRandom
 from torchwise.library.loading.options import POSITIONS, Options
 from torchwise.library.loading.sampling import ITERABLE, draw, first_samples
@@ -148,5 +148,6 @@ def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
             batches.append(collated(it, sample, size, options, firsts[0] if firsts else None))
         else:
             given = List(Items((sample, draw(it, dataset, at)), False, True, size), at)
-            batches.append(collate.call(it, Call(at, [given])))
+            batch = collate.call(it, Call(at, [given]))
+            batches.append(unseen_batch(it, options) if isinstance(batch, Unknown) else batch)
     return Sampled(options, call.at, samples, firsts, batches)

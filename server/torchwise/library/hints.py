@@ -97,7 +97,7 @@ def stand_in(it: Interpreter, value: Symbolic) -> Tensor:
 
 def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     known = hint(it, value)
-    is_given = value.parent is None or value.step == "()" and not hint(it, value.parent).is_array
+    is_given = _is_as_given(it, value)
     is_tracked = known.is_activation or known.is_tracked
     grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
@@ -106,6 +106,15 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
     return tensor
+
+
+def _is_as_given(it: Interpreter, value: Symbolic) -> bool:
+    """An argument, an unseen function's result and their items are taken to be contiguous."""
+    if value.parent is None:
+        return True
+    if value.step == "()":
+        return not hint(it, value.parent).is_array
+    return value.step in _PARTS and (value, "made from") not in it.memo and _is_as_given(it, value.parent)
 
 
 def is_callers(value: Symbolic) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -18,6 +19,8 @@ from torchwise.library.loading.events import BatchAsked, BatchUnpacked
 from torchwise.library.loading.options import Options
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Facts, Tensor
+from torchwise.library.unseen.results import somewhere
+from torchwise.project import reads
 
 MAX_NESTING = 4
 _NUMBERS = {"int": "int64", "float": "float64", "bool": "bool"}
@@ -92,9 +95,25 @@ def collated(it: Interpreter, sample: Value, size: Size, options: Options, first
             return BatchDict(Entries(known, part.entries.others and (Unknown(),)), options)
         if is_string(part) or (isinstance(part, Unknown) and is_string(examples.get(path))):
             return BatchList(Items((Plain("str"), Plain("str")), False, True, size), options, holds_strings=True)
-        return _stacked(it, part, size, options.at)
+        return _stacked(it, part, size, options.at) or unseen_batch(it, options)
 
     return collate(sample, ())
+
+
+def unseen_batch(it: Interpreter, options: Options) -> Value:
+    """A batch, or a field of one, of which nothing is known but that its tensors are on the CPU."""
+    if process.default_device(it) is not CPU or not _loads_on_host(it, options):
+        return Unknown()
+    return somewhere(it, options.at, CPU.from_(Origin(How.BATCH, options.at, is_guess=True)))
+
+
+def _loads_on_host(it: Interpreter, options: Options) -> bool:
+    """Workers and pinning need samples on the CPU. Without them, the dataset's file must name no device."""
+    if any(options.written(name) and options.truth(name) is not False for name in ("num_workers", "pin_memory")):
+        return True
+    dataset = options["dataset"]
+    cls = dataset.cls if isinstance(dataset, Instance) else None
+    return isinstance(cls, Class) and not it.reads.ask(reads.file_matches, cls.at.file.path, "cuda|device")
 
 
 def _alike(it: Interpreter, choice: Choice) -> Value:
@@ -111,7 +130,7 @@ def _alike(it: Interpreter, choice: Choice) -> Value:
     return Unknown()
 
 
-def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:
+def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value | None:
     device, grad, dtype_at = CPU if process.default_device(it) is CPU else UNKNOWN, graph.NO_GRAD, at
     if isinstance(sample, Tensor):
         facts = sample.facts
@@ -122,7 +141,7 @@ def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value:
     elif isinstance(sample, Plain) and sample.kind in _NUMBERS:
         dtype, shape = _NUMBERS[sample.kind], SCALAR
     else:
-        return Unknown()
+        return None
     shape = Shape(shape.dims, Rest(True, (size,))) if shape.rest else Shape((size, *shape.dims))
     device = device.from_(Origin(How.BATCH, at)) if device.is_cpu else device
     return Tensor(Facts(device, dtype, shape, layout.CONTIGUOUS, Memory.new(), grad, dtype_at), at)

@@ -110,12 +110,31 @@ def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value])
     is_view = False if any(map(_copies, parts)) else True if all(map(_is_basic, parts)) else None
     spelled = _spelled_out(op, shape, parts)
     found = spelled and _walk(op, spelled[0], layout, spelled[1])
+    if found and op is not None and shape.rest and (trimmed := _trimmed_from_end(parts)):
+        breaks = layouts.Breaks(found[0], 2, is_between_rows=trimmed > 1)
+        return Indexed(found[0], layouts.broken(shape, layout, breaks, op.at), is_view, step)
     if found:
         return Indexed(*found, is_view, step)
     if op is not None and shape.rest and _trims_columns(parts):
         return Indexed(*_trimmed(op, shape, layout, parts), is_view, step)
     has_dimensions = is_view is False or any(isinstance(part, Slice) or is_none(part) for part in parts)
-    return Indexed(Shape.unknown(has_dimensions), layouts.UNKNOWN, is_view, step)
+    stays_dense = layout.is_contiguous and len(parts) == 1 and _takes_whole_rows(parts[0])
+    return Indexed(Shape.unknown(has_dimensions), layouts.CONTIGUOUS if stays_dense else layouts.UNKNOWN, is_view, step)
+
+
+def _takes_whole_rows(part: Value) -> bool:
+    return is_none(part.step) if isinstance(part, Slice) else _is_integer(part)
+
+
+def _trims(part: Value) -> bool:
+    bounds = part.constant() if isinstance(part, Slice) else None
+    return bounds is not None and bounds.step is None and ((bounds.start or 0) > 0 or (bounds.stop or 0) < 0)
+
+
+def _trimmed_from_end(parts: Sequence[Value]) -> int:
+    """1 for `[..., 1:]` and 2 for `[..., :-1, :]`, where the dots are taken to stand for a batch. Otherwise 0."""
+    is_trimmed = len(parts) > 1 and _trims(parts[1]) and all(_key(part) == WHOLE for part in parts[2:])
+    return len(parts) - 1 if is_trimmed else 0
 
 
 def _trims_columns(parts: Sequence[Value]) -> bool:
@@ -123,10 +142,7 @@ def _trims_columns(parts: Sequence[Value]) -> bool:
     others = (part for part in (*parts[:1], *parts[2:]) if part is parts[0] or constant(part) is not ...)
     if len(parts) < 2 or any(_key(part) != WHOLE for part in others):
         return False
-    if not isinstance(parts[1], Slice):
-        return _is_integer(parts[1]) and len(parts) > 2
-    bounds = parts[1].constant()
-    return bounds is not None and bounds.step is None and ((bounds.start or 0) > 0 or (bounds.stop or 0) < 0)
+    return _trims(parts[1]) or (_is_integer(parts[1]) and len(parts) > 2)
 
 
 def _trimmed(op: Op, shape: Shape, layout: Layout, parts: Sequence[Value]) -> tuple[Shape, Layout]:

@@ -8,17 +8,18 @@ from dataclasses import replace
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import leaves
+from torchwise.engine.heap import entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Unknown, Value
 from torchwise.library import process
-from torchwise.library.events import DevicesMeet
-from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
-from torchwise.library.hints import Hint, as_tensor, hint, set_hint
+from torchwise.library.facts.device import Device, How, Origin
+from torchwise.library.hints import Hint, hint, set_hint
 from torchwise.library.nn.members import SETTLED, is_module, weights_device
-from torchwise.library.ops.op import Op, Operand
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.inputs import as_followed, check_loss_target, check_other_inputs, meet_weights
+from torchwise.library.unseen.results import MOVED_MODEL
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
@@ -29,17 +30,19 @@ _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?sta
 def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     """What takes a tensor and is not a known function is most likely a layer, whose result stays with its input."""
     _check_fresh_input(it, callee, call)
-    _check_loss_target(it, call)
+    check_loss_target(it, call)
     found = [_device_if_array(it, leaf) for value in call.values() for leaf in leaves(value)]
     device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
     given, is_module_like = call.arg(0, default=NONE).current(it), _is_used_as_module(it, callee, call)
     is_tracked = _is_tracked(it, callee, given, is_module_like)
+    if is_module_like:
+        check_other_inputs(it, call)
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
         known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given, call)
         return set_hint(it, result, known._replace(is_tracked=is_tracked))
-    is_model = is_module_like or hint(it, callee).device.how is How.PLACED
+    is_model = is_module_like or hint(it, callee).device.how is How.PLACED or (callee.root, MOVED_MODEL) in it.memo
     is_model |= callee.parent is None and _was_just_moved(device, given)
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
         device = device.from_(Origin(How.ARGUMENT, call.at))
@@ -121,51 +124,24 @@ def _is_layer_of_owner(it: Interpreter, callee: Symbolic, call: Call, given: Ten
     return is_batch and is_attribute and is_given and _owner(it, callee) is not None
 
 
-def _check_loss_target(it: Interpreter, call: Call) -> None:
-    """What takes a model's output and a target, and gives what backward starts from, needs them on one device."""
-    if len(call.args) != 2 or call.kwargs or it.entry is None:
-        return
-    output, target = (value.current(it) for value in call.args)
-    here, there = (_device_if_tensor(it, value) for value in (output, target))
-    if not (here.is_gpu or (here.follows and here.is_chosen)) or there.how not in (How.BATCH, How.FACTORY):
-        return
-    statement = call.at.statement.node
-    name = dotted_name(statement.targets[0]) if isinstance(statement, ast.Assign) else None
-    is_loss = name and getattr(statement, "value", None) is call.at.node and f"{name}.backward(" in _around(it).text
-    tensors = [as_tensor(it, value) for value in (output, target)] if is_loss and there.is_cpu else [None, None]
-    if tensors[0] and tensors[1] and (there.how is How.BATCH or tensors[1].shape.has_dimensions):
-        other, stray = (
-            Operand("input", tensors[0], call.source(output)),
-            Operand("target", tensors[1], call.source(target)),
-        )
-        it.emit(DevicesMeet(Op(it, "loss", "", call, {}, operands=[other, stray]), stray, other))
-
-
-def _around(it: Interpreter) -> Place:
-    function = it.frame.function
-    return Place(it.frame.file, function.node if function else it.frame.file.tree)
-
-
-def _device_if_tensor(it: Interpreter, value: Value) -> Device:
-    if isinstance(value, Symbolic):
-        return hint(it, value).device
-    return value.facts.device if isinstance(value, Tensor) else UNKNOWN
+def _moved_to(it: Interpreter, model: Symbolic) -> Device | None:
+    """Where a statement such as `model.to(device)` last put it."""
+    moves = entries(model, "moved")
+    device: Device | None = moves[-1][-1] if moves else it.memo.get((model.parent, MOVED_MODEL))
+    return device
 
 
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
-    given, weights = call.get(0), hint(it, model).device
-    is_model = model.root.label == model.label and usage_of_value(model.root).is_module
-    if not isinstance(given, Tensor) or given.facts.device.how not in (How.FACTORY, How.HOST):
-        return
-    if weights.how is How.PLACED and weights.is_gpu:  # some models move their inputs, so nothing is certain
-        weights = replace(weights, kind="follows", index=None, leader="the model's device", is_chosen=True)
-    is_moved = weights.how is How.PLACED and model.step in ("()", "op")
-    if not weights.follows and _is_layer_of_owner(it, model, call, given):
+    given, moved = call.get(0), _moved_to(it, model)
+    weights = moved or hint(it, model).device
+    is_moved = weights.how is How.PLACED and (moved is not None or model.step in ("()", "op"))
+    weights = as_followed(weights) if weights.how is How.PLACED else weights
+    is_fresh = isinstance(given, Tensor) and given.facts.device.how is How.FACTORY
+    if isinstance(given, Tensor) and not weights.follows and _is_layer_of_owner(it, model, call, given):
         weights, is_moved = weights_device(it.memo[SETTLED]), True
-    if weights.follows and (is_moved or (is_model and given.facts.device.how is How.FACTORY)):
+    if is_moved or (is_fresh and model.root.label == model.label and usage_of_value(model.root).is_module):
         source = call.at.to(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
-        named = source if source and (is_moved or source.text == model.label) else model.root.at
-        stray = Operand("input", given, call.source(given))
-        other = Operand("model", Tensor(unknown_facts().but(device=weights), model.at), named)
-        it.emit(DevicesMeet(Op(it, "forward", "", call, {}, operands=[stray, other]), stray, other))
+        meet_weights(
+            it, call, weights, source if source and (is_moved or source.text == model.label) else model.root.at
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
@@ -20,9 +21,11 @@ from torchwise.library.unseen.host import runs_before_moves
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
 from torchwise.project.module import ModuleFile
+from torchwise.project.project import Project
 
 _IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
+_HOOK = re.compile(r"\.register_hook\((?:self\.)?(\w+)\)")
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
 
@@ -32,6 +35,10 @@ def uses_torch(it: Interpreter, file: ModuleFile | None = None) -> bool:
 
 def project_uses_torch(it: Interpreter) -> bool:
     return it.reads.ask(reads.project_matches, _IMPORTS_TORCH)
+
+
+def _gradient_hooks(project: Project, path: Path) -> frozenset[str]:
+    return frozenset(_HOOK.findall(project.index.text(path)))
 
 
 def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
@@ -44,6 +51,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     holds_arrays = names_tensor and _COLLECTION.match(usage.annotation) is not None
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_gradient = name == "backward" and usage.position > 0 and isinstance(owner, Instance) and owner.is_a(FUNCTION)
+    is_gradient |= name in it.reads.ask(_gradient_hooks, it.file.path) and usage.position == (owner is not None)
     if usage.is_module:
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)

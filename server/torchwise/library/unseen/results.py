@@ -6,8 +6,11 @@ import ast
 from dataclasses import replace
 from functools import partial
 
+from torchwise.engine.assignment import assign
+from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Builtin, Call, Unknown, Value
 from torchwise.library import process
@@ -19,6 +22,8 @@ from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 
 _TENSOR_FUNCTIONS = ("torchvision.ops.", "torchaudio.functional.")
+MOVED_MODEL = "moved model"
+"""Where the statement `name.to(device)` put an unknown value, should that be called as a model."""
 
 
 def somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
@@ -48,12 +53,26 @@ def _gives_tensors(it: Interpreter, call: Call) -> bool:
 
 def _move(name: str, it: Interpreter, call: Call) -> Value:
     target = read_target(it, name, call)
-    if target.device is None or target.is_vague or call.at.is_discarded:
+    if target.device is None or target.is_vague or not (target.device.is_gpu or target.device.follows):
         return Unknown()
-    if not target.device.is_gpu and not target.device.follows:
-        return Unknown()
-    origin = Origin(How.PLACED, call.at)
-    return somewhere(it, call.at, process.resolve(it, target.device).from_(origin))
+    device = process.resolve(it, target.device).from_(Origin(How.PLACED, call.at))
+    if not call.at.is_discarded:
+        return somewhere(it, call.at, device)
+    receiver = getattr(getattr(call.at.node, "func", None), "value", None)
+    if receiver is not None and (label := _own_name(it, receiver)):
+        model = Symbolic(label, call.at).derive("op", call.at)
+        it.memo[model.root, MOVED_MODEL] = device
+        it.quietly(lambda: assign(it, receiver, model))
+    return Unknown()
+
+
+def _own_name(it: Interpreter, node: ast.expr) -> str | None:
+    """The text of a local variable, or of an attribute of `self`, which can then be given a better value."""
+    holder: Value | Scope | None = it.frame.scope
+    if isinstance(node, ast.Attribute):
+        holder = it.frame.receiver if dotted_name(node.value) == "self" else None
+    name = getattr(node, "id", None) or getattr(node, "attr", None)
+    return dotted_name(node) if isinstance(holder, Holder) and type(holder.fields.get(name)) is Unknown else None
 
 
 for _name in ("to", "cuda"):

@@ -2,7 +2,8 @@
 
 A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
 a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere,
-or if the same program may have written the file. A file that it has just saved from the CPU is not reported.
+or if the same program may have written the file or asserts that there is a GPU. A file that it has just saved from the
+CPU is not reported.
 
 ## Bad
 
@@ -63,6 +64,7 @@ _NEEDS_GPU = r"(?m)^\s*assert torch\.cuda\.is_available\(\)"
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
+_GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _CHOOSES_GPU = r"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){0,2}.*\.cuda\(\)"
 
 
@@ -135,6 +137,14 @@ def _is_shipped(at: Place) -> bool:
     return "__file__" in path.text or re.search(rf"\b{re.escape(path.text)} *=.*__file__", block.text) is not None
 
 
+def _loads_for_caller(at: Place) -> bool:
+    """Whether a function loads the file that it is given, for a device that is chosen elsewhere."""
+    around, path = syntax.function_around(at), syntax.argument(at, 0, "f")
+    if around is None or path is None or not isinstance(around.node, ast.FunctionDef):
+        return False
+    return path.text in (arg.arg for arg in around.node.args.args) and _GIVEN_DEVICE.search(around.text) is not None
+
+
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
     it = judge.it
     if it.reads.ask(reads.file_matches, it.file.path, _NEEDS_GPU):
@@ -144,9 +154,11 @@ def _may_lack_gpu(judge: Judge, at: Place) -> bool:
         return False
     if it.world == process.NO_GPU:
         return not any(topic == ON_GPU for topic, _ in judge.evidence)
-    return it.world is None and any(
-        it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU)
-    )
+    if it.world is not None:
+        return False
+    if any(it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU)):
+        return True
+    return _loads_for_caller(at) and it.reads.ask(reads.project_matches, _CHOOSES_CPU)
 
 
 @RULE.on(Finished)

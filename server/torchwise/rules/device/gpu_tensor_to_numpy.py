@@ -31,6 +31,7 @@ Add `.cpu()`. This is safe: on the CPU it returns the same tensor.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from torchwise.library.devices import is_device_tested
@@ -42,6 +43,7 @@ from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
+_LEAVES_GRAPH = re.compile(r"\.(?:detach\(\)|data\b)")
 
 
 def _takes_any_tensor(event: ToNumpy) -> bool:
@@ -49,7 +51,7 @@ def _takes_any_tensor(event: ToNumpy) -> bool:
     source = event.source
     if source is None or event.consumer != "`.numpy()`" or event.tensor.facts.device.how is not How.ARGUMENT:
         return False
-    return source.text.endswith(".detach()")
+    return _LEAVES_GRAPH.search(source.text) is not None
 
 
 @RULE.on(ToNumpy)

@@ -2,8 +2,9 @@
 
 `backward()` adds to `.grad`. Without `zero_grad()`, each step applies the gradients of all earlier steps again, and
 training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too, and so
-are gradients that another optimizer's loss leaves behind. Accumulating several backward
-passes for one step is not reported.
+are gradients that another optimizer's loss leaves behind. A method that steps its object's optimizer is taken to be
+called again, if nothing in the program could clear it. Accumulating several backward passes for one step is not
+reported.
 
 ## Bad
 
@@ -37,12 +38,15 @@ Clear the gradients once for each step. It is not marked safe, because it change
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from torchwise.engine.classes import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -53,6 +57,7 @@ from torchwise.rules.wording import named
 
 RULE = Rule("TW601", "missing-zero-grad", __doc__)
 keep_timeline(RULE)
+_CLEARS = r"\.(?:zero_grad|grad\b)"
 
 
 def _seems_an_optimizer(timeline: Timeline, step: Act) -> bool:
@@ -167,6 +172,24 @@ def _polluted(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     return Report(WARNING, message, step.at, notes, [fix], raises=False)
 
 
+def _is_never_cleared(timeline: Timeline, step: Act, judge: Judge) -> bool:
+    """Whether a method steps an optimizer that its object built, and no code that could run between calls clears it."""
+    it, name = judge.it, optimizer_text(step) or ""
+    if it.entry is None or not isinstance(step.subject, Instance) or not re.fullmatch(r"self\.\w+", name):
+        return False
+    if (
+        step.at.file is not it.file
+        or step.call.values()
+        or any(act.may_touch(step) for act in timeline.of(Kind.UNSEEN))
+    ):
+        return False
+    stepped = {optimizer_text(act) for act in timeline.of(Kind.STEP) if act.subject is not step.subject}
+    others = "".join(rf"(?<!{re.escape(other)})" for other in sorted(filter(None, stepped)))
+    return not it.reads.ask(reads.file_matches, it.file.path, rf"{others}{_CLEARS}") and not it.reads.ask(
+        reads.program_matches, it.file.path, _CLEARS
+    )
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline, reported = timeline_of(judge), set()
@@ -175,7 +198,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             continue
         if isinstance(step.subject, Symbolic) and not _seems_an_optimizer(timeline, step):
             continue
-        again = _repeat(timeline, step)
+        again = _repeat(timeline, step) or (step if _is_never_cleared(timeline, step, judge) else None)
         backward = again and _stale_backward(timeline, step, again)
         if backward is None and (report := _polluted(timeline, step, judge)):
             reported.add(step.at)

@@ -1,0 +1,87 @@
+"""The devices of what is passed to a model or a loss that we cannot see."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Call, Value
+from torchwise.library.events import DevicesMeet
+from torchwise.library.facts import dtypes
+from torchwise.library.facts.device import UNKNOWN, Device, How
+from torchwise.library.hints import as_tensor, hint, stand_in
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.project.bindings import dotted_name
+
+_LEFT_ON_HOST = (How.FACTORY, How.HOST, How.BATCH)
+
+
+def as_followed(weights: Device) -> Device:
+    """Some models move their inputs, so even one that is on a GPU makes nothing certain."""
+    if not weights.is_gpu:
+        return weights
+    return replace(weights, kind="follows", index=None, leader="the model's device", is_chosen=True)
+
+
+def meet_weights(it: Interpreter, call: Call, weights: Device, model: Place) -> None:
+    """A model's first input has to be where the model is."""
+    given = call.get(0)
+    if given is None or not weights.follows or device_if_tensor(it, given).how not in _LEFT_ON_HOST:
+        return
+    tensor = stand_in(it, given) if isinstance(given, Symbolic) else given
+    if isinstance(tensor, Tensor):
+        other = Operand("model", Tensor(unknown_facts().but(device=weights), model), model)
+        _meet(it, "forward", call, Operand("input", tensor, call.source(given)), other)
+
+
+def check_other_inputs(it: Interpreter, call: Call) -> None:
+    """Noise or a first state has to be beside a model's moved input. Lengths and indices need not."""
+    device = as_followed(device_if_tensor(it, call.args[0])) if call.args else UNKNOWN
+    if device.how is not How.PLACED or not device.is_chosen:
+        return
+    for given in call.values():
+        if isinstance(given, Tensor) and _is_fresh_data(given):
+            other = Operand("input", Tensor(unknown_facts().but(device=device), call.at), call.source(call.args[0]))
+            _meet(it, "forward", call, Operand("argument", given, call.source(given)), other)
+
+
+def _is_fresh_data(tensor: Tensor) -> bool:
+    facts = tensor.facts
+    return facts.device.how is How.FACTORY and bool(dtypes.is_float(facts.dtype)) and tensor.shape.has_dimensions
+
+
+def check_loss_target(it: Interpreter, call: Call) -> None:
+    """What takes a model's output and a target, and gives what backward starts from, needs them on one device."""
+    if len(call.args) != 2 or call.kwargs or it.entry is None:
+        return
+    output, target = (value.current(it) for value in call.args)
+    here, there = (device_if_tensor(it, value) for value in (output, target))
+    if not (here.is_gpu or (here.follows and here.is_chosen)) or there.how not in (How.BATCH, How.FACTORY):
+        return
+    tensors = [as_tensor(it, value) for value in (output, target)] if there.is_cpu and _is_loss(it, call.at) else []
+    if tensors and tensors[0] and tensors[1] and (there.how is How.BATCH or tensors[1].shape.has_dimensions):
+        other = Operand("input", tensors[0], call.source(output))
+        _meet(it, "loss", call, Operand("target", tensors[1], call.source(target)), other)
+
+
+def _is_loss(it: Interpreter, at: Place) -> bool:
+    statement, function = at.statement.node, it.frame.function
+    is_whole = isinstance(statement, ast.Assign) and statement.value is at.node
+    name = dotted_name(statement.targets[0]) if isinstance(statement, ast.Assign) and is_whole else None
+    around = Place(it.frame.file, function.node if function else it.frame.file.tree)
+    return name is not None and f"{name}.backward(" in around.text
+
+
+def _meet(it: Interpreter, name: str, call: Call, stray: Operand, other: Operand) -> None:
+    operands = [stray, other] if other.name == "model" else [other, stray]
+    it.emit(DevicesMeet(Op(it, name, "", call, {}, operands=operands), stray, other))
+
+
+def device_if_tensor(it: Interpreter, value: Value) -> Device:
+    if isinstance(value, Symbolic):
+        return hint(it, value).device
+    return value.facts.device if isinstance(value, Tensor) else UNKNOWN
