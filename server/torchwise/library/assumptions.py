@@ -16,7 +16,7 @@ from torchwise.library import autograd, table
 from torchwise.library.devices import DeviceValue, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
-from torchwise.library.facts.dtypes import DType
+from torchwise.library.facts.dtypes import DType, is_float
 from torchwise.library.hints import Hint, hint, made_from, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
@@ -68,7 +68,7 @@ class TorchAssumptions:
 
     def item(self, it: Interpreter, value: Symbolic, index: Value, at: Place) -> Value | None:
         known, parts = hint(it, value), parts_of(index)
-        if known.is_array and _has_tensor(parts):
+        if (known.is_array and _has_tensor(parts)) or (_is_fractional(index) and not known.is_plain):
             return prove(it, value).item(it, index, at)
         if _has_slices(index):
             set_hint(it, value, known._replace(is_array=True))
@@ -193,6 +193,11 @@ def _has_slices(index: Value) -> bool:
 
 def _is_mask(it: Interpreter, index: Value) -> bool:
     return isinstance(index, Symbolic) and hint(it, index).is_mask and not hint(it, index).is_plain
+
+
+def _is_fractional(index: Value) -> bool:
+    """Several floats index nothing, so whatever gets them may as well be a tensor."""
+    return isinstance(index, Tensor) and bool(is_float(index.facts.dtype)) and index.shape.has_dimensions
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

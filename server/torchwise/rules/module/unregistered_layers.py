@@ -5,9 +5,11 @@ and a tensor that merely requires grad is no parameter. What it misses keeps its
 of checkpoints, and ignores `.to()` and `.eval()`.
 
 Where no caller is visible, a constructor's argument counts if it is annotated as a list, tuple or dict of modules, or
-is a `*args` whose items `forward` calls in turn. Layers that are also registered elsewhere, frozen, or handed to an
-optimizer separately are not reported. Neither is `self.teacher = [teacher]`, the usual way to hide one module on
-purpose.
+is a `*args` whose items `forward` calls in turn. So do deep copies of an argument, and classes from the `nn` or
+`layers` package of a library that is not installed, if the items are called.
+
+Layers that are also registered elsewhere, frozen, or handed to an optimizer separately are not reported. Neither is
+`self.teacher = [teacher]`, the usual way to hide one module on purpose.
 
 ## Bad
 
@@ -46,20 +48,20 @@ from dataclasses import dataclass, field
 
 from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.containers import Dict, Ordered, leaves
-from torchwise.engine.events import AttributeStored, Constructed
+from torchwise.engine.events import AttributeStored, Called, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.events import Finished, Optimized
 from torchwise.library.facts import graph
 from torchwise.library.nn import members
-from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import names_written
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.module import unseen_layers
+from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule
 from torchwise.rules.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
 
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
@@ -86,6 +88,8 @@ class _Seen:
     modules: list[Instance] = field(default_factory=list)
     hidden: list[_Hidden] = field(default_factory=list)
     optimized: set[Tensor] = field(default_factory=set)
+    unseen: dict[tuple[Instance, str], Place] = field(default_factory=dict)
+    """The attributes that get a layer whose class we cannot read, with the call that builds it."""
     filled_later: Instance | None = None
     """The receiver of the method under analysis, if that method builds layers."""
 
@@ -117,16 +121,11 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     is_rebound = any(name in names_written(statement) for statement in entry.body)
     kind = None if is_rebound or module.cls.is_opaque else _container_kind(it, at, entry, name, event.name)
     kind = "list" if kind and getattr(getattr(value, "func", None), "id", "") == "list" else kind
-    if kind is None or any(
-        module.cls.lookup(it, method) is not MODULE_CLASS.member(it, method) for method in _LISTS_BY_HAND
-    ):
+    if kind is None or _lists_by_hand(it, module):
         return
     if re.search(r"add_module|setattr|Module(?:List|Dict)|Sequential\(", Place(it.file, entry).text):
         return
-    nn, wrapper = syntax.spelling(at, "torch.nn"), "ModuleDict" if kind == "dict" else "ModuleList"
-    message = f"`{event.name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
-    fix = edits.as_container(at.to(value), f"{nn}.{wrapper}") if nn else None
-    yield Report(WARNING, message, at, fixes=[fix], raises=False)
+    yield _plain_container(at, event.name, kind, [])
 
 
 def _passed_on(node: ast.expr | None) -> str | None:
@@ -148,6 +147,40 @@ def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, na
     annotation = next((given.annotation for given in (*spec.args, *spec.kwonlyargs) if given.arg == name), None)
     match = annotation and _OF_MODULES.fullmatch(ast.unparse(annotation))
     return match[1].lower() if match else None
+
+
+@RULE.on(Called, lambda topic: unseen_layers.may_build_layer(topic.api))
+def _note_unseen_layer(event: Called, judge: Judge) -> None:
+    module = own_module(judge.it.frame.receiver) if method_name(judge.it.frame) == "__init__" else None
+    name = module and unseen_layers.builds_layer(event) and unseen_layers.container_of(event.call.at)
+    if module and name:
+        judge.recall(RULE, _Seen).unseen.setdefault((module, name), event.call.at)
+
+
+@RULE.on(Finished)
+def _check_unseen(event: Finished, judge: Judge) -> Iterator[Report]:
+    for (module, name), made in judge.recall(RULE, _Seen).unseen.items():
+        it, holder, record = judge.it, module.fields.get(name), members.stored(module, name)
+        if not isinstance(holder, Ordered | Dict) or record is None or _lists_by_hand(it, module):
+            continue
+        is_called = it.reads.ask(reads.file_matches, made.file.path, unseen_layers.calls_items(name))
+        is_added = re.search("add_module|setattr", (syntax.function_around(made) or made).text)
+        if is_called and not is_added and not mentions(it, record.at, _REGISTERS.format(name=name)):
+            kind = "dict" if isinstance(holder, Dict) else "list"
+            yield _plain_container(record.at, name, kind, [(made, "These weights keep their initial values")])
+
+
+def _lists_by_hand(it: Interpreter, module: Instance) -> bool:
+    own = (cls for cls in module.cls.mro if isinstance(cls, Class))
+    return any(cls.member(it, method) for cls in own for method in _LISTS_BY_HAND)
+
+
+def _plain_container(at: Place, name: str, kind: str, notes: list[Note]) -> Report:
+    nn, value = syntax.spelling(at, "torch.nn"), syntax.assigned_value(at)
+    wrapper = "ModuleDict" if kind == "dict" else "ModuleList"
+    fix = edits.as_container(value, f"{nn}.{wrapper}") if nn and value else None
+    message = f"`{name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
+    return Report(WARNING, message, at, notes, [fix], raises=False)
 
 
 @RULE.on(Optimized)
@@ -222,7 +255,7 @@ def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
         is_plain_layer = isinstance(item, Instance) and item.cls.api is not None and item.at.node is assigned.elts[0]
         if not is_plain_layer:
             return True
-    if any(cls.member(it, method) for cls in owner.cls.mro if isinstance(cls, Class) for method in _LISTS_BY_HAND):
+    if _lists_by_hand(it, owner):
         return True
     if isinstance(hidden.item, Tensor) and hidden.item.born < owner.born:
         return True  # it was passed in, so another module may own it

@@ -33,13 +33,14 @@ safe, because they change what is trained.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value, constant
+from torchwise.engine.values import Unknown, Value, constant
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
@@ -101,6 +102,16 @@ def _on_module(event: AttributeStored, module: Instance, judge: Judge) -> tuple[
     return _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
 
 
+def _is_unseen_module(event: AttributeStored, judge: Judge) -> bool:
+    """A part of a torchvision network, or what the function treats as only a module allows and freezes no other way."""
+    if event.owner in _network_parts(judge):
+        return True
+    around, name = syntax.function_around(event.at), re.escape(event.at.text.rpartition(".")[0])
+    if around is None or not isinstance(event.owner, Symbolic | Unknown) or around.text.count("requires_grad") > 1:
+        return False
+    return re.search(rf"(?<![\w.]){name}(?:\.(?:eval\(\)|load_state_dict\()|: [\w.]*Module\b)", around.text) is not None
+
+
 def _is_from_state_dict(tensor: Tensor) -> bool:
     """The values of a state dict are placed at the expression that takes them out."""
     node = tensor.at.node
@@ -140,7 +151,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     owner, found = event.owner, None
     if isinstance(owner, Instance) and members.is_module(owner):
         found = _on_module(event, owner, judge)
-    elif owner in _network_parts(judge) and event.name == "requires_grad" and constant(event.value) is False:
+    elif event.name == "requires_grad" and constant(event.value) is False and _is_unseen_module(event, judge):
         found = _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
     elif _is_parameter(owner):
         found = _on_tensor(event, event.at.to(event.at.node.value))
