@@ -8,6 +8,7 @@ from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries, List, ke
 from torchwise.engine.expressions import entries_of, merged_entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Const, Items, Model, Plain, Text, Unknown, Value, constant
 from torchwise.library.events import Appended
 from torchwise.library.registry import function
@@ -52,7 +53,7 @@ def _pop(it: Interpreter, target: List, call: Call) -> Value:
         target.replace(it, Items(tuple(values)))
         return pick(it, items, index)
     value = items.any(it).vague(it)
-    target.replace(it, Items((value,), exact=False))
+    target.replace(it, Items((Unknown() if isinstance(value, Symbolic) else value,), exact=False))
     return value
 
 

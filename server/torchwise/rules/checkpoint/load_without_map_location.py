@@ -2,7 +2,7 @@
 
 A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
 a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere,
-or if the same program may have written the file or asserts that there is a GPU. A file that it has just saved from the
+or if the same program may have written the file or needs a GPU anyway. A file that it has just saved from the
 CPU is not reported.
 
 ## Bad
@@ -129,12 +129,21 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
 
 
 def _is_shipped(at: Place) -> bool:
-    """A file that comes with the code was saved by its authors, who know where it is loaded."""
+    """A file that comes with the code, or that it downloads, was saved by its authors, who know where it is loaded."""
     path = syntax.argument(at, 0, "f")
     block = at.statement.parent
     if path is None or block is None or isinstance(block.node, ast.Module):
         return path is not None and "__file__" in path.text
-    return "__file__" in path.text or re.search(rf"\b{re.escape(path.text)} *=.*__file__", block.text) is not None
+    name = re.escape(path.text)
+    return "__file__" in path.text or bool(re.search(rf"\b{name} *=.*__file__|download\w*\(.*\b{name}\b", block.text))
+
+
+def _goes_on_with_gpu(at: Place) -> bool:
+    """Whether a statement beside it asks for a GPU, so that this block fails without one anyway."""
+    block = at.statement.parent
+    bodies = (getattr(block.node, part, []) for part in ("body", "orelse")) if block else ()
+    beside = next((body for body in bodies if at.statement.node in body), [])
+    return any(isinstance(node, ast.Assign | ast.Expr) and ".cuda()" in at.to(node).text for node in beside)
 
 
 def _loads_for_caller(at: Place) -> bool:
@@ -147,7 +156,7 @@ def _loads_for_caller(at: Place) -> bool:
 
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
     it = judge.it
-    if it.reads.ask(reads.file_matches, it.file.path, _NEEDS_GPU):
+    if _goes_on_with_gpu(at) or it.reads.ask(reads.file_matches, it.file.path, _NEEDS_GPU):
         return False
     if it.world != process.NO_GPU and process.NO_GPU in it.switches:
         judge.evidence.add((OTHER_WORLD, at))  # the run without a GPU shows whether it gets this far

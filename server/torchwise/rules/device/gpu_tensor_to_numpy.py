@@ -2,7 +2,7 @@
 
 These libraries read host memory only, so torch raises "can't convert cuda:0 device type tensor to numpy".
 Where no caller is visible, a tensor counts if it comes from a module's weights or input, or from an argument whose
-device the function passes on. So does an argument that the function detaches.
+device the function passes on. So does an argument that the function detaches, in a project that may use a GPU.
 
 ## Bad
 
@@ -34,9 +34,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from torchwise.engine.interpreter import Interpreter
 from torchwise.library.devices import is_device_tested
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
+from torchwise.library.unseen import host
 from torchwise.rules import edits
 from torchwise.rules.device.blame import is_meant_for_gpus, may_be_settled, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
@@ -46,12 +48,12 @@ RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
 _LEAVES_GRAPH = re.compile(r"\.(?:detach\(\)|data\b)")
 
 
-def _takes_any_tensor(event: ToNumpy) -> bool:
+def _takes_any_tensor(event: ToNumpy, it: Interpreter) -> bool:
     """A converter that detaches its argument expects what a model gives."""
     source = event.source
     if source is None or event.consumer != "`.numpy()`" or event.tensor.facts.device.how is not How.ARGUMENT:
         return False
-    return _LEAVES_GRAPH.search(source.text) is not None
+    return _LEAVES_GRAPH.search(source.text) is not None and not host.never_meets_accelerator(it.reads, it.file.path)
 
 
 @RULE.on(ToNumpy)
@@ -60,7 +62,7 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
     is_tested = (it.is_conditional and is_device_tested(it)) or may_be_settled(device, it, event.at)
-    is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event))
+    is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event, it))
     if not device.is_gpu and (is_tested or not is_likely):
         return
     name = quoted(event.source, "a tensor passed here")

@@ -113,7 +113,11 @@ def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     origin = device.origin if device.is_cpu and device.how is How.HOST else None
     if origin is None or getattr(function.node, "name", "") != "forward" or not _TAKES_TO_HOST.search(function.text):
         return
-    if syntax.function_around(origin.at) == function and not is_device_tested(judge.it):
+    if (
+        syntax.function_around(origin.at) == function
+        and not is_device_tested(judge.it)
+        and process.grad_mode(judge.it) is not False
+    ):
         text = _input_device(function, origin.at)
         fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
         yield Report(WARNING, _MESSAGE, origin.at, [], [fix], raises=False, doubt=(AGREED, origin.at))
