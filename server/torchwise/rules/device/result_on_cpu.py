@@ -107,6 +107,11 @@ def _note_move(event: Placed, judge: Judge) -> None:
         judge.evidence.add((AGREED, made))
 
 
+def _is_for_inference(function: Place) -> bool:
+    decorators = (function.to(node).text for node in getattr(function.node, "decorator_list", ()))
+    return any("no_grad" in text or "inference_mode" in text for text in decorators)
+
+
 @RULE.on(Returned)
 def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     device, function = event.tensor.facts.device, event.function
@@ -116,7 +121,7 @@ def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     if (
         syntax.function_around(origin.at) == function
         and not is_device_tested(judge.it)
-        and process.grad_mode(judge.it) is not False
+        and not _is_for_inference(function)
     ):
         text = _input_device(function, origin.at)
         fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
