@@ -13,6 +13,8 @@ from pathlib import Path
 
 from measuring import IMPORTS, cells, model, run
 
+RUNS = 5
+
 
 def script(numbers: Iterable[int]) -> str:
     return IMPORTS + "".join(map(model, numbers))
@@ -37,11 +39,16 @@ def cost(files: dict[str, str]) -> tuple[float, float]:
         return run([sys.executable, "-m", "torchwise", "check", "--no-cache", "--jobs=1"], cwd=folder)[1:]
 
 
+def typical(files: dict[str, str]) -> tuple[float, float]:
+    """The run with the median time."""
+    return sorted(cost(files) for _ in range(RUNS))[RUNS // 2]
+
+
 def main() -> None:
-    base = min(cost({"model.py": script([0])}) for _ in range(3))
+    base = typical({"model.py": script([0])})
     print(f"almost empty: {base[0]:.2f} s of processor time, {base[1]:.0f} MB")
     for label, make in PROJECTS.items():
-        small, large = cost(make(1)), cost(make(10))
+        small, large = typical(make(1)), typical(make(10))
         time, memory = (
             (after - zero) / (before - zero) for zero, before, after in zip(base, small, large, strict=True)
         )

@@ -63,7 +63,8 @@ class TorchAssumptions:
         return None
 
     def call(self, it: Interpreter, value: Symbolic, call: Call) -> Value:
-        _doubt_batches(it, call)
+        is_move = value.step in (".to", ".cuda", ".cpu")
+        _doubt_batches(it, call, None if is_move else value.parent)
         return call_symbolic(it, value, call)
 
     def item(self, it: Interpreter, value: Symbolic, index: Value, at: Place) -> Value | None:
@@ -99,7 +100,7 @@ class TorchAssumptions:
         self, it: Interpreter, value: Symbolic, operator: str, other: Value, result: Symbolic, at: Place
     ) -> Value:
         hints = [hint(it, side) for side in (value, other) if isinstance(side, Symbolic)]
-        if isinstance(other, Symbolic) and _batch_meets_output(hints):
+        if isinstance(other, Symbolic) and _batch_meets_output(hints, operator):
             return prove(it, value).operate(it, operator, prove(it, other), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
@@ -154,9 +155,9 @@ class TorchAssumptions:
                 it.emit(Escaped(leaf))
 
 
-def _doubt_batches(it: Interpreter, call: Call) -> None:
+def _doubt_batches(it: Interpreter, call: Call, receiver: Value | None = None) -> None:
     """An unseen function that is called for its effect may move the fields of a batch."""
-    for value in call.args:
+    for value in (receiver, *call.args):
         if isinstance(value, Symbolic) and hint(it, value).device.how is How.BATCH and call.at.is_discarded:
             set_hint(it, value, hint(it, value)._replace(device=UNKNOWN))
 
@@ -179,9 +180,10 @@ def _is_in_forward(it: Interpreter, value: Symbolic) -> bool:
     return value.parent is None and SETTLED in it.memo and getattr(it.entry, "name", "") == "forward"
 
 
-def _batch_meets_output(hints: Sequence[Hint]) -> bool:
-    """A loader's batch is made of tensors, and so is whatever has been computed on a device."""
-    has_batch = any(known.device.how is How.BATCH for known in hints)
+def _batch_meets_output(hints: Sequence[Hint], operator: str) -> bool:
+    """A field of a batch may be a count, unless it was collated or is compared with a result."""
+    fields = (known for known in hints if known.batch_levels and known.device.how is How.BATCH)
+    has_batch = any(known.is_collated or operator in ("eq", "ne") for known in fields)
     return has_batch and any(known.is_array and (known.device.is_chosen or known.device.is_gpu) for known in hints)
 
 

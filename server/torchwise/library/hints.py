@@ -38,6 +38,10 @@ class Hint(NamedTuple):
     """A module's unknown layer computed it from something that may require grad."""
     is_mask: bool = False
     """It is the result of a comparison."""
+    batch_levels: int = 0
+    """2 for a batch, and 1 for a field of one. Should they be tensors, they have dimensions."""
+    is_collated: bool = False
+    """A loader's default collation made it, so it is no number."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:
@@ -69,10 +73,12 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     if value.parent is None:
         return Hint()
     if value.step in _PARTS and (loaded := it.memo.get((value.parent, "loaded"))):
-        return Hint(loaded)
+        return Hint(loaded, batch_levels=1)
     outer = hint(it, value.parent)
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
+    if value.step in _PARTS and outer.batch_levels > 1 and not outer.is_array:
+        return Hint(outer.device, batch_levels=1, is_collated=outer.is_collated)
     # The parts of what a loop draws from an argument are most likely a loader's batch, which is on the CPU.
     is_batch = value.parent.step == "iter" and not outer.is_array and not _is_past_loading(it, value.parent, outer)
     return Hint(
@@ -102,7 +108,7 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
     dtype, order = "bool" if known.is_mask else None, layout.CONTIGUOUS if is_given else layout.UNKNOWN
-    facts = Facts(known.device, dtype, Shape.unknown(known.device.how is How.BATCH), order, memory, grad)
+    facts = Facts(known.device, dtype, Shape.unknown(known.batch_levels > 0), order, memory, grad)
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
     return tensor
@@ -152,7 +158,7 @@ def as_tensor(it: Interpreter, value: Value | None, is_required: bool = True) ->
     value = value and value.current(it)
     if isinstance(value, Symbolic):
         known = hint(it, value)
-        if known.is_plain or not (is_required or known.is_array or known.device.how is How.BATCH):
+        if known.is_plain or not (is_required or known.is_array or known.is_collated):
             return None
         return prove_with_source(it, value) if is_required else prove(it, value)
     if isinstance(value, Choice):

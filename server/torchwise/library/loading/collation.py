@@ -15,6 +15,7 @@ from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Rest, Shape
+from torchwise.library.hints import Hint, set_hint
 from torchwise.library.loading.events import BatchAsked, BatchUnpacked
 from torchwise.library.loading.options import Options
 from torchwise.library.numpy.array import Array
@@ -95,16 +96,18 @@ def collated(it: Interpreter, sample: Value, size: Size, options: Options, first
             return BatchDict(Entries(known, part.entries.others and (Unknown(),)), options)
         if is_string(part) or (isinstance(part, Unknown) and is_string(examples.get(path))):
             return BatchList(Items((Plain("str"), Plain("str")), False, True, size), options, holds_strings=True)
-        return _stacked(it, part, size, options.at) or unseen_batch(it, options)
+        return _stacked(it, part, size, options.at) or unseen_batch(it, options, is_field=bool(path))
 
     return collate(sample, ())
 
 
-def unseen_batch(it: Interpreter, options: Options) -> Value:
+def unseen_batch(it: Interpreter, options: Options, is_field: bool = False) -> Value:
     """A batch, or a field of one, of which nothing is known but that its tensors are on the CPU."""
     if process.default_device(it) is not CPU or not _loads_on_host(it, options):
         return Unknown()
-    return somewhere(it, options.at, CPU.from_(Origin(How.BATCH, options.at, is_guess=True)))
+    device = CPU.from_(Origin(How.BATCH, options.at, is_guess=True))
+    known = Hint(device, batch_levels=1 if is_field else 2, is_collated=options.collates_by_default)
+    return set_hint(it, somewhere(it, options.at, device), known)
 
 
 def _loads_on_host(it: Interpreter, options: Options) -> bool:

@@ -15,7 +15,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Choice, Const, Items, Plain, Unknown, Value, is_none
 from torchwise.library import table
 from torchwise.library.facts import dtypes
-from torchwise.library.hints import as_tensor
+from torchwise.library.hints import as_tensor, hint
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.results import run
 from torchwise.library.ops.sizes import spread_sizes
@@ -140,6 +140,8 @@ def _item_sources(source: Place | None, count: int) -> Sequence[Place | None]:
 
 
 def _gather_one(op: Op, name: str, value: Value, source: Place | None, is_required: bool) -> None:
+    if isinstance(value, Symbolic) and (name == "target" or op.name in ("eq", "ne")):
+        is_required = is_required or hint(op.it, value).batch_levels > 0  # labels, where other fields may be counts
     tensor = as_tensor(op.it, value, is_required)
     if tensor is None:
         op.others.append((name, value))

@@ -6,6 +6,7 @@ import ast
 from typing import NamedTuple
 
 from torchwise.engine.conditions import condition_of
+from torchwise.engine.heap import contradict
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
@@ -26,6 +27,7 @@ from torchwise.library.tensor import Facts, Tensor
 from torchwise.library.unseen.usage import usage_of_value
 
 SAME = "same"
+_CONDITIONS = "conditions of a move"
 
 
 class Target(NamedTuple):
@@ -97,6 +99,11 @@ def _is_literal(call: Call) -> bool:
     return spelled or (isinstance(node.func, ast.Attribute) and getattr(node.func.value, "attr", "") == "cuda")
 
 
+def is_ruled_out(it: Interpreter, device: Device) -> bool:
+    """Whether the move that gave this device happened only under a condition that does not hold here."""
+    return device.origin is not None and contradict(it.path, it.memo.get((device.origin.at, _CONDITIONS), {}))
+
+
 def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -> Device:
     """Announce that something goes to a device, and give that device as its tensors will have it."""
     source = subject.facts.device if isinstance(subject, Tensor) else None
@@ -115,6 +122,7 @@ def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -
             is_literal=is_literal,
         )
     )
+    it.memo[call.at, _CONDITIONS] = it.path
     it.emit(Placed(call, subject, device, source))
     if device.is_gpu:
         process.start_cuda(it, call.at)

@@ -17,6 +17,7 @@ from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, set_hint
 from torchwise.library.nn.members import SETTLED, is_module, weights_device
+from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.inputs import as_followed, check_loss_target, check_other_inputs, meet_weights
 from torchwise.library.unseen.results import MOVED_MODEL
@@ -128,7 +129,7 @@ def _moved_to(it: Interpreter, model: Symbolic) -> Device | None:
     """Where a statement such as `model.to(device)` last put it."""
     moves = entries(model, "moved")
     device: Device | None = moves[-1][-1] if moves else it.memo.get((model.parent, MOVED_MODEL))
-    return device
+    return None if device is None or is_ruled_out(it, device) else device
 
 
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:

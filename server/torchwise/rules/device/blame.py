@@ -13,6 +13,7 @@ from torchwise.library.devices import CHOSEN, is_device_tested
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origin
 from torchwise.library.nn.members import WEIGHTS
+from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.ops.op import Operand
 from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits, syntax
@@ -49,7 +50,9 @@ def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | 
     if optional.leader != OPTIONAL:
         return False
     places = (at, made.at if made else None, *(frame.called_at for frame in it.frames))
-    return bool(it.splits) or any(is_under_device_option(place) for place in places if place)
+    return (
+        bool(it.splits) or is_ruled_out(it, optional) or any(is_under_device_option(place) for place in places if place)
+    )
 
 
 def is_under_device_option(at: Place) -> bool:

@@ -38,6 +38,7 @@ Clear the gradients once for each step. It is not marked safe, because it change
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 
@@ -47,6 +48,7 @@ from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.bindings import walk
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -57,6 +59,7 @@ from torchwise.rules.wording import named
 
 RULE = Rule("TW601", "missing-zero-grad", __doc__)
 keep_timeline(RULE)
+_KNOWN_EFFECTS = frozenset({"backward", "step", "zero_grad", "clip_grad_norm_", "train", "eval", "append", "print"})
 _CLEARS = r"\.(?:zero_grad|grad\b)"
 
 
@@ -75,7 +78,7 @@ def _is_frameworks(backward: Act) -> bool:
 
 def _repeat(timeline: Timeline, step: Act) -> Act | None:
     """The next step of the same optimizer. A step in a loop is its own, should only one turn reach it."""
-    later = next((act for act in timeline.after(step, Kind.STEP) if act.subject is step.subject), None)
+    later = timeline.next_step(step)
     if later is not None or not step.turns or not step.loops[-1].is_long or timeline.of(Kind.CLEAR):
         return later
     is_first = all(act.subject is not step.subject for act in timeline.before(step, Kind.STEP))
@@ -172,22 +175,26 @@ def _polluted(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     return Report(WARNING, message, step.at, notes, [fix], raises=False)
 
 
+def _has_other_effects(function: ast.AST) -> bool:
+    """Whether it calls something for its effect that could clear gradients."""
+    calls = (node.value for node in walk(function) if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+    names = (ast.unparse(call.func).rpartition(".")[2] for call in calls)
+    return any(name not in _KNOWN_EFFECTS for name in names)
+
+
 def _is_never_cleared(timeline: Timeline, step: Act, judge: Judge) -> bool:
     """Whether a method steps an optimizer that its object built, and no code that could run between calls clears it."""
-    it, name = judge.it, optimizer_text(step) or ""
-    if it.entry is None or not isinstance(step.subject, Instance) or not re.fullmatch(r"self\.\w+", name):
+    it = judge.it
+    if it.entry is None or not isinstance(step.subject, Instance) or step.at.file is not it.file or step.call.values():
         return False
-    if (
-        step.at.file is not it.file
-        or step.call.values()
-        or any(act.may_touch(step) for act in timeline.of(Kind.UNSEEN))
-    ):
+    may_be_cleared = _has_other_effects(it.entry) or any(act.may_touch(step) for act in timeline.of(Kind.UNSEEN))
+    if may_be_cleared or not re.fullmatch(r"self\.\w+", optimizer_text(step) or ""):
         return False
     stepped = {optimizer_text(act) for act in timeline.of(Kind.STEP) if act.subject is not step.subject}
     others = "".join(rf"(?<!{re.escape(other)})" for other in sorted(filter(None, stepped)))
-    return not it.reads.ask(reads.file_matches, it.file.path, rf"{others}{_CLEARS}") and not it.reads.ask(
-        reads.program_matches, it.file.path, _CLEARS
-    )
+    if it.reads.ask(reads.file_matches, it.file.path, others + _CLEARS):
+        return False
+    return not it.reads.ask(reads.program_matches, it.file.path, _CLEARS)
 
 
 @RULE.on(Finished)

@@ -38,6 +38,7 @@ Build the optimizer last, or give it the new tensors with `add_param_group`. The
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -125,8 +126,10 @@ def _rewrapped(judge: Judge, step: Act, backward: Act, left_out: frozenset[Tenso
 
 
 def _replacement(judge: Judge, step: Act, built: Act, held: set[Tensor]) -> Report | None:
-    for store, old in _notes(judge).replacements:
-        if not built.time < store.time < step.time or not store.goes_with(step):
+    stores = _notes(judge).replacements
+    first, last = (bisect_left(stores, act.time, key=lambda entry: entry[0].time) for act in (built, step))
+    for store, old in stores[first:last]:
+        if not store.goes_with(step):
             continue
         missed = {tensor for tensor in store.tensors - held if tensor.grad.requires is not False}
         if missed and not old.isdisjoint(step.tensors):

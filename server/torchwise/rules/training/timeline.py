@@ -121,17 +121,20 @@ class Timeline:
     def __init__(self) -> None:
         self.acts: list[Act] = []
         self._by_kind: dict[Kind, list[Act]] = {}
+        self._steps: dict[Value | None, list[Act]] = {}
         self._is_abandoned = False
 
     def abandon(self) -> None:
         """The true order is not known, so nothing in this run is judged."""
-        self.acts, self._by_kind, self._is_abandoned = [], {}, True
+        self.acts, self._by_kind, self._steps, self._is_abandoned = [], {}, {}, True
 
     def add(self, act: Act) -> None:
         if self._is_abandoned:
             return
         self.acts.append(act)
         self._by_kind.setdefault(act.kind, []).append(act)
+        if act.kind is Kind.STEP:
+            self._steps.setdefault(act.subject, []).append(act)
 
     def of(self, kind: Kind) -> list[Act]:
         return self._by_kind.get(kind, [])
@@ -144,6 +147,12 @@ class Timeline:
     def after(self, act: Act, *kinds: Kind) -> Iterator[Act]:
         acts = self._holding(kinds)
         return _select(map(acts.__getitem__, range(_count_before(acts, act.position + 1), len(acts))), kinds, act)
+
+    def next_step(self, step: Act) -> Act | None:
+        """The next step of the same optimizer."""
+        acts = self._steps[step.subject]
+        later = map(acts.__getitem__, range(_count_before(acts, step.position + 1), len(acts)))
+        return next(_select(later, (Kind.STEP,), step), None)
 
     def _holding(self, kinds: tuple[Kind, ...]) -> list[Act]:
         """The shortest list at hand that has all acts of these kinds."""
