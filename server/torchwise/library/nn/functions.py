@@ -8,12 +8,13 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Call, Unknown, Value
+from torchwise.library import autograd
 from torchwise.library.events import FunctionApplied, FunctionCalled, Packed
 from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
-from torchwise.library.hints import as_tensor, hint
+from torchwise.library.hints import as_tensor, hint, stand_in
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
@@ -54,9 +55,23 @@ def _is_unseen_output(value: Value) -> bool:
 @function("torch.nn.utils.rnn.pack_padded_sequence")
 def _pack(it: Interpreter, call: Call) -> Value:
     data, lengths = as_tensor(it, call.arg(0, "input")), as_tensor(it, call.arg(1, "lengths"), is_required=False)
-    if lengths is not None and not _is_unseen_output(call.arg(1, "lengths")):
+    given = call.arg(1, "lengths")
+    if lengths is None and isinstance(given, Symbolic) and given.parent is None and not hint(it, given).is_plain:
+        lengths = stand_in(it, given)  # it may as well be a list, so this proves nothing
+    if lengths is not None and not _is_unseen_output(given):
         it.emit(Packed(call, lengths, data))
     return Unknown() if data is None else PackedSequence(_like(data, call))
+
+
+@function("torch.nn.utils.parameters_to_vector")
+def _to_vector(it: Interpreter, call: Call) -> Value:
+    parts = [as_tensor(it, part) for part in call.arg(0, "parameters").iterate(it, call.at).present()]
+    tensors = [part for part in parts if part]
+    if not tensors or len(tensors) < len(parts):
+        return unknown_tensor(call.at)
+    grad = autograd.derived(it, "cat", call.at, [tensor.grad for tensor in tensors], True)
+    device = tensors[0].facts.device
+    return Tensor(Facts(device, None, Shape((fresh(),)), layout.CONTIGUOUS, Memory.new(), grad), call.at)
 
 
 class PackedSequence(Unknown):

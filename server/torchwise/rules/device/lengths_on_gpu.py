@@ -1,6 +1,7 @@
 """The lengths given to `pack_padded_sequence` are on a GPU.
 
 They must be on the CPU, wherever the sequences are. Moving a whole batch, or counting tokens on the GPU, breaks this.
+Where no caller is visible, an argument counts if the project moves a tensor of that name and never brings it back.
 
 ## Bad
 
@@ -31,15 +32,30 @@ Add `.cpu()`. This is safe: on the CPU it returns the same tensor.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.library.events import Packed
+from torchwise.library.facts.device import Device, How
+from torchwise.project import reads
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW109", "lengths-on-gpu", __doc__)
+
+
+def _is_moved_by_callers(device: Device, judge: Judge) -> bool:
+    """Whether the project sends a tensor with this argument's name to a device, and never brings one back."""
+    node = device.origin.at.node if device.origin and device.how is How.ARGUMENT else None
+    if not isinstance(node, ast.arg):
+        return False
+    moved, returned = (
+        judge.it.reads.ask(reads.project_matches, rf"\b{node.arg}\.{call}")
+        for call in (r"(?:cuda\(|to\([\w.]*device)", r"(?:cpu\(\)(?!\.numpy)|tolist\(|to\([\"']cpu)")
+    )
+    return moved and not returned
 
 
 @RULE.on(Packed)
@@ -50,7 +66,8 @@ def _check(event: Packed, judge: Judge) -> Iterator[Report]:
     is_computed = event.lengths.facts.memory.only is not None and event.lengths.facts.memory.only.owner is None
     data = event.data.facts.device if event.data else None
     with_data = device.follows and is_computed and data is not None and is_meant_for_gpus(data, judge.it)
-    if not device.is_gpu and not (device.follows and is_meant_for_gpus(device, judge.it)) and not with_data:
+    is_likely = device.follows and (is_meant_for_gpus(device, judge.it) or _is_moved_by_callers(device, judge))
+    if not device.is_gpu and not is_likely and not with_data:
         return
     source = syntax.argument(at, 1, "lengths")
     name = quoted(source, "the lengths tensor")

@@ -3,8 +3,8 @@
 Slice assignment copies across devices, so filling the tensor does not fail. The caller does, at a loss or the next
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
 the function fills it from its input. So is one with dimensions that stands in for a result which otherwise
-follows the input, as `torch.zeros(0, 4)` does for "no boxes", and what a `forward` makes from NumPy after taking its
-input there.
+follows the input, as `torch.zeros(0, 4)` does for "no boxes", and what a module's method makes from NumPy after
+taking a tensor there.
 
 Outside a module it is a warning only if the file follows devices elsewhere. Other code that collects results under
 `no_grad()`, or calls `.cpu()`, is taken to mean it, and so is a function whose caller moves the result.
@@ -96,7 +96,8 @@ def _input_device(function: Place, at: Place) -> str | None:
     given = named[1:] if function.class_name else named
     if not given or syntax.function_around(at) != function or is_rebound(given[0].arg, function, at):
         return None
-    return f"{given[0].arg}.device" if usage_of(function, given[0]).is_array else None
+    usage = usage_of(function, given[0])
+    return f"{given[0].arg}.device" if usage.is_array or usage.annotation.endswith("Tensor") else None
 
 
 @RULE.on(Placed)
@@ -116,13 +117,10 @@ def _is_for_inference(function: Place) -> bool:
 def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     device, function = event.tensor.facts.device, event.function
     origin = device.origin if device.is_cpu and device.how is How.HOST else None
-    if origin is None or getattr(function.node, "name", "") != "forward" or not _TAKES_TO_HOST.search(function.text):
+    if origin is None or SETTLED not in judge.it.memo or not _TAKES_TO_HOST.search(function.text):
         return
-    if (
-        syntax.function_around(origin.at) == function
-        and not is_device_tested(judge.it)
-        and not _is_for_inference(function)
-    ):
+    is_meant = is_device_tested(judge.it) or _is_for_inference(function)
+    if syntax.function_around(origin.at) == function and not is_meant:
         text = _input_device(function, origin.at)
         fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
         yield Report(WARNING, _MESSAGE, origin.at, [], [fix], raises=False, doubt=(AGREED, origin.at))
