@@ -62,6 +62,8 @@ def check_loss_target(it: Interpreter, call: Call) -> None:
     here, there = (device_if_tensor(it, value) for value in (output, target))
     if not (here.is_gpu or (here.follows and here.is_chosen)) or there.how not in (How.BATCH, How.FACTORY):
         return
+    if here.origin is not None and getattr(output, "at", None) == here.origin.at:
+        return  # an input that was just moved goes to a model, whose second argument may be text
     tensors = [as_tensor(it, value) for value in (output, target)] if there.is_cpu and _is_loss(it, call.at) else []
     if tensors and tensors[0] and tensors[1] and (there.how is How.BATCH or tensors[1].shape.has_dimensions):
         other = Operand("input", tensors[0], call.source(output))
