@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torchwise.engine.classes import AnyClass, Class, Instance, Super
 from torchwise.engine.conditions import condition_of, outcome_of
-from torchwise.engine.containers import Dict, List, Ordered, Range, Tuple
+from torchwise.engine.containers import Dict, List, Ordered, Range, Tuple, leaves
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
@@ -294,6 +294,8 @@ def _sample(it: Interpreter, column: Items, turn: int, count: int) -> Value:
         return values[turn]
     if not values or (turn >= len(values) and isinstance(column.any(it), Instance | Choice)):
         return Unknown()
+    if turn >= len(values) and any(isinstance(leaf, Symbolic) for leaf in leaves(values[-1])):
+        return Unknown()  # it has no vague form, so a later row would get the very same object
     return values[min(turn, len(values) - 1)].vague(it)
 
 
