@@ -31,6 +31,8 @@ def test_the_primer_shows_what_a_commit_changes(tmp_path, capsys, monkeypatch):
     rule.write_text(rule.read_text().replace("without `device=`, {line}", "with no device"))
     checkout.mkdir(parents=True)
     (checkout / "main.py").write_text(MISMATCH)
+    for name in ("a.py", "b.py"):  # enough text for worker processes, which must run the same commit
+        (checkout / name).write_text("# padding\n" * 4000)
     monkeypatch.setattr(primer, "ROOT", repository)
 
     assert primer.main(["HEAD", ".", str(checkout.parent)]) == 1

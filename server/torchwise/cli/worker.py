@@ -9,7 +9,9 @@ from __future__ import annotations
 import sys
 
 if __name__ == "__main__":
-    sys.path[:] = sys.argv[1:]
+    sys.path[:] = sys.argv[1:2]  # Our path may hold another copy of the package ahead of the one that is running.
+    __import__("torchwise")
+    sys.path[:] = sys.argv[2:]
 
 import contextlib
 import os
@@ -34,7 +36,7 @@ class Worker:
     def __init__(self, task: Task) -> None:
         """Raises `OSError`."""
         flags = ["-I"] * sys.flags.isolated + ["-S"] * sys.flags.no_site
-        command = [sys.executable, *flags, __file__, *sys.path]
+        command = [sys.executable, *flags, __file__, str(Path(__file__).parents[2]), *sys.path]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._setup = pickle.dumps(task)
 
