@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import condition
-from torchwise.engine.containers import Tuple, leaves
+from torchwise.engine.containers import List, Tuple, leaves
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
 from torchwise.engine.sizes import fresh
@@ -128,5 +128,13 @@ def while_loop(it: Interpreter, node: ast.While) -> bool:
         if not is_counted:
             loop.widen(final=True)
             if loop.turns >= 2 or it.is_exhausted or loop.is_runaway:
+                _forget_pending(it, node.test)
                 break
     return loop.finish(alive=True)
+
+
+def _forget_pending(it: Interpreter, test: ast.expr) -> None:
+    """The turns of `while pending:` that are left out may change the objects that still wait in that list."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.Name) and isinstance(pending := it.evaluate(node), List):
+            it.forget(*filter(_holds_object, pending.items.values))

@@ -90,7 +90,8 @@ def _store_options(op: Op, layer: Instance) -> None:
         if name in ("weight", "pos_weight") and not is_none(value):
             value = as_tensor(op.it, value) or value
             op.it.heap.write(layer, ("stored", name), Stored(op.at, is_buffer=True))
-        if name not in ("device", "dtype"):
+        is_flag_of_weight = name == "bias" and name in _held(op.api)  # storing it would list the bias first
+        if name not in ("device", "dtype") and not is_flag_of_weight:
             op.it.heap.write(layer, name, value)
 
 

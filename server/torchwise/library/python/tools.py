@@ -178,7 +178,8 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
         return value.snapshot(it)
     if isinstance(value, Symbolic):
         return set_hint(it, value.derive("()", value.at), hint(it, value))
-    return Unknown() if isinstance(value, Holder) and not hasattr(value, "mro") else value
+    is_other = type(value) is Unknown or (isinstance(value, Holder) and not hasattr(value, "mro"))
+    return copies.setdefault(value, Unknown()) if is_other else value
 
 
 def _empty_like(value: Instance | List | Dict) -> Instance | List | Dict:

@@ -127,8 +127,11 @@ def _takes_whole_rows(part: Value) -> bool:
 
 
 def _trims(part: Value) -> bool:
+    """A single column does not count, as its elements are evenly spaced."""
     bounds = part.constant() if isinstance(part, Slice) else None
-    return bounds is not None and bounds.step is None and ((bounds.start or 0) > 0 or (bounds.stop or 0) < 0)
+    if bounds is None or bounds.step is not None or (bounds.stop or 0) - (bounds.start or 0) == 1:
+        return False
+    return (bounds.start or 0) > 0 or (bounds.stop or 0) < 0
 
 
 def _trimmed_from_end(parts: Sequence[Value]) -> int:
