@@ -21,6 +21,7 @@ from torchwise.library.hints import Hint, hint, made_from, prove, set_hint, stan
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
+from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.attributes import replay_fresh_stores
 from torchwise.library.unseen.calls import call_symbolic
@@ -65,7 +66,7 @@ class TorchAssumptions:
     def call(self, it: Interpreter, value: Symbolic, call: Call) -> Value:
         is_move = value.step in (".to", ".cuda", ".cpu")
         _doubt_batches(it, call, None if is_move else value.parent)
-        return call_symbolic(it, value, call)
+        return result_of_tokenizer(it, call) or call_symbolic(it, value, call)
 
     def item(self, it: Interpreter, value: Symbolic, index: Value, at: Place) -> Value | None:
         known, parts = hint(it, value), parts_of(index)
@@ -104,6 +105,8 @@ class TorchAssumptions:
             return prove(it, value).operate(it, operator, prove(it, other), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
+        if is_mask and type(constant(other)) in (int, float):  # which side it is on changes no fact
+            made_from(it, result, value, lambda tensor: tensor.operate(it, operator, other, False, at) or result)
         return set_hint(it, result, Hint(leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask))
 
     def merge(self, it: Interpreter, value: Symbolic, other: Value) -> Value | None:
@@ -129,7 +132,7 @@ class TorchAssumptions:
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         _doubt_batches(it, call)
-        return result_of_library(it, call)
+        return result_of_tokenizer(it, call) or result_of_library(it, call)
 
     def is_array(self, value: Value) -> bool:
         return isinstance(value, Tensor)

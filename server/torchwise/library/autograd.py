@@ -128,6 +128,8 @@ def _backward(it: Interpreter, call: Call) -> Value:
     nodes, is_whole = _reached(it, root), not call.partial and call.get(4, "inputs") is None
     it.emit(Backward(call.at, root, nodes, call, is_whole))
     _check_gradient(it, call, root)
+    if root.grad.requires is None:  # it would have raised otherwise
+        root.change(it, grad=Grad(True, Node("either", root.at), call.at, assumed="weights"))
     keeps = _keeps_graph(it, call, 2)
     if keeps is False:
         it.heap.write(root, "spent", TRUE)

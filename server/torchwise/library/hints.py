@@ -34,8 +34,8 @@ class Hint(NamedTuple):
     """It is the input of a module's `forward`."""
     was_tensor: bool = False
     """It is an attribute that `__init__` made a tensor."""
-    is_tracked: bool = False
-    """A module's unknown layer computed it from something that may require grad."""
+    tracked: str = ""
+    """`input` or `weights`, if an unknown layer computed it from those and they may require grad."""
     is_mask: bool = False
     """It is the result of a comparison."""
     batch_levels: int = 0
@@ -85,7 +85,7 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
         devices.UNKNOWN if is_batch else outer.device,
         outer.is_array or outer.holds_arrays,
         is_plain=outer.is_plain,
-        is_tracked=outer.is_tracked and value.step == "unpack",
+        tracked=outer.tracked if value.step == "unpack" else "",
     )
 
 
@@ -104,8 +104,8 @@ def stand_in(it: Interpreter, value: Symbolic) -> Tensor:
 def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     known = hint(it, value)
     is_given = _is_as_given(it, value)
-    is_tracked = known.is_activation or known.is_tracked
-    grad = Grad(True, Node("either", value.at), value.at, assumed="input") if is_tracked else graph.UNKNOWN
+    tracked = "input" if known.is_activation else known.tracked
+    grad = Grad(True, Node("either", value.at), value.at, assumed=tracked) if tracked else graph.UNKNOWN
     memory = Memory.new(value if is_callers(value) else None)
     dtype, order = "bool" if known.is_mask else None, layout.CONTIGUOUS if is_given else layout.UNKNOWN
     facts = Facts(known.device, dtype, Shape.unknown(known.batch_levels > 0), order, memory, grad)

@@ -32,6 +32,8 @@ _TOKENIZERS = re.compile(r"transformers\.\w+Tokenizer(?:Fast)?\.from_pretrained"
 _PLACING = re.compile(r"device|load_in_|quantization|tp_|distributed|offload|trust_remote_code")
 """Options that put the weights on devices, with hooks that move the inputs, or that bring unknown code."""
 _HARMLESS = frozenset({"config", "generation_config", "generate", "save_pretrained", "resize_token_embeddings"})
+_VARYING = frozenset({"apply_chat_template"})
+"""Methods that give a tensor in some releases, and a dict in others."""
 
 
 def _load_model(it: Interpreter, call: Call) -> Value:
@@ -61,15 +63,27 @@ def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
 
 class _Tokenizer(Unknown):
     def call(self, it: Interpreter, call: Call) -> Value:
-        ids = _token_ids(it, call)
-        if not isinstance(ids, Tensor):
-            return ids
-        return _Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
+        return _encoding(it, call)
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name in ("encode_plus", "batch_encode_plus"):
             return Builtin(self.call)
         return Builtin(_token_ids) if name == "encode" else Unknown()
+
+
+def result_of_tokenizer(it: Interpreter, call: Call) -> Value | None:
+    """Whatever takes `return_tensors="pt"` is a tokenizer or a processor, and gives CPU tensors."""
+    method = getattr(getattr(call.at.node, "func", None), "attr", "")
+    if constant(call.kwargs.get("return_tensors")) != "pt" or "device" in call.kwargs or method in _VARYING:
+        return None
+    return _token_ids(it, call) if method == "encode" else _encoding(it, call)
+
+
+def _encoding(it: Interpreter, call: Call) -> Value:
+    ids = _token_ids(it, call)
+    if not isinstance(ids, Tensor):
+        return ids
+    return _Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
 
 
 def _token_ids(it: Interpreter, call: Call) -> Value:

@@ -29,12 +29,15 @@ from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAs
 from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed
 from torchwise.library.facts import dtypes
+from torchwise.library.facts.device import Device
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import hint
 from torchwise.library.methods import method
 from torchwise.library.optim import note_step
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
+from torchwise.library.unseen.results import somewhere
 from torchwise.source.span import Span
 
 MAX_LISTED = 16
@@ -64,6 +67,8 @@ class StateDict(Value, Holder):
         """The program has looked at its keys, and may have branched on what it saw."""
         self.saved_at: Place | None = None
         self.updated_at: Place | None = None
+        self.unseen_device: Device | None = None
+        """Where its tensors are, for a model that is passed in."""
 
     @property
     def keys(self) -> Keys:
@@ -94,13 +99,18 @@ class StateDict(Value, Holder):
             if is_together and early.at != late.at and (early is self or time > late.time):
                 it.emit(SnapshotUsed(early, Call(at, [])))
 
-    def _pairs(self, at: Place) -> Items:
+    def _pairs(self, it: Interpreter, at: Place) -> Items:
         keys, self.is_inspected = self.keys, True
         if not keys.open and len(keys.known) <= MAX_LISTED:
             return Items(tuple(Tuple((Const(key), _tensor(facts, at))) for key, facts in keys.known.items()))
         samples = {facts.dtype: key for key, facts in reversed(keys.known.items())}.values()
         pairs = [Tuple((_Key(keys.known[key]), _sample(keys.known[key], at))) for key in samples]
-        return Items(tuple(pairs) or (Tuple((Plain("str"), Unknown())),), exact=False)
+        return Items(tuple(pairs) or (Tuple((Plain("str"), self._unseen_entry(it, at))),), exact=False)
+
+    def _unseen_entry(self, it: Interpreter, at: Place) -> Value:
+        if self.unseen_device is None:
+            return Unknown()
+        return somewhere(it, at, self.unseen_device)
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name in MODULE_METHODS:
@@ -113,9 +123,9 @@ class StateDict(Value, Holder):
         if name in ("items", "values"):
             self._note_read(it, call.at)
         if name == "items":
-            return List(self._pairs(call.at), call.at)
+            return List(self._pairs(it, call.at), call.at)
         if name in ("keys", "values"):
-            column = self._pairs(call.at).map(lambda pair: pair.unpack(it, 2, call.at)[name == "values"])
+            column = self._pairs(it, call.at).map(lambda pair: pair.unpack(it, 2, call.at)[name == "values"])
             return List(column, call.at)
         if name == "update":
             self._update(it, UNKNOWN_KEYS if call.kwargs else keys_of(call.arg(0)), call.at)
@@ -166,10 +176,11 @@ class StateDict(Value, Holder):
         return False if name in MODULE_METHODS else None
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
-        return self._pairs(at).map(lambda pair: pair.unpack(it, 2, at)[0])
+        return self._pairs(it, at).map(lambda pair: pair.unpack(it, 2, at)[0])
 
     def forget(self, it: Interpreter) -> Iterable[Value]:
         it.heap.write(self, "keys", UNKNOWN_KEYS)
+        self.unseen_device = None
         return ()
 
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
@@ -277,7 +288,10 @@ function(
 def symbolic_module_call(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value | None:
     """The methods that show an argument to be a module or an optimizer."""
     if name == "state_dict":
-        return StateDict(it, receiver, call.at)
+        state, device = StateDict(it, receiver, call.at), hint(it, receiver).device
+        if device.follows and receiver.parent is None:
+            state.unseen_device = replace(device, is_chosen=True)
+        return state
     if name == "load_state_dict":
         return _load(it, receiver, call)
     if name in ("eval", "train") and len(call.values()) <= (name == "train"):

@@ -21,12 +21,15 @@ from torchwise.library.facts.dtypes import DType
 from torchwise.library.facts.graph import Grad
 from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
+from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor
 from torchwise.library.unseen.usage import usage_of_value
 
 SAME = "same"
+LEGACY_CAST = ".type()"
+"""Given a class such as `torch.FloatTensor`, it also moves the tensor to the CPU."""
 _CONDITIONS = "conditions of a move"
 
 
@@ -102,6 +105,12 @@ def _is_literal(call: Call) -> bool:
 def is_ruled_out(it: Interpreter, device: Device) -> bool:
     """Whether the move that gave this device happened only under a condition that does not hold here."""
     return device.origin is not None and contradict(it.path, it.memo.get((device.origin.at, _CONDITIONS), {}))
+
+
+def rests_on_type_test(it: Interpreter, device: Device) -> bool:
+    """Whether it was given under an `isinstance` that need not hold here, in a helper for arrays and tensors alike."""
+    conditions = it.memo.get((device.origin.at, _CONDITIONS), {}) if device.origin else {}
+    return any(type(key) is tuple and key[0] == "isinstance" and key not in it.path for key in conditions)
 
 
 def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -> Device:
@@ -192,11 +201,16 @@ def _mover(method: str) -> Model:
         else:
             device = placed(it, call, tensor, target.device)
             device = vague_device(before, target) if target.is_vague else device
+        is_legacy_cast = method == "type" and device.is_cpu and not before.is_cpu
+        if is_legacy_cast:
+            device = device.from_(Origin(How.HOST, call.at, LEGACY_CAST))
         if call.at.is_discarded and method in ("to", "cuda", "cpu") and target.device is not None:
             it.emit(MoveDiscarded(call.at, before, target.device if target.is_vague else device))
             tensor.change(it, device=before if before.same(device) else UNKNOWN)
         copies = condition_of(it, call.kwargs.get("copy", FALSE)).truth is not False
         result = converted(it, tensor, call, device, target.dtype, copies)
+        if is_legacy_cast and result.shape.rest and not result.shape.has_dimensions:
+            result.change(it, shape=Shape.unknown(has_dimensions=True))  # what is cast so is hardly ever a scalar
         if "memory_format" in call.kwargs:
             return Tensor(result.facts.but(layout=formatted(result, call), memory=Memory.new()), call.at)
         return result

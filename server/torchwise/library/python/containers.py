@@ -17,7 +17,7 @@ from torchwise.library.registry import function
 def _on_list(name: str) -> Callable[[Callable[[Interpreter, List, Call], Value]], None]:
     def register(model: Callable[[Interpreter, List, Call], Value]) -> None:
         function(f"builtins.list.{name}")(
-            lambda it, call: model(it, call.args[0], call) if isinstance(call.get(0), List) else Unknown()
+            lambda it, call: model(it, target, call) if isinstance(target := call.get(0), List) else Unknown()
         )
 
     return register
@@ -125,7 +125,7 @@ def _deque(it: Interpreter, call: Call) -> Value:
 def _on_dict(name: str) -> Callable[[Callable[[Interpreter, Dict, Call], Value]], None]:
     def register(model: Callable[[Interpreter, Dict, Call], Value]) -> None:
         function(f"builtins.dict.{name}")(
-            lambda it, call: model(it, call.args[0], call) if isinstance(call.get(0), Dict) else Unknown()
+            lambda it, call: model(it, target, call) if isinstance(target := call.get(0), Dict) else Unknown()
         )
 
     return register

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torchwise.engine.containers import Ordered, Range
 from torchwise.engine.operators import size_of
 from torchwise.engine.sizes import Size, differ, fresh, least
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Number, Slice, Value, constant, identity, is_none
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
@@ -118,6 +119,7 @@ def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value])
     if op is not None and shape.rest and _trims_columns(parts):
         return Indexed(*_trimmed(op, shape, layout, parts), is_view, step)
     has_dimensions = is_view is False or any(isinstance(part, Slice) or is_none(part) for part in parts)
+    has_dimensions |= len(shape.dims) > len(parts) and all(isinstance(part, Symbolic | Tensor) for part in parts)
     stays_dense = layout.is_contiguous and len(parts) == 1 and _takes_whole_rows(parts[0])
     return Indexed(Shape.unknown(has_dimensions), layouts.CONTIGUOUS if stays_dense else layouts.UNKNOWN, is_view, step)
 

@@ -79,7 +79,7 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     if name in ("transpose", "flatten") and len(call.args) == 2:  # NumPy's transpose names every axis
         return {constant(value) for value in call.args} != {0, 1}
     if name in _SHARED_WITH_MODULES:
-        return known.is_array
+        return known.is_array or known.is_mask
     is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
     return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
 

@@ -29,7 +29,7 @@ def as_followed(weights: Device) -> Device:
 
 def meet_weights(it: Interpreter, call: Call, weights: Device, model: Place) -> None:
     """A model's first input has to be where the model is."""
-    given = call.get(0)
+    given = call.get(0, "input_ids")
     if given is None or not weights.follows or device_if_tensor(it, given).how not in _LEFT_ON_HOST:
         return
     tensor = stand_in(it, given) if isinstance(given, Symbolic) else given

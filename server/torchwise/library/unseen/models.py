@@ -15,7 +15,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Unknown, Value
 from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
-from torchwise.library.hints import Hint, hint, set_hint
+from torchwise.library.hints import Hint, hint, is_callers, set_hint
 from torchwise.library.nn.members import SETTLED, is_module, weights_device
 from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.tensor import Tensor
@@ -26,6 +26,7 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 
 _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?state_dict\()"
+_FREEZES = r"requires_grad(?:_\(| ?= ?)False|freeze|set_grad_enabled"
 
 
 def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
@@ -35,14 +36,14 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     found = [_device_if_array(it, leaf) for value in call.values() for leaf in leaves(value)]
     device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
     given, is_module_like = call.arg(0, default=NONE).current(it), _is_used_as_module(it, callee, call)
-    is_tracked = _is_tracked(it, callee, given, is_module_like)
+    tracked = _tracked(it, callee, given, is_module_like)
     if is_module_like:
         check_other_inputs(it, call)
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None:
         known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given, call)
-        return set_hint(it, result, known._replace(is_tracked=is_tracked))
+        return set_hint(it, result, known._replace(tracked=tracked))
     is_model = is_module_like or hint(it, callee).device.how is How.PLACED or (callee.root, MOVED_MODEL) in it.memo
     is_model |= callee.parent is None and _was_just_moved(device, given)
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
@@ -50,7 +51,7 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if not device.follows:
         device = Device("follows", None, Origin(How.ARGUMENT, call.at), "its input", is_chosen=True)
     device = replace(device, is_chosen=device.is_chosen and is_model)
-    return set_hint(it, result, Hint(device, is_array=True, is_tracked=is_tracked))
+    return set_hint(it, result, Hint(device, is_array=True, tracked=tracked))
 
 
 def _is_used_as_module(it: Interpreter, callee: Symbolic, call: Call) -> bool:
@@ -58,6 +59,8 @@ def _is_used_as_module(it: Interpreter, callee: Symbolic, call: Call) -> bool:
     if usage_of_value(callee.parent if callee.step == ".forward" and callee.parent else callee).is_module:
         return True
     name = dotted_name(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
+    if name is not None and callee.parent is None and it.entry is not None and "." not in name:
+        return f" {name}.train()" in Place(it.file, it.entry).text
     if name is None or not name.startswith("self."):
         return False
     pattern = _AS_MODULE.format(re.escape(name.removesuffix(".forward")))
@@ -69,15 +72,27 @@ def _was_just_moved(device: Device, given: Value) -> bool:
     return device.origin is not None and device.how is How.PLACED and getattr(given, "at", None) == device.origin.at
 
 
-def _is_tracked(it: Interpreter, callee: Symbolic, given: Value, is_module_like: bool) -> bool:
-    """Inside `forward`, a member passes on its input's graph. Where backward is run, a model starts one."""
+def _tracked(it: Interpreter, callee: Symbolic, given: Value, is_module_like: bool) -> str:
+    """Inside `forward`, a member passes on its input's graph. Where it is trained or evaluated, a model starts one."""
     if process.grad_mode(it) is False:
-        return False
+        return ""
     if not _in_forward(it) or _owner(it, callee) is None:
-        return is_module_like and it.entry is not None and ".backward(" in Place(it.file, it.entry).text
+        if not is_module_like or it.entry is None:
+            return ""
+        return "weights" if ".backward(" in Place(it.file, it.entry).text or sets_up_inference(it) else ""
     if isinstance(given, Symbolic):
-        return hint(it, given).is_activation or hint(it, given).is_tracked
-    return given.grad.requires is True if isinstance(given, Tensor) else isinstance(given, Unknown)
+        is_tracked = hint(it, given).is_activation or bool(hint(it, given).tracked)
+    else:
+        is_tracked = given.grad.requires is True if isinstance(given, Tensor) else isinstance(given, Unknown)
+    return "input" if is_tracked else ""
+
+
+def sets_up_inference(it: Interpreter) -> bool:
+    """A function that calls `eval()` itself would turn grad mode off itself too, unless the file freezes weights."""
+    is_plain = it.entry is not None and not getattr(it.entry, "decorator_list", None)
+    if not is_plain or it.entry is None or ".eval()" not in Place(it.file, it.entry).text:
+        return False
+    return not it.reads.ask(reads.file_matches, it.file.path, _FREEZES)
 
 
 def _in_forward(it: Interpreter) -> bool:
@@ -98,6 +113,9 @@ def _owner(it: Interpreter, callee: Symbolic) -> Instance | None:
 def _of_member(it: Interpreter, callee: Symbolic, given: Value, call: Call) -> Hint:
     """A module's member gives its result beside the module's weights, or outside `forward` beside its input."""
     module, known = _owner(it, callee), hint(it, given) if isinstance(given, Symbolic) else Hint()
+    if not call.values() and callee.step.startswith(".") and is_callers(callee) and callee.root.label != "self":
+        device = hint(it, callee).device  # a getter of an argument, whose result is taken to be where its fields are
+        return Hint(device) if device.how is How.ARGUMENT else Hint()
     if known.is_plain or isinstance(given, Plain | Tensor):
         return Hint()
     if module is None:  # should what a plain object's member gives prove to be a tensor, it is beside the argument
@@ -132,9 +150,20 @@ def _moved_to(it: Interpreter, model: Symbolic) -> Device | None:
     return None if device is None or is_ruled_out(it, device) else device
 
 
+def _is_noise(it: Interpreter, given: Value | None) -> bool:
+    """A model's other methods may well move the data that they get, but not what is drawn for one call."""
+    if not isinstance(given, Tensor) or given.born < it.frame.scope.born:
+        return False
+    origin = given.facts.device.origin
+    return origin is not None and origin.how is How.FACTORY and origin.name in ("torch.randn", "torch.rand")
+
+
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
     given, moved = call.get(0), _moved_to(it, model)
+    if model.parent is not None and model.step.startswith(".") and moved is None and _is_noise(it, given):
+        model = model.parent  # `model.decode(noise)`
+        moved = _moved_to(it, model)
     weights = moved or hint(it, model).device
     is_moved = weights.how is How.PLACED and (moved is not None or model.step in ("()", "op"))
     weights = as_followed(weights) if weights.how is How.PLACED else weights

@@ -1,9 +1,9 @@
 """`torch.load` has no `map_location`, so every tensor returns to the device that it was saved from.
 
 A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
-a CUDA device". It is a warning where the program loads weights and can choose the CPU, and information elsewhere,
-or if the same program may have written the file or needs a GPU anyway. A file that it has just saved from the
-CPU is not reported.
+a CUDA device". It is a warning where the program loads weights and can choose the CPU, or is a script that names
+no device in a project that uses a GPU. It is information elsewhere, or if the same program may have written the
+file or needs a GPU anyway. A file that it has just saved from the CPU is not reported.
 
 ## Bad
 
@@ -65,6 +65,8 @@ _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
+_NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
+_USES_GPU = r"""(?m)^[^#\n]*(?:\.cuda\(|["']cuda)"""
 _CHOOSES_GPU = r"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){0,2}.*\.cuda\(\)"
 
 
@@ -154,6 +156,15 @@ def _loads_for_caller(at: Place) -> bool:
     return path.text in (arg.arg for arg in around.node.args.args) and _GIVEN_DEVICE.search(around.text) is not None
 
 
+def _is_cpu_script(judge: Judge, at: Place) -> bool:
+    """An export or a demo that never speaks of a GPU, and so is likely to load a GPU's file without one."""
+    it = judge.it
+    if it.entry is not None or at.file is not it.file or it.is_exhausted:
+        return False
+    is_on_gpu = any(topic == ON_GPU for topic, _ in judge.evidence)
+    return not is_on_gpu and not it.reads.ask(reads.file_matches, it.file.path, f"{_NAMES_GPU}|{_SAVES}")
+
+
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
     it = judge.it
     if _goes_on_with_gpu(at) or it.reads.ask(reads.file_matches, it.file.path, _NEEDS_GPU):
@@ -167,6 +178,8 @@ def _may_lack_gpu(judge: Judge, at: Place) -> bool:
         return False
     if any(it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU)):
         return True
+    if _is_cpu_script(judge, at):
+        return it.reads.ask(reads.project_matches, _USES_GPU)
     return _loads_for_caller(at) and it.reads.ask(reads.project_matches, _CHOOSES_CPU)
 
 

@@ -2,6 +2,7 @@
 
 torch raises "Expected all tensors to be on the same device". A factory such as `torch.zeros` gives a CPU tensor
 unless it is told otherwise, so a helper that works in tests fails as soon as its input is on a GPU.
+`.type(torch.FloatTensor)` looks like a cast, but also moves the tensor to the CPU.
 
 A CPU tensor with no dimensions may join GPU tensors in elementwise ops, but cannot be the target of `+=`.
 CPU indices into a GPU tensor, slice assignment and `copy_` are legal, and are not reported.
@@ -27,11 +28,13 @@ def drop(x: torch.Tensor):
 ## Fix
 
 Make the tensor on the right device, or move it where it is used. Both are safe: on the CPU nothing changes.
+Casting to a dtype in place of a tensor class is not marked safe, because other code may count on the CPU result.
 """
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -40,8 +43,9 @@ from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
 from torchwise.library.facts.device import REPLICA, How, Origin
+from torchwise.library.ops.moves import LEGACY_CAST
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
@@ -61,6 +65,8 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         return  # it was put on the CPU on purpose, so the caller's tensors are likely there too
     line = judge.line(origin.at)
     why = {How.FACTORY: f"`{origin.name}` without `device=`, {line}", How.HOST: f"from `{origin.name}`, {line}"}
+    if origin.name == LEGACY_CAST:
+        why[How.HOST] = f"`.type()` with a tensor class also moves it, {line}"
     notes = [origin_note(operand_name(event.op, event.stray), origin, stray)]
     also = _other_strays(event, origin)
     notes += [(made.at, f"{sentence(name)} is made on the CPU too") for made, name in also.items()]
@@ -85,12 +91,24 @@ def _at_causes(event: DevicesMeet, origins: Sequence[Origin]) -> Fix | None:
 
 
 def _at_cause(event: DevicesMeet, origin: Origin) -> Fix | None:
+    if origin.name == LEGACY_CAST and (cast := _as_plain_cast(origin.at)):
+        return cast
     text = device_text(event.op, event.other, origin.at)
     if text is None or origin.how is How.PLACED or origin.name in ("ToTensor", "pad_packed_sequence"):
         return None
     if origin.how is How.FACTORY:
         return edits.fix(f"Create it with `device={text}`", edits.set_keyword(origin.at, "device", text), safe=True)
     return edits.fix(f"Move it to `{text}` where it is made", edits.suffix(origin.at, f".to({text})"), safe=True)
+
+
+def _as_plain_cast(call: Place) -> Fix | None:
+    """`torch.float` for `torch.FloatTensor`. The tensor then stays where it is, which other code may not expect."""
+    kind = syntax.argument(call, 0, "dtype")
+    found = re.fullmatch(r"(\w+)\.(Float|Double|Half|Long|Int|Short|Bool)Tensor", kind.text) if kind else None
+    if kind is None or found is None:
+        return None
+    dtype = f"{found[1]}.{found[2].lower()}"
+    return edits.fix(f"Cast to `{dtype}`, which keeps the device", edits.replace(kind, dtype), safe=False)
 
 
 def _accumulate(event: DevicesMeet) -> Fix | None:

@@ -3,6 +3,7 @@
 These libraries read host memory only, so torch raises "can't convert cuda:0 device type tensor to numpy".
 Where no caller is visible, a tensor counts if it comes from a module's weights or input, or from an argument whose
 device the function passes on. So does an argument that the function detaches, in a project that may use a GPU.
+It is information in a module without weights that does not detach its input, as that most likely prepares data.
 
 ## Bad
 
@@ -38,10 +39,12 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.library.devices import is_device_tested
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
+from torchwise.library.nn import members
+from torchwise.library.ops.moves import rests_on_type_test
 from torchwise.library.unseen import host
 from torchwise.rules import edits
 from torchwise.rules.device.blame import is_meant_for_gpus, may_be_settled, origin_note, where
-from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW108", "gpu-tensor-to-numpy", __doc__)
@@ -54,6 +57,13 @@ def _takes_any_tensor(event: ToNumpy, it: Interpreter) -> bool:
     if source is None or event.consumer != "`.numpy()`" or event.tensor.facts.device.how is not How.ARGUMENT:
         return False
     return _LEAVES_GRAPH.search(source.text) is not None and not host.never_meets_accelerator(it.reads, it.file.path)
+
+
+def _is_preprocessing(event: ToNumpy, it: Interpreter) -> bool:
+    """A module without weights that does not detach its input could not follow a network, even on the CPU."""
+    module = it.memo.get(members.SETTLED)
+    computes = event.consumer.startswith(("`.numpy", "`np.")) and event.tensor.grad.assumed == "input"
+    return computes and module is not None and not members.parameters(module)
 
 
 @RULE.on(ToNumpy)
@@ -70,6 +80,6 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     message += " This fails on a GPU." if device.follows else ""
     fix = edits.fix("Copy it to the CPU first", edits.suffix(event.source, ".cpu()"), safe=True)
     notes = [origin_note(name, device.origin, device)]
-    yield Report(
-        ERROR if device.is_gpu else WARNING, message, event.at, notes, [fix], event.source, doubt=(AGREED, event.at)
-    )
+    is_doubtful = not device.is_gpu and (_is_preprocessing(event, it) or rests_on_type_test(it, device))
+    severity = ERROR if device.is_gpu else INFORMATION if is_doubtful else WARNING
+    yield Report(severity, message, event.at, notes, [fix], event.source, doubt=(AGREED, event.at))

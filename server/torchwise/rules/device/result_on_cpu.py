@@ -4,7 +4,7 @@ Slice assignment copies across devices, so filling the tensor does not fail. The
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
 the function fills it from its input. So is one with dimensions that stands in for a result which otherwise
 follows the input, as `torch.zeros(0, 4)` does for "no boxes", and what a module's method makes from NumPy after
-taking a tensor there.
+taking a tensor there, unless that is a single score.
 
 Outside a module it is a warning only if the file follows devices elsewhere. Other code that collects results under
 `no_grad()`, or calls `.cpu()`, is taken to mean it, and so is a function whose caller moves the result.
@@ -119,7 +119,9 @@ def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     origin = device.origin if device.is_cpu and device.how is How.HOST else None
     if origin is None or SETTLED not in judge.it.memo or not _TAKES_TO_HOST.search(function.text):
         return
-    is_meant = is_device_tested(judge.it) or _is_for_inference(function)
+    data = syntax.argument(origin.at, 0, "data")
+    is_score = data is not None and isinstance(data.node, ast.List) and len(data.node.elts) == 1
+    is_meant = is_score or is_device_tested(judge.it) or _is_for_inference(function)
     if syntax.function_around(origin.at) == function and not is_meant:
         text = _input_device(function, origin.at)
         fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
