@@ -23,7 +23,7 @@ from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.attributes import replay_fresh_stores
+from torchwise.library.unseen.attributes import replay_fresh_stores, stays_placed
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
@@ -139,7 +139,10 @@ class TorchAssumptions:
 
     def replaced(self, it: Interpreter, first: Value, later: Value) -> None:
         if isinstance(first, Tensor) and isinstance(later, Symbolic):
-            set_hint(it, later, hint(it, later)._replace(is_array=True, was_tensor=True))
+            known = hint(it, later)._replace(is_array=True, was_tensor=True)
+            if known.device is UNKNOWN and stays_placed(it, first, later.step[1:]):
+                known = known._replace(device=first.facts.device)
+            set_hint(it, later, known)
 
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
         if any(isinstance(value, Tensor) or is_module(value) for value in call.values()):

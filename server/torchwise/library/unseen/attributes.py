@@ -1,4 +1,4 @@
-"""A module's attributes that one method makes afresh on the CPU, as `reset()` does, and that another then uses."""
+"""The devices of attributes that one method replaces, as `reset()` does, and that another then uses."""
 
 from __future__ import annotations
 
@@ -40,6 +40,16 @@ def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
         if made is not None:
             is_optional = it.reads.ask(reads.file_matches, file.path, rf"self\.{name} (?:=|is|is not) None")
             it.heap.write(module, name, Choice((object(), True), made, NONE) if is_optional else made)
+
+
+def stays_placed(it: Interpreter, first: Tensor, name: str) -> bool:
+    """Whether an attribute that `__init__` put on a chosen device is only ever replaced by values computed from it."""
+    device = first.facts.device
+    if not (device.follows and device.is_chosen and device.how is How.PLACED):
+        return False
+    own = rf"self\.{name}\b"
+    replaced = rf"(?m)^[^#\n]*{own}[^=\n(]*(?<![-+*/=!<>])= *(?!=)(?:(?!.*(?:{own}|device)).+|.*(?:cpu|numpy).*)$"
+    return not it.reads.ask(reads.file_matches, first.at.file.path, replaced)
 
 
 def _freshly_stored(project: Project, path: Path, key: Hashable) -> tuple[str, ...]:

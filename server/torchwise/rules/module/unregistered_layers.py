@@ -5,8 +5,8 @@ and a tensor that merely requires grad is no parameter. What it misses keeps its
 of checkpoints, and ignores `.to()` and `.eval()`.
 
 Where no caller is visible, a constructor's argument counts if it is annotated as a list, tuple or dict of modules, or
-is a `*args` whose items `forward` calls in turn. So do deep copies of an argument, and classes from the `nn` or
-`layers` package of a library that is not installed, if the items are called.
+is a `*args` whose items `forward` calls in turn. So do deep copies of an argument, what a class that is passed in
+builds, and classes from the `nn` or `layers` package of a library that is not installed, if the items are called.
 
 Layers that are also registered elsewhere, frozen, or handed to an optimizer separately are not reported. Neither is
 `self.teacher = [teacher]`, the usual way to hide one module on purpose.
@@ -149,11 +149,23 @@ def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, na
     return match[1].lower() if match else None
 
 
-@RULE.on(Called, lambda topic: unseen_layers.may_build_layer(topic.api))
+@RULE.on(Called, unseen_layers.may_build_layer)
 def _note_unseen_layer(event: Called, judge: Judge) -> None:
     module = own_module(judge.it.frame.receiver) if method_name(judge.it.frame) == "__init__" else None
     name = module and unseen_layers.builds_layer(event) and unseen_layers.container_of(event.call.at)
     if module and name:
+        judge.recall(RULE, _Seen).unseen.setdefault((module, name), event.call.at)
+
+
+@RULE.on(Constructed)
+def _note_obscured_layer(event: Constructed, judge: Judge) -> None:
+    """Its constructor handed it to unseen code, such as an initialiser, so all that is known is that it has weights."""
+    layer, frame = as_module(event.instance), judge.it.frame
+    module = own_module(frame.receiver) if method_name(frame) == "__init__" else None
+    if module is None or layer is None or layer is module or OPEN not in layer.fields:
+        return
+    has_weights = any(weight.grad.requires is not False for weight in members.parameters(layer))
+    if has_weights and (name := unseen_layers.container_of(event.call.at)):
         judge.recall(RULE, _Seen).unseen.setdefault((module, name), event.call.at)
 
 

@@ -8,22 +8,28 @@ import re
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Value
 from torchwise.project.bindings import dotted_name
+from torchwise.rules.rule import Topic
 
 _LAYER = re.compile(r"(?!torch\.)[\w.]+\.(?:nn|layers)\.(?:\w+\.)*[A-Z]\w*")
 _CONTAINERS = ast.List | ast.ListComp | ast.Dict | ast.DictComp
 
 
-def may_build_layer(api: str | None) -> bool:
-    return api == "copy.deepcopy" or _LAYER.fullmatch(api or "") is not None
+def may_build_layer(topic: Topic) -> bool:
+    is_unseen = not topic.api and issubclass(topic.subject, Symbolic)
+    return is_unseen or topic.api == "copy.deepcopy" or _LAYER.fullmatch(topic.api) is not None
 
 
 def builds_layer(event: Called) -> bool:
-    """A class from a library's package of layers that is given sizes, or a copy of a constructor's argument."""
-    if event.callee.api != "copy.deepcopy":
-        return bool(event.call.values())
-    original = event.call.get(0)
-    return isinstance(original, Symbolic) and original.parent is None and isinstance(original.at.node, ast.arg)
+    """A copy of a constructor's argument, or a class that is given sizes: that argument, or a library's layer."""
+    if event.callee.api == "copy.deepcopy":
+        return _is_argument(event.call.get(0))
+    return bool(event.call.values()) and (bool(event.callee.api) or _is_argument(event.callee))
+
+
+def _is_argument(value: Value | None) -> bool:
+    return isinstance(value, Symbolic) and value.parent is None and isinstance(value.at.node, ast.arg)
 
 
 def container_of(call: Place) -> str | None:

@@ -3,8 +3,8 @@
 `backward()` adds to `.grad`. Without `zero_grad()`, each step applies the gradients of all earlier steps again, and
 training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too, and so
 are gradients that another optimizer's loss leaves behind. A method that steps its object's optimizer is taken to be
-called again, if nothing in the program could clear it. Accumulating several backward passes for one step is not
-reported.
+called again, if nothing in the program could clear it. The closure of L-BFGS has to clear them itself, as one step
+calls it many times. Accumulating several backward passes for one step is not reported.
 
 ## Bad
 
@@ -197,6 +197,26 @@ def _is_never_cleared(timeline: Timeline, step: Act, judge: Judge) -> bool:
     return not it.reads.ask(reads.program_matches, it.file.path, _CLEARS)
 
 
+def _closure_never_clears(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
+    """L-BFGS calls its closure again within one step, so clearing between steps is not enough."""
+    optimizer, backward = step.subject, timeline.previous(step, Kind.BACKWARD)
+    if not isinstance(optimizer, Instance) or optimizer.cls.api != "torch.optim.LBFGS" or backward is None:
+        return None
+    if step.at not in backward.callers or re.search(r"max_iter ?= ?1\b", optimizer.at.text):
+        return None
+    inside = (act for act in timeline.before(step, Kind.CLEAR, Kind.UNSEEN, Kind.READ) if step.at in act.callers)
+    if any(
+        not isinstance(act.subject, Symbolic) or act.kind is not Kind.UNSEEN or act.at.is_discarded for act in inside
+    ):
+        return None  # an unseen function that is called for its result is taken not to clear
+    message = (
+        f"L-BFGS runs its closure many times in one step, and nothing in it clears the gradients, so the "
+        f"`backward()` on {judge.line(backward.at)} adds to those of the call before."
+    )
+    notes = [(backward.at, "This adds to the old gradients")]
+    return Report(WARNING, message, step.at, notes, [_clear(step, backward)], raises=False)
+
+
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline, reported = timeline_of(judge), set()
@@ -207,7 +227,9 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             continue
         again = _repeat(timeline, step) or (step if _is_never_cleared(timeline, step, judge) else None)
         backward = again and _stale_backward(timeline, step, again)
-        if backward is None and (report := _polluted(timeline, step, judge)):
+        if backward is None and (
+            report := _closure_never_clears(timeline, step, judge) or _polluted(timeline, step, judge)
+        ):
             reported.add(step.at)
             yield report
         if again is None or backward is None:
