@@ -15,7 +15,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import NONE, Call, Plain, Unknown, Value
 from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
-from torchwise.library.hints import Hint, hint, is_callers, set_hint
+from torchwise.library.hints import Hint, hint, set_hint
 from torchwise.library.nn.members import SETTLED, is_module, weights_device
 from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.tensor import Tensor
@@ -113,9 +113,6 @@ def _owner(it: Interpreter, callee: Symbolic) -> Instance | None:
 def _of_member(it: Interpreter, callee: Symbolic, given: Value, call: Call) -> Hint:
     """A module's member gives its result beside the module's weights, or outside `forward` beside its input."""
     module, known = _owner(it, callee), hint(it, given) if isinstance(given, Symbolic) else Hint()
-    if not call.values() and callee.step.startswith(".") and is_callers(callee) and callee.root.label != "self":
-        device = hint(it, callee).device  # a getter of an argument, whose result is taken to be where its fields are
-        return Hint(device) if device.how is How.ARGUMENT else Hint()
     if known.is_plain or isinstance(given, Plain | Tensor):
         return Hint()
     if module is None:  # should what a plain object's member gives prove to be a tensor, it is beside the argument
