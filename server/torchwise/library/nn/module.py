@@ -221,13 +221,6 @@ def _reparametrise(it: Interpreter, call: Call) -> Value:
     return layer
 
 
-@method("apply")
-def _apply(it: Interpreter, module: Instance, call: Call) -> Value:
-    for inner in reversed(members.modules(module)):
-        call.arg(1, "fn").call(it, Call(call.at, [inner]))
-    return module
-
-
 def _listed(call: Call, values: Iterable[Value], is_named: bool) -> Value:
     """Members are listed as samples: layers such as an LSTM hold more tensors than we keep."""
     found = [Tuple((Plain("str"), value)) if is_named else value for value in values]
