@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class Callers:
         users = self._reads.ask(_users, path, _known_as(entry))
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
-        if is_device and is_private and self._reads.ask(host.serves_constructors, path, entry.function.name):
+        if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
             return True
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
@@ -61,6 +62,11 @@ class Callers:
                 if (not refuting.isdisjoint(seen.evidence) and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
+
+    def _serves_constructor(self, path: Path, method: ast.FunctionDef | ast.AsyncFunctionDef, is_private: bool) -> bool:
+        is_probe = host.gives_size(method)
+        uses = self._reads.ask(host.constructor_uses, path, method.name) if is_private or is_probe else None
+        return uses is not None and (uses > 0 or is_probe)
 
 
 @wide

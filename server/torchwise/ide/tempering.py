@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -16,6 +17,7 @@ DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
+_TESTS_RANK = re.compile(r"\bif .*(?:\.dim\(\)|\.ndim\b|len\([\w.]+\.(?:shape|size\(\))\))")
 
 
 def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
@@ -44,7 +46,13 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
 
 def _may_be_unmeant(it: Interpreter) -> bool:
     """A called function's branch may be for other inputs, and an unknown option may not be meant for this one."""
-    return it.is_assuming if it.splits else it.is_dispatching
+    return it.is_assuming if it.splits else it.is_dispatching or _is_past_other_rank(it)
+
+
+def _is_past_other_rank(it: Interpreter) -> bool:
+    """Whether a called function may have returned already, from a branch for inputs of this rank."""
+    called = (frame for frame in it.frames[2:] if frame.returns.arrivals)
+    return any(frame.function and _TESTS_RANK.search(Place(frame.file, frame.function.node).text) for frame in called)
 
 
 def _is_behind_an_option(it: Interpreter, report: Report) -> bool:

@@ -15,7 +15,7 @@ from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.models import call_model
-from torchwise.library.unseen.parameters import project_uses_torch, uses_torch
+from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
 _TORCH_ONLY = frozenset({
@@ -63,7 +63,7 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
 
 def _may_be_torch(it: Interpreter, method: str) -> bool:
     """A file that only works on tensors need not import torch, but then a short name could be anyone's."""
-    return uses_torch(it) or (method in _UNMISTAKABLE and project_uses_torch(it))
+    return uses_torch(it) or (method in _UNMISTAKABLE and may_get_tensors(it))
 
 
 def _proves_tensor(name: str, call: Call, known: Hint) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.nn.members import is_module
+from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
@@ -114,10 +116,31 @@ def _is_host_package(project: Project, folder: Path) -> bool:
     return len(files) >= MIN_HOST_PACKAGE and folder != project.root
 
 
-def serves_constructors(project: Project, path: Path, name: str) -> bool:
-    """Whether a method is used in its file, and only by `__init__`. A module is on the CPU while it is built."""
+def constructor_uses(project: Project, path: Path, name: str) -> int | None:
+    """How often `__init__` uses a method, if nothing else in its file does. A module is built on the CPU."""
     file = project.readable_module(path)
     if file is None:
-        return False
+        return None
     units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
-    return bool(units) and all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units)
+    return len(units) if all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units) else None
+
+
+def gives_size(function: ast.AST) -> bool:
+    """Whether all that it returns is computed from sizes, as a method does that tries layers on a sample."""
+    results = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
+    return bool(results) and all(map(_is_size, results))
+
+
+def _is_size(node: ast.expr | None) -> bool:
+    if isinstance(node, ast.BinOp):
+        sides = (node.left, node.right)
+        return any(map(_is_size, sides)) and all(_is_size(side) or _is_setting(side) for side in sides)
+    if isinstance(node, ast.Subscript):
+        return _is_size(node.value)
+    if isinstance(node, ast.Call) and dotted_name(node.func) in ("int", "np.prod", "math.prod") and node.args:
+        return _is_size(node.args[0])
+    return getattr(node.func if isinstance(node, ast.Call) else node, "attr", "") in ("shape", "size", "numel")
+
+
+def _is_setting(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) or (dotted_name(node) or "").startswith("self.")

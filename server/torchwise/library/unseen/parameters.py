@@ -23,7 +23,10 @@ from torchwise.project import reads
 from torchwise.project.module import ModuleFile
 from torchwise.project.project import Project
 
-_IMPORTS_TORCH = r"(?m)^[ \t]*(?:import|from) .*(?:torch|Tensor)"
+_RIVALS = r"(?:paddle|mindspore|tensorflow|jittor|oneflow|tinygrad|megengine|mlx)\b"
+"""Their tensors have torch's method names, and other rules."""
+_IMPORTS_RIVAL = rf"(?m)^(?:import|from) {_RIVALS}"
+_IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _HOOK = re.compile(r"\.register_hook\((?:self\.)?(\w+)\)")
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
@@ -33,8 +36,10 @@ def uses_torch(it: Interpreter, file: ModuleFile | None = None) -> bool:
     return it.reads.ask(reads.file_matches, (file or it.frame.file).path, _IMPORTS_TORCH)
 
 
-def project_uses_torch(it: Interpreter) -> bool:
-    return it.reads.ask(reads.project_matches, _IMPORTS_TORCH)
+def may_get_tensors(it: Interpreter) -> bool:
+    """For a file that does not import torch: whether its project does, and it is written for no other framework."""
+    is_foreign = it.reads.ask(reads.file_matches, it.frame.file.path, _IMPORTS_RIVAL)
+    return not is_foreign and it.reads.ask(reads.project_matches, _IMPORTS_TORCH)
 
 
 def _gradient_hooks(project: Project, path: Path) -> frozenset[str]:

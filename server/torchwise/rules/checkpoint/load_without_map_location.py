@@ -2,8 +2,8 @@
 
 A checkpoint written on a GPU then cannot be opened on a machine without one: "Attempting to deserialize object on
 a CUDA device". It is a warning where the program loads weights and can choose the CPU, or is a script that names
-no device in a project that uses a GPU. It is information elsewhere, or if the same program may have written the
-file or needs a GPU anyway. A file that it has just saved from the CPU is not reported.
+no device in a project that uses a GPU. It is information elsewhere, in tests, or if the same program may have written
+the file or needs a GPU anyway. A file that it has just saved from the CPU is not reported.
 
 ## Bad
 
@@ -51,6 +51,7 @@ from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
+from torchwise.project.index import is_test
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
@@ -189,7 +190,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     for load in loads:
         at = load.call.at
         is_foreign = _holds_weights(load) and not _is_shipped(at) and not _may_be_own_file(judge, load)
-        if is_foreign and _may_lack_gpu(judge, at):
+        if is_foreign and not is_test(judge.it.file.path, judge.it.reads.project.root) and _may_lack_gpu(judge, at):
             severity = WARNING
             message = "This program can run on the CPU, but without `map_location` a checkpoint from a GPU fails there."
         else:

@@ -6,6 +6,7 @@ unless it is told otherwise, so a helper that works in tests fails as soon as it
 
 A CPU tensor with no dimensions may join GPU tensors in elementwise ops, but cannot be the target of `+=`.
 CPU indices into a GPU tensor, slice assignment and `copy_` are legal, and are not reported.
+It is information in a function that works on a CPU copy of one argument, where it meets another.
 
 ## Bad
 
@@ -49,10 +50,11 @@ from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import AGREED, GIVEN_CPU, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
+_CPU_COPY = re.compile(r"(?m)^\s*\w+ = (.*)\.cpu\(\)(?:\.detach\(\))?$")
 
 
 @RULE.on(DevicesMeet)
@@ -71,7 +73,20 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     also = _other_strays(event, origin)
     notes += [(made.at, f"{sentence(name)} is made on the CPU too") for made, name in also.items()]
     fixes = [_at_causes(event, [origin, *also]), move_here(event), _accumulate(event)]
-    yield mismatch(event, why.get(origin.how, f"put there on {line}"), notes, fixes, origin.at)
+    report = mismatch(event, why.get(origin.how, f"put there on {line}"), notes, fixes, origin.at)
+    if other.how is How.ARGUMENT and not other.is_chosen and _works_on_host(origin.at, event.op.at, other.leader):
+        report.severity = INFORMATION
+    yield report
+
+
+def _works_on_host(made: Place, met: Place, leader: str) -> bool:
+    """Whether the function has kept a CPU copy of something else by now, so that it may expect `leader` there too."""
+    function = syntax.function_around(met)
+    if function is None or function != syntax.function_around(made):
+        return False
+    above = "\n".join(function.text.split("\n")[: met.span.line - function.span.line])
+    copied = _CPU_COPY.findall(above)
+    return bool(copied) and not any(leader.strip("`") in re.findall(r"\w+", source) for source in copied)
 
 
 def _other_strays(event: DevicesMeet, first: Origin) -> dict[Origin, str]:

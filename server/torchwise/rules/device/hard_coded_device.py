@@ -2,7 +2,8 @@
 
 `.cuda()` fails on a machine without a GPU, and means the wrong GPU when the model is on another. Under
 `DataParallel`, each replica runs on its own GPU, so a device stored on the module is right for one of them only.
-Where nothing shows that the project supports another device, or an option guards the move, this is information.
+Where nothing shows that the project supports another device, where ten times as many of its files ask for a GPU as
+choose one, or where an option guards the move, this is information.
 
 ## Bad
 
@@ -41,6 +42,7 @@ from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
 from torchwise.library.facts.device import REPLICA, Device
 from torchwise.project import reads
+from torchwise.project.project import Project
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, is_under_device_option, mismatch, origin_note, where
 from torchwise.rules.device.device_text import device_text, usable
@@ -82,10 +84,15 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         message = (
             f"{sentence(name)} is always put on a GPU, but {follows}. This fails on the CPU, and on any other GPU."
         )
-        is_loud = not is_under_device_option(origin.at) and it.reads.ask(reads.project_matches, _CHOOSES_DEVICE)
+        is_loud = not is_under_device_option(origin.at) and it.reads.ask(_supports_other_devices)
         severity = WARNING if is_loud else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
+
+
+def _supports_other_devices(project: Project) -> bool:
+    choosing = len(project.index.files_matching(_CHOOSES_DEVICE))
+    return len(project.index.files_matching(r"\.cuda\(\)")) < 10 * choosing
 
 
 def _follows_caller(other: Device) -> bool:

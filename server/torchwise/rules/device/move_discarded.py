@@ -1,6 +1,8 @@
 """The result of `tensor.to(...)`, `.cuda()` or `.cpu()` is thrown away.
 
 A module moves in place, but a tensor does not: the call returns a copy, and the tensor stays where it was.
+It is information for a value that only looks like a tensor, if the project has a class with a `shape` whose `to`
+moves in place.
 
 ## Bad
 
@@ -31,7 +33,9 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.library.events import MoveDiscarded
+from torchwise.library.facts.device import How
 from torchwise.project.bindings import root_name
+from torchwise.project.project import Project
 from torchwise.rules import edits
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit
@@ -39,6 +43,12 @@ from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW106", "move-discarded", __doc__)
+
+
+def _has_tensor_lookalike(project: Project) -> bool:
+    files = filter(None, map(project.readable_module, project.index.files_matching(r"def shape\(self")))
+    methods = (node for file in files for node in ast.walk(file.tree) if getattr(node, "name", "") == "to")
+    return any(not any(isinstance(node, ast.Return) and node.value for node in ast.walk(to)) for to in methods)
 
 
 def _goes_to_its_leader(event: MoveDiscarded) -> bool:
@@ -61,8 +71,9 @@ def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     is_idle = event.source.same(event.target) and not event.source.is_cpu
     is_idle = is_idle or _goes_to_its_leader(event)
     is_idle = is_idle or (event.target.is_cpu and uses.is_displayed(judge.it, event.at))
+    may_be_other = (origin is None or origin.how is How.ARGUMENT) and judge.it.reads.ask(_has_tensor_lookalike)
     yield Report(
-        INFORMATION if is_idle or event.target.is_cpu and event.source.is_cpu else WARNING,
+        INFORMATION if is_idle or may_be_other or event.target.is_cpu and event.source.is_cpu else WARNING,
         message,
         event.at,
         notes,

@@ -33,6 +33,7 @@ Clone the tensor, or turn `inplace` off. It is not marked safe, because the othe
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -48,6 +49,7 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence
 
 RULE = Rule("TW306", "alias-overwritten", __doc__)
+_MEASURING = re.compile(r"len|torch\.\w+_like")
 
 
 @RULE.on(Applied)
@@ -170,13 +172,17 @@ def _evaluate(judge: Judge, reference: ast.expr) -> object:
     return judge.it.quietly(lambda: judge.it.evaluate(reference))
 
 
+def _measured(node: ast.AST) -> ast.expr | None:
+    """The tensor of which this asks only the size, device or dtype."""
+    if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "device", "dtype", "dim", "ndim", "numel"):
+        return node.value
+    name = dotted_name(node.func) or "" if isinstance(node, ast.Call) else ""
+    return node.args[0] if isinstance(node, ast.Call) and node.args and _MEASURING.fullmatch(name) else None
+
+
 def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
     """The next mention below a line, if it reads the values."""
-    metadata = {
-        id(node.value)
-        for node in walk(scope)
-        if isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "device", "dtype", "dim")
-    }
+    metadata = {id(_measured(node)) for node in walk(scope)}
     mentions = [
         node
         for node in walk(scope)

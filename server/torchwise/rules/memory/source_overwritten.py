@@ -72,7 +72,7 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
             message = (
                 f"This changes {name} in place, which is the dataset's own stored sample. Every epoch changes it again."
             )
-        elif shared is not None and _changes_argument(function.node, shared):
+        elif shared is not None and _changes_argument(function.node, shared) and not _is_kept(shared, write.at):
             message = (
                 f"{sentence(name)} shares memory with the caller's data ({judge.line(shared)}), "
                 "so this changes that too."
@@ -107,6 +107,11 @@ def _changes_argument(function: ast.FunctionDef, shared: Place) -> bool:
     returns_value = any(isinstance(node, ast.Return) and node.value is not None for node in nodes)
     # An object may keep an array of its own to write into.
     return returns_value and not any(isinstance(node, ast.Name) and node.id == "self" for node in ast.walk(shared.node))
+
+
+def _is_kept(shared: Place, write: Place) -> bool:
+    """`self.state = state.detach()` below the write shares with what an earlier call stored, not with a caller."""
+    return shared.span.line > write.span.line and shared.statement.text.startswith("self.")
 
 
 def _fix(event: Written, shared: Place | None) -> Fix | None:

@@ -64,10 +64,25 @@ def _wrapper(value: Value) -> Instance | None:
     return value if isinstance(value, Instance) and value.cls.api in (PARALLEL, DISTRIBUTED) else None
 
 
+def _taken_off(event: AttributeRead) -> Iterator[Instance]:
+    """The wrappers that `model = model.module` removes, under the very test that put them on."""
+    statement, owner = event.at.statement.node, _owner(event.at)
+    if owner is None or not isinstance(statement, ast.Assign) or dotted_name(statement.targets[0]) != owner.text:
+        return
+    tests = {test.text for test in syntax.tests_around(event.at)}
+    for wrapper in map(_wrapper, event.owner.options() if isinstance(event.owner, Choice) else [event.owner]):
+        if wrapper is not None and tests & {test.text for test in syntax.tests_around(wrapper.at)}:
+            yield wrapper
+
+
 @RULE.on(AttributeRead, about(Instance, Choice))
 def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     wrapper, name = _wrapper(event.owner), event.name
-    if wrapper is None or name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
+    if wrapper is not None and name == "module":
+        judge.recall(RULE, set[Instance]).update(_taken_off(event))
+    if wrapper is None or wrapper in judge.recall(RULE, set[Instance]) and wrapper is not event.owner:
+        return
+    if name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
         return
     if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, rf"(?<!\bself)\.{name} *=[^=]|[\"']{name}[\"']"):
         return
