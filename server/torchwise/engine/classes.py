@@ -340,7 +340,7 @@ class Instance(Value, Holder):
         attributes, keeps = self.attributes(), self.cls.keeps
         for name, value in attributes:
             if not isinstance(value, _KEPT) and not (keeps and keeps(name, value)):
-                it.heap.write(self, name, Unknown())
+                it.heap.write(self, name, it.registry.assumptions.forgotten(it, name, value))
         return [value for _, value in attributes]
 
 

@@ -52,6 +52,9 @@ class Assumptions(Protocol):
     def replaced(self, it: Interpreter, first: Value, later: Value) -> None:
         """`later` stands for whatever other methods may have put in an attribute that held `first`."""
 
+    def forgotten(self, it: Interpreter, name: str, value: Value) -> Value:
+        """What an attribute holds once unseen code has had its owner."""
+
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
         """Whether a call of a function in that file is worth following at length."""
 

@@ -11,12 +11,13 @@ from torchwise.ide.results import Frozen, Outcome
 from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
-from torchwise.project.reads import Reads, wide
+from torchwise.project.reads import Reads, file_matches, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU, OF_MODULE
 
 MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
 """Devices, shapes and samples."""
+_ABOUT_TRAINING = "TW6"
 
 
 class Callers:
@@ -31,6 +32,8 @@ class Callers:
         is_about_inputs = report.rule.code.startswith(_ABOUT_INPUTS)
         if (report.site.path != path or is_about_inputs) and is_test(path, self._reads.project.root):
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
+        if report.rule.code.startswith(_ABOUT_TRAINING) and self._is_unit_test(path):
+            return report.severity is not ERROR
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
         may_be_host = is_device and (OF_MODULE, outcome.entered) not in outcome.evidence
@@ -38,6 +41,8 @@ class Callers:
             return True
         users = self._reads.ask(_users, path, _known_as(entry))
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
+        if is_device and entry.cls is None and self._reads.ask(host.is_kept_for_demo, path, entry.function.name):
+            return True
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
             return True
@@ -46,12 +51,16 @@ class Callers:
         any_script_counts = stays_on_host or (not is_device and len(users) <= 1)
         is_library = not stays_on_host and (len(users) > 1 or entry.function.name == "forward")
         refuting = {report.doubt, *((GIVEN_CPU, place) for place, _ in report.notes if is_device)}
-        for user in (path,) * own_file_counts + users[:MAX_CALLER_FILES]:
+        if is_device and not users and entry.cls is not None:  # they may get here through another method
+            users = self._reads.ask(_users, path, entry.cls.name)
+        is_helper = entry.function.name != "forward"
+        for user in (path,) * (own_file_counts or is_helper) + users[:MAX_CALLER_FILES]:
             runs = self._runs_of(user)
             if runs is None:
                 return False
             for caller, seen in runs:
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
+                is_caller &= user != path or own_file_counts or caller.cls is entry.cls and caller.function is not None
                 if not is_caller or any(other.key == report.key for other in seen.reports):
                     continue
                 if is_device and caller.function is not None and caller.function.name == "__getitem__":
@@ -62,6 +71,11 @@ class Callers:
                 if (not refuting.isdisjoint(seen.evidence) and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
+
+    def _is_unit_test(self, path: Path) -> bool:
+        """It does not care whether a model learns, as a script named `test_model.py` may."""
+        is_named_so = is_test(path, self._reads.project.root)
+        return is_named_so and self._reads.ask(file_matches, path, r"(?m)^(?:import|from) (?:unittest|pytest)\b")
 
     def _serves_constructor(self, path: Path, method: ast.FunctionDef | ast.AsyncFunctionDef, is_private: bool) -> bool:
         is_probe = host.gives_size(method)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import re
 
+from torchwise.engine.functions import Frame, parameters
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.nn.members import SETTLED
+from torchwise.library.tensor import Tensor
 from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Report, Rule
 from torchwise.rules.surroundings import method_name
 from torchwise.rules.wording import callee
@@ -18,6 +20,7 @@ DEVICE_FAMILY = "TW1"
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
 _TESTS_RANK = re.compile(r"\bif .*(?:\.dim\(\)|\.ndim\b|len\([\w.]+\.(?:shape|size\(\))\))")
+_KEEPS_ARGUMENTS = re.compile(r"(?:torch\.(?!.*vmap)|jit\.|(?:\w+\.)?(?:staticmethod|abstractmethod|override)$)")
 
 
 def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
@@ -30,6 +33,8 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
+        report.severity = INFORMATION
+    if rule.code.startswith((DEVICE_FAMILY, _SHAPE_FAMILY)) and any(map(_got_tensors_through_decorator, it.frames)):
         report.severity = INFORMATION
     if _is_deep_in_other_files(it):
         is_unrelated = all(place.file is not it.file for place in _places(report))
@@ -53,6 +58,17 @@ def _is_past_other_rank(it: Interpreter) -> bool:
     """Whether a called function may have returned already, from a branch for inputs of this rank."""
     called = (frame for frame in it.frames[2:] if frame.returns.arrivals)
     return any(frame.function and _TESTS_RANK.search(Place(frame.file, frame.function.node).text) for frame in called)
+
+
+def _got_tensors_through_decorator(frame: Frame) -> bool:
+    """A decorator that we cannot follow may batch, cast or move the arguments."""
+    function = frame.function
+    if not function or "opaque" not in function.contexts or not frame.called_at:
+        return False
+    decorators = map(ast.unparse, getattr(function.node, "decorator_list", ()))
+    if not isinstance(frame.called_at.node, ast.Call) or all(map(_KEEPS_ARGUMENTS.match, decorators)):
+        return False
+    return any(isinstance(frame.scope.fields.get(name.arg), Tensor) for name, _ in parameters(function.node.args))
 
 
 def _is_behind_an_option(it: Interpreter, report: Report) -> bool:

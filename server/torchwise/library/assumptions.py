@@ -11,9 +11,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import COMPARISONS
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Slice, Value, constant, is_none
+from torchwise.engine.values import Call, Slice, Unknown, Value, constant, is_none
 from torchwise.library import autograd, table
-from torchwise.library.devices import DeviceValue, device_of, note_device_test
+from torchwise.library.devices import DeviceValue, OnceCpu, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType, is_float
@@ -23,7 +23,7 @@ from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.attributes import replay_fresh_stores, stays_placed
+from torchwise.library.unseen.attributes import replay_fresh_stores, stays_placed, unsettle_flags
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
@@ -123,6 +123,7 @@ class TorchAssumptions:
         if is_module(instance):
             settle(it, instance)
             replay_fresh_stores(it, instance)
+            unsettle_flags(it, instance)
         elif instance.cls.is_opaque or any(instance.cls.lookup(it, name) for name in ("cuda", "to")):
             # Its own method moves its members, or its unknown base is a module.
             for _, value in instance.attributes():
@@ -143,6 +144,9 @@ class TorchAssumptions:
             if known.device is UNKNOWN and stays_placed(it, first, later.step[1:]):
                 known = known._replace(device=first.facts.device)
             set_hint(it, later, known)
+
+    def forgotten(self, it: Interpreter, name: str, value: Value) -> Value:
+        return OnceCpu() if name.endswith("device") and device_of(it, value).is_cpu else Unknown()
 
     def is_relevant(self, it: Interpreter, file: ModuleFile, call: Call) -> bool:
         if any(isinstance(value, Tensor) or is_module(value) for value in call.values()):

@@ -26,6 +26,7 @@ from torchwise.library.registry import function
 from torchwise.library.shapes.base import described, report, unequal
 from torchwise.library.tensor import HAS_GRAD, Tensor
 
+_WENT_BACKWARD = "went backward"
 _BACKWARD_RAN = "backward ran"
 
 
@@ -115,8 +116,8 @@ def _reached(it: Interpreter, root: Tensor, path: Path | None = None) -> list[tu
 
 
 def assume_backward(it: Interpreter, result: Tensor, at: Place, training: Path) -> None:
-    """`training` is the condition under which the unseen caller runs backward."""
-    if result.grad.requires and not contradict(training, it.path):
+    """`training` is the condition under which the unseen caller runs backward, unless that has been done here."""
+    if result.grad.requires and _WENT_BACKWARD not in result.fields and not contradict(training, it.path):
         it.emit(Backward(at, result, _reached(it, result, {**it.path, **training}), None))
 
 
@@ -131,6 +132,7 @@ def _backward(it: Interpreter, call: Call) -> Value:
     if root.grad.requires is None:  # it would have raised otherwise
         root.change(it, grad=Grad(True, Node("either", root.at), call.at, assumed="weights"))
     keeps = _keeps_graph(it, call, 2)
+    it.heap.write(root, _WENT_BACKWARD, TRUE)
     if keeps is False:
         it.heap.write(root, "spent", TRUE)
     it.heap.write(it.state, _BACKWARD_RAN, TRUE)

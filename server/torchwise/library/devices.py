@@ -71,6 +71,10 @@ class DeviceValue(Value):
         return DeviceValue(either(self.device, device_of(it, other)))
 
 
+class OnceCpu(Unknown):
+    """A device attribute that named the CPU before unseen code had its owner. Nothing suggests that it is a GPU now."""
+
+
 def note_device_test(it: Interpreter) -> None:
     """The code asks where a tensor is, so its branches may each be right for one device."""
     it.heap.write(it.state, _TESTED, TRUE)
@@ -99,6 +103,8 @@ def is_spelling(value: Value) -> bool:
 def device_of(it: Interpreter, value: Value, source: Place | None = None) -> Device:
     """The device that a value names, given that it names one. `source` is the expression that gave it."""
     value = value.current(it)
+    if isinstance(value, OnceCpu):
+        return UNKNOWN
     is_open = isinstance(value, Unknown) or (type(value) is Plain and value.kind == "str")
     if is_open and source is not None and dotted_name(source.node):
         if it.frame.function is None and isinstance(source.node, ast.Name) and source.text not in it.frame.scope.fields:

@@ -14,6 +14,7 @@ from torchwise.engine.operators import operate, size_of
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import (
+    ABSENT,
     NONE,
     Builtin,
     Call,
@@ -245,7 +246,17 @@ def _next(it: Interpreter, call: Call) -> Value:
             it,
             Items(items.values[1:]) if items.exact else Items(items.values[1:] or (Unknown(),), False, items.uniform),
         )
-    return items.present()[0]
+    return _first(it, items)
+
+
+def _first(it: Interpreter, items: Items) -> Value:
+    """Where the items come from one of two sequences, each has a first."""
+    head, present = items.values[0], items.present()
+    if isinstance(head, Choice) and head.otherwise is ABSENT:
+        for other in items.values:
+            if isinstance(other, Choice) and other.guard == head.guard and other.then is ABSENT:
+                return present[0].join(it, other.otherwise, head.guard)
+    return present[0]
 
 
 @function("builtins.reversed")

@@ -1,19 +1,20 @@
-"""The devices of attributes that one method replaces, as `reset()` does, and that another then uses."""
+"""What is known of a module's attributes that other code replaces, as `reset()` does, before a method uses them."""
 
 from __future__ import annotations
 
 import ast
 import re
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scopes import Scope
-from torchwise.engine.values import NONE, Choice, Unknown
+from torchwise.engine.values import NONE, Choice, Plain, Unknown, constant
 from torchwise.library.facts.device import How
 from torchwise.library.facts.shape import Shape
-from torchwise.library.nn.members import MOVE_METHODS
+from torchwise.library.nn.members import MOVE_METHODS, modules
 from torchwise.library.tensor import Tensor, unknown_facts
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name, walk
@@ -21,6 +22,7 @@ from torchwise.project.module import FunctionNode
 from torchwise.project.project import Project
 
 _FRESH_STORE = re.compile(r"self\.(\w+) *= *\(?torch\.\w+\((?!.*(?:device|cuda|\.to\())")
+_FLAG_STORE = r"\.(?<!\bself\.)(\w+) ?= ?(?:True|False)\b"
 
 
 def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
@@ -40,6 +42,26 @@ def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
         if made is not None:
             is_optional = it.reads.ask(reads.file_matches, file.path, rf"self\.{name} (?:=|is|is not) None")
             it.heap.write(module, name, Choice((object(), True), made, NONE) if is_optional else made)
+
+
+def unsettle_flags(it: Interpreter, root: Instance) -> None:
+    """Code that walks a model may have switched a flag of any layer, as in `layer.returns_maps = True`."""
+    flags = it.reads.ask(_flags_set_from_outside)
+    for module in modules(root) if flags else ():
+        for name in flags & module.fields.keys() if isinstance(module.cls, Class) else ():
+            if type(constant(module.fields[name])) is bool:
+                it.heap.write(module, name, Plain("bool"))
+
+
+def _flags_set_from_outside(project: Project) -> frozenset[str]:
+    texts = map(project.index.text, project.index.files_matching(_FLAG_STORE))
+    return frozenset().union(*map(_flags_set_in, texts))
+
+
+@lru_cache(maxsize=1024)
+def _flags_set_in(text: str) -> frozenset[str]:
+    """With the private names that a property may stand in front of."""
+    return frozenset(prefix + name for name in re.findall(_FLAG_STORE, text) for prefix in ("", "_"))
 
 
 def stays_placed(it: Interpreter, first: Tensor, name: str) -> bool:

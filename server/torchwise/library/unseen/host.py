@@ -116,6 +116,13 @@ def _is_host_package(project: Project, folder: Path) -> bool:
     return len(files) >= MIN_HOST_PACKAGE and folder != project.root
 
 
+def is_kept_for_demo(project: Project, path: Path, name: str) -> bool:
+    """Whether a file that names no device leaves a function out of `__all__`, and calls it only as a script."""
+    library, _, demo = project.index.text(path).partition("\nif __name__ ==")
+    is_unlisted = "\n__all__" in library and len(re.findall(rf"\b{name}\b[(\"']", library)) == 1
+    return is_unlisted and f"{name}(" in demo and not re.search(_ANY_DEVICE, library + demo)
+
+
 def constructor_uses(project: Project, path: Path, name: str) -> int | None:
     """How often `__init__` uses a method, if nothing else in its file does. A module is built on the CPU."""
     file = project.readable_module(path)

@@ -41,6 +41,8 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         check_other_inputs(it, call)
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
+    if device is None and _is_put_on_cpu(given):
+        return set_hint(it, result, Hint(is_array=is_module_like, tracked=tracked))
     if device is None:
         known = Hint(hint(it, callee).device, is_array=True) if is_module_like else _of_member(it, callee, given, call)
         return set_hint(it, result, known._replace(tracked=tracked))
@@ -65,6 +67,11 @@ def _is_used_as_module(it: Interpreter, callee: Symbolic, call: Call) -> bool:
         return False
     pattern = _AS_MODULE.format(re.escape(name.removesuffix(".forward")))
     return name.endswith(".forward") or it.reads.ask(reads.file_matches, call.at.file.path, pattern)
+
+
+def _is_put_on_cpu(given: Value) -> bool:
+    """Code that asks for the CPU by name knows its model to be there."""
+    return isinstance(given, Tensor) and given.facts.device.is_cpu and given.facts.device.how is How.PLACED
 
 
 def _was_just_moved(device: Device, given: Value) -> bool:

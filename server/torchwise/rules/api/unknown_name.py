@@ -34,6 +34,7 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeRead, ImportRun
+from torchwise.engine.functions import parameters
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
@@ -89,10 +90,22 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if isinstance(owner, Tensor) and it.is_assuming and syntax.tests_around(event.at):
         return  # the test may be what tells an array from a tensor
+    if isinstance(owner, Tensor) and it.is_assuming and _is_declared_as_other(event.at):
+        return
     full = read_name(it, event)
     report = _report(it, full, event.at, isinstance(owner, External)) if full else None
     if report is not None:
         yield report
+
+
+def _is_declared_as_other(at: Place) -> bool:
+    """Whether this reads from a parameter that is declared as something tensor-like, such as a `TensorDict`."""
+    function, name = syntax.function_around(at), getattr(getattr(at.node, "value", None), "id", None)
+    if function is None or not isinstance(function.node, ast.FunctionDef):
+        return False
+    annotations = (given.annotation for given, _ in parameters(function.node.args) if given.arg == name)
+    words = {word for node in annotations if node for word in re.findall(r"\b[A-Z]\w+", ast.unparse(node))}
+    return any(not word.endswith("Tensor") for word in words - {"Optional", "Union", "None", "Any"})
 
 
 @RULE.on(ImportRun)

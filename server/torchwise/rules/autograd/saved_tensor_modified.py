@@ -37,6 +37,7 @@ write. Ruff's opt-in rule PLR6104 rewrites `x = x + y` to `x += y`, and so undoe
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.events import Invoked
@@ -49,6 +50,7 @@ from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, parameters
 from torchwise.project import reads
+from torchwise.project.project import Project
 from torchwise.rules import edits
 from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
@@ -104,7 +106,19 @@ def _is_on_data(event: Backward, judge: Judge, node: Node) -> bool:
     if any(before.leaf is not None for before, _ in graph.walk(node, it.path)):
         return False
     is_trained_here = it.reads.ask(reads.project_matches, r"\.backward\(")
-    return is_trained_here and not it.reads.ask(reads.project_matches, _AS_PART.format(owner))
+    return is_trained_here and not it.reads.ask(_is_part_of_model, owner)
+
+
+def _is_part_of_model(project: Project, name: str) -> bool:
+    """Whether anything builds the class as a layer. A trainer, which has no `forward`, holds it whole."""
+    pattern = _AS_PART.format(name)
+    texts = map(project.index.text, project.index.files_matching(pattern))
+    definitions = (part for text in texts for part in re.split(r"(?m)^(?=class |def )", text))
+    return any(re.search(pattern, part) and not _is_trainer(part) for part in definitions)
+
+
+def _is_trainer(definition: str) -> bool:
+    return definition.startswith("class ") and "def forward" not in definition and ".backward(" in definition
 
 
 def _first_parameter(function: Place) -> Place | None:

@@ -65,7 +65,7 @@ def _called(event: Called, judge: Judge) -> Iterator[Report]:
 
 @RULE.on(LoaderIndexed)
 def _indexed(event: LoaderIndexed, judge: Judge) -> Iterator[Report]:
-    if _is_loader(event.loader) and isinstance(event.at.node, ast.Subscript):
+    if _is_loader(event.loader) and isinstance(event.at.node, ast.Subscript) and not judge.it.splits:
         name = sentence(quoted(event.at.to(event.at.node.value), "this"))
         yield Report(ERROR, f"{name} is a loader, which cannot be indexed. Iterate it, or index its dataset.", event.at)
 

@@ -187,6 +187,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         is_idle &= not kept.is_part_of_model and kept.term.grad.base is None
         is_idle &= has_run_backward(judge.it) or judge.notes(_Notes).evaluations != []
         is_whole_program = event.is_complete and not judge.it.is_assuming and not judge.it.is_exhausted
+        is_idle &= at.file is judge.it.file  # a library keeps graphs for the callers that want them
         if backward is not None or (is_idle and is_whole_program):
             name = quoted(kept.source, "this tensor")
             message = f"This keeps {name} with its graph on every turn, so memory grows through the loop."

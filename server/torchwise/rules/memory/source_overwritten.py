@@ -110,8 +110,8 @@ def _changes_argument(function: ast.FunctionDef, shared: Place) -> bool:
 
 
 def _is_kept(shared: Place, write: Place) -> bool:
-    """`self.state = state.detach()` below the write shares with what an earlier call stored, not with a caller."""
-    return shared.span.line > write.span.line and shared.statement.text.startswith("self.")
+    """A `detach()` below the write shares with what an earlier call or turn left, not with a caller."""
+    return shared.span.line > write.span.line and syntax.share_scope(shared, write)
 
 
 def _fix(event: Written, shared: Place | None) -> Fix | None:

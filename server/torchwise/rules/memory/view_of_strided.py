@@ -37,12 +37,17 @@ from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW301", "view-of-strided", __doc__)
+_VIEWED = "viewed"
+"""Evidence that a caller's sizes allow the view."""
 
 
 @RULE.on(Reshaped)
 def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
     op, made = event.op, event.source.facts.layout.at
-    if event.is_allowed is not False or op.name not in ("view", "view_as"):
+    if event.is_allowed is None or op.name not in ("view", "view_as"):
+        return
+    if event.is_allowed:
+        judge.evidence.add((_VIEWED, op.at))
         return
     since = f" after {judge.line(made)}" if made else ""
     what = "it" if event.source.shape.rest else f"its shape {event.source.shape}"
@@ -56,4 +61,5 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         op.at,
         [(made, "This changes the strides")],
         [fix],
+        doubt=(_VIEWED, op.at),
     )

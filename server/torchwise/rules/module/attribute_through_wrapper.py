@@ -65,13 +65,14 @@ def _wrapper(value: Value) -> Instance | None:
 
 
 def _taken_off(event: AttributeRead) -> Iterator[Instance]:
-    """The wrappers that `model = model.module` removes, under the very test that put them on."""
+    """The wrappers that `model = model.module` removes, under a test of its class or the one that put them on."""
     statement, owner = event.at.statement.node, _owner(event.at)
     if owner is None or not isinstance(statement, ast.Assign) or dotted_name(statement.targets[0]) != owner.text:
         return
     tests = {test.text for test in syntax.tests_around(event.at)}
+    asks_class = any(test.startswith((f"isinstance({owner.text},", f"hasattr({owner.text},")) for test in tests)
     for wrapper in map(_wrapper, event.owner.options() if isinstance(event.owner, Choice) else [event.owner]):
-        if wrapper is not None and tests & {test.text for test in syntax.tests_around(wrapper.at)}:
+        if wrapper is not None and (asks_class or tests & {test.text for test in syntax.tests_around(wrapper.at)}):
             yield wrapper
 
 

@@ -43,6 +43,7 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.place import Place
 from torchwise.library.events import Finished
 from torchwise.library.optim import OPTIMIZER
 from torchwise.rules import edits, statements, syntax
@@ -127,6 +128,10 @@ def _never_scaled(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
     return Report(_severity(backward, act), message, backward.at, notes, [fix])
 
 
+def _is_given_argument(call: Place) -> bool:
+    return syntax.argument(call, 0, "optimizer") is not None
+
+
 def _bypassed(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     backward = timeline.previous(step, Kind.BACKWARD)
     if backward is None or backward.scaler is None or is_enabled(backward.scaler) is False:
@@ -137,7 +142,10 @@ def _bypassed(timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     since = timeline.acts[backward.position : step.position]
     if any(act.kind in (Kind.UNSCALE, Kind.READ, Kind.UNSEEN) for act in since):
         return None
-    scaled = [act for act in timeline.of(Kind.STEP) if act.scaler is not None and act.subject is step.subject]
+    # An optimizer that wraps another steps it from within the scaler's step.
+    scaled = any(syntax.last_name(call) == "step" for call in step.callers if _is_given_argument(call)) or any(
+        act.scaler is not None and act.subject is step.subject for act in timeline.of(Kind.STEP)
+    )
     if scaled or (step.is_whole and backward.tensors and step.tensors.isdisjoint(backward.tensors)):
         return None
     scale = timeline.previous(backward, Kind.SCALE)

@@ -30,6 +30,7 @@ Pass the validation metric, or drop the argument. Dropping it is not marked safe
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
@@ -39,7 +40,7 @@ from torchwise.library.facts import dtypes
 from torchwise.library.ops.scalars import Scalar
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.schedulers import PLATEAU, SCHEDULER
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted, sentence
 
@@ -62,6 +63,11 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     scheduler = callee.receiver
     if not isinstance(scheduler, Instance) or isinstance(scheduler.cls, Class):
         return
+    name = syntax.receiver_text(call.at)
+    if name and any(
+        re.search(rf"\({re.escape(name)}(?:\.step)?[,)]", test.text) for test in syntax.tests_around(call.at)
+    ):
+        return  # the code has asked what kind of scheduler it is
     kind, given = scheduler.cls.name.rpartition(".")[2], call.get(0, "metrics")
     notes = [(scheduler.at, "The scheduler is made here")]
     if scheduler.is_a(PLATEAU):
