@@ -43,7 +43,8 @@ def exported(revision: str, store: Path) -> Path:
 def check(source: Path, checkout: Path) -> str:
     """The JSON that `check` prints. It runs outside the checkout, whose files must not shadow our imports."""
     command = [sys.executable, "-m", "torchwise", "check", str(checkout), "--no-cache", "--output-format", "json"]
-    done = subprocess.run(command, cwd=source / "server", capture_output=True, text=True)
+    env = {**os.environ, "PYTHONPATH": str(source / "server")}  # or an older commit's workers run the installed copy
+    done = subprocess.run(command, cwd=source / "server", env=env, capture_output=True, text=True)
     sys.stderr.write(done.stderr)
     if done.returncode not in (0, 1):
         sys.exit(f"check exited with {done.returncode} on {checkout}")

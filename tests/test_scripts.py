@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import analysis_stats
 import check_fixes
@@ -22,17 +23,37 @@ def test_the_statistics_count_known_facts_and_name_the_calls_that_lose_them(tmp_
     assert "1  other.scramble" in printed
 
 
+def write_project_for_workers(folder):
+    folder.mkdir(parents=True)
+    (folder / "main.py").write_text(MISMATCH)
+    for name in ("a.py", "b.py"):  # enough text for worker processes
+        (folder / name).write_text("# padding\n" * 4000)
+    return folder
+
+
+def reword(server):
+    rule = server / "torchwise/rules/device/device_mismatch.py"
+    rule.write_text(rule.read_text().replace("without `device=`, {line}", "with no device"))
+
+
+def test_workers_run_the_copy_that_started_them(tmp_path):
+    copy, checkout = tmp_path / "server", write_project_for_workers(tmp_path / "project")
+    shutil.copytree(primer.ROOT / "server", copy, ignore=shutil.ignore_patterns("__pycache__"))
+    reword(copy)
+    command = [sys.executable, "-m", "torchwise", "check", checkout, "--no-cache"]
+    assert "with no device" in subprocess.run(command, cwd=copy, capture_output=True, text=True).stdout
+
+
 def test_the_primer_shows_what_a_commit_changes(tmp_path, capsys, monkeypatch):
-    repository, checkout = tmp_path / "torchwise", tmp_path / "checkouts" / "project"
+    repository, checkout = tmp_path / "torchwise", write_project_for_workers(tmp_path / "checkouts" / "project")
     shutil.copytree(primer.ROOT / "server", repository / "server", ignore=shutil.ignore_patterns("__pycache__"))
+    worker = repository / "server/torchwise/cli/worker.py"  # a commit whose workers take the first copy on the path
+    head, pin, tail = worker.read_text().partition('    __import__("torchwise")\n')
+    assert pin
+    worker.write_text(head + tail)
     for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m."]):
         subprocess.run(["git", "-C", repository, *command], check=True, capture_output=True)
-    rule = repository / "server/torchwise/rules/device/device_mismatch.py"
-    rule.write_text(rule.read_text().replace("without `device=`, {line}", "with no device"))
-    checkout.mkdir(parents=True)
-    (checkout / "main.py").write_text(MISMATCH)
-    for name in ("a.py", "b.py"):  # enough text for worker processes, which must run the same commit
-        (checkout / name).write_text("# padding\n" * 4000)
+    reword(repository / "server")
     monkeypatch.setattr(primer, "ROOT", repository)
 
     assert primer.main(["HEAD", ".", str(checkout.parent)]) == 1
