@@ -146,10 +146,13 @@ class Workbench:
         return card
 
     def lightbulb(self, locator):
+        """If diagnostics change while the focus is elsewhere, the bulb stays hidden until the cursor has moved."""
         bulb = self.page.locator('.lightBulbWidget:visible, .glyph-margin-widgets [class*="codicon-gutter-lightbulb"]')
 
         def attempt():
             self.page.mouse.click(*_point(locator))
+            self.keyboard.press("ArrowRight")
+            self.keyboard.press("ArrowLeft")
             expect(bulb.first).to_be_visible(timeout=3000)
 
         _retry(attempt)
