@@ -14,7 +14,7 @@ import torch
 
 from torchwise.engine.containers import Ordered
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Const
+from torchwise.engine.scalars import Const
 from torchwise.ide.analysis import Analyzer
 from torchwise.library.facts import dtypes
 from torchwise.library.numpy.array import Array

@@ -7,29 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.containers import Tuple
 from torchwise.engine.events import Constructed
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.heap import Holder
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant, literal
 from torchwise.engine.scopes import Scope
 from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    NONE,
-    TRUE,
-    Builtin,
-    Call,
-    Const,
-    Items,
-    Number,
-    Plain,
-    Unknown,
-    Value,
-    constant,
-    literal,
-)
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project import reads
 from torchwise.project.module import FunctionNode
 

@@ -6,7 +6,8 @@ import ast
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchwise.engine.heap import Guard, Path, flipped, outcome_on
-from torchwise.engine.values import Choice, Number, Plain, Value, boolean, identity
+from torchwise.engine.scalars import Number, Plain, boolean, identity
+from torchwise.engine.values import Choice, Value
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

@@ -9,23 +9,9 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.heap import Guard, Holder, Mergeable
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh, least
-from torchwise.engine.values import (
-    ABSENT,
-    MAX_ITEMS,
-    Choice,
-    Const,
-    Guess,
-    Items,
-    Number,
-    Plain,
-    Slice,
-    Unknown,
-    Value,
-    constant,
-    integer,
-    widened,
-)
+from torchwise.engine.values import ABSENT, MAX_ITEMS, Choice, Guess, Items, Unknown, Value, widened
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Class, ClassScope
 from torchwise.engine.functions import Definition, Descriptor, Function, Partial, parameters
-from torchwise.engine.values import Builtin, Call, Value
+from torchwise.engine.values import Value
 from torchwise.project import reads
 
 if TYPE_CHECKING:

@@ -6,15 +6,17 @@ import ast
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.functions import Descriptor, Function, parameters
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import ScriptScope, module_scope
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import TRUE
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.unsettled import unsettle
-from torchwise.engine.values import TRUE, Call, Items, Unknown, Value
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.module import FunctionNode, ModuleFile

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from torchwise.engine.place import Place
 
 if TYPE_CHECKING:
+    from torchwise.engine.calls import Call
     from torchwise.engine.functions import Function
-    from torchwise.engine.values import Call, Value
+    from torchwise.engine.values import Value
 
 
 @dataclass(slots=True)

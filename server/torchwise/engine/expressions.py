@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign
+from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
 from torchwise.engine.definitions import make_function
@@ -14,23 +15,9 @@ from torchwise.engine.events import AttributeRead, Called, NameMissing
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, constant, literal
 from torchwise.engine.scopes import Scope
-from torchwise.engine.values import (
-    ABSENT,
-    LONGEST,
-    NONE,
-    Call,
-    Choice,
-    Const,
-    Items,
-    Plain,
-    Slice,
-    Text,
-    Unknown,
-    Value,
-    constant,
-    literal,
-)
+from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import Dict, Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.junction import Junction
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
-from torchwise.engine.values import Call, Const, Items, Unknown, Value
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:

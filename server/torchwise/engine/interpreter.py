@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition
 from torchwise.engine.containers import List
 from torchwise.engine.events import Invoked
@@ -18,10 +19,11 @@ from torchwise.engine.junction import Junction
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.registry import Registry
+from torchwise.engine.scalars import NONE
 from torchwise.engine.scopes import Scope
 from torchwise.engine.statements import STATEMENTS
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Choice, Guess, Items, Unknown, Value
+from torchwise.engine.values import Choice, Guess, Items, Unknown, Value
 from torchwise.project.module import ModuleFile
 from torchwise.project.reads import Reads
 

@@ -12,8 +12,9 @@ from torchwise.engine.conditions import condition
 from torchwise.engine.containers import List, Tuple, leaves
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
+from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import ABSENT, NONE, Choice, Number, Value, constant
+from torchwise.engine.values import ABSENT, Choice, Value
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchwise.engine.calls import Call
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
-from torchwise.engine.values import Call, Const, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.project import reads
 from torchwise.project.bindings import bound_name
 from torchwise.project.module import ModuleFile

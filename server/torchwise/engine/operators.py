@@ -12,24 +12,10 @@ from torchwise.engine.containers import Ordered, equal
 from torchwise.engine.heap import Guard, flipped, outcome_on
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import LARGEST, LONGEST, Const, Number, Plain, Text, boolean, constant, identity, integer
 from torchwise.engine.sizes import Size, floor_divide, fresh, least, product
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    LARGEST,
-    LONGEST,
-    Choice,
-    Const,
-    Number,
-    Plain,
-    Text,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    identity,
-    integer,
-    is_none,
-)
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

@@ -6,8 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
+from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Call, Model, Value
+from torchwise.engine.values import Value
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from torchwise.engine.events import ImportRun
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
-from torchwise.engine.values import NONE, Unknown, Value
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import Unknown, Value
 from torchwise.project.bindings import dotted_name
 from torchwise.source.parsing import BROKEN
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
+from torchwise.engine.calls import Call
 from torchwise.engine.heap import Guard, Holder, learned
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Plain, identity
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.values import ABSENT, Call, Items, Plain, Unknown, Value, identity
+from torchwise.engine.values import ABSENT, Items, Unknown, Value
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter

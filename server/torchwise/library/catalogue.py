@@ -7,9 +7,10 @@ import pkgutil
 from functools import cache
 
 from torchwise import library
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.registry import Registry
-from torchwise.engine.values import Call, Model, Value
+from torchwise.engine.values import Value
 from torchwise.library import autograd, table
 from torchwise.library.assumptions import TorchAssumptions
 from torchwise.library.ops.apply import apply, unmodelled

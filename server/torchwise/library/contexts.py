@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from torchwise.engine.calls import Call
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.functions import Function
 from torchwise.engine.heap import learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import NONE, TRUE, Call, Value, boolean
+from torchwise.engine.scalars import NONE, TRUE, boolean
+from torchwise.engine.values import Value
 from torchwise.library import process
 from torchwise.library.registry import function
 

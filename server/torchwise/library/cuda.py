@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE, NONE, Const, Number, Plain, boolean, constant
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import (
-    FALSE,
-    NONE,
-    Builtin,
-    Call,
-    Const,
-    Number,
-    Plain,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    is_none,
-)
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.contexts import Context
 from torchwise.library.devices import SOME_GPU, DeviceValue, device_of

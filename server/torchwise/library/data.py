@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
+from torchwise.engine.scalars import FALSE, NONE, Const, Number, constant
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.values import FALSE, NONE, Call, Const, Items, Number, Unknown, Value, constant
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import Shuffled
 from torchwise.library.loading.collation import collated, unseen_batch
 from torchwise.library.loading.events import LoaderBuilt, LoaderIndexed, LoaderStarted, Sampled, SplitAtRandom

@@ -6,24 +6,13 @@ import ast
 import re
 from dataclasses import replace
 
+from torchwise.engine.calls import Call
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import TRUE, Const, Number, Plain, Text, boolean, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    TRUE,
-    Call,
-    Choice,
-    Const,
-    Number,
-    Plain,
-    Text,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    is_none,
-)
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.registry import function, getter
 from torchwise.project.bindings import dotted_name

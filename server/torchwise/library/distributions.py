@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Call, Plain, Unknown, Value
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import Device, How, Origin

@@ -6,14 +6,16 @@ import re
 import string
 from functools import partial
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
+from torchwise.engine.scalars import NONE, Const, constant, integer
 from torchwise.engine.sizes import Size, divide, fresh, product
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Const, Items, Unknown, Value, constant, integer
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.events import SizeMismatch
 from torchwise.library.facts import graph, layout

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import List
 from torchwise.engine.heap import Path
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.facts.device import Device
 from torchwise.library.facts.graph import Node
 from torchwise.library.facts.memory import Memory, Write

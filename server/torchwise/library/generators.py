@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Call, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.devices import DeviceValue, device_of
 from torchwise.library.facts.device import CPU, Device
 from torchwise.library.registry import function

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from torchwise.engine.calls import Call
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import Plain
 from torchwise.engine.symbolic import PROVEN, Symbolic
-from torchwise.engine.values import Call, Choice, Plain, Unknown, Value, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library.events import MoveDiscarded
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import graph, layout

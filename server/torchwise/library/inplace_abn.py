@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.heap import now
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call, Const, Value, constant
+from torchwise.engine.scalars import Const, constant
+from torchwise.engine.values import Value
 from torchwise.library import autograd
 from torchwise.library.facts.graph import Kept
 from torchwise.library.methods import method

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Dict, List, Ordered, contents, leaves
 from torchwise.engine.heap import Learned, Log, entries, now
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import MAX_ITEMS, NONE, Call, Choice, Const, Plain, Unknown, Value, constant, is_none
+from torchwise.engine.scalars import NONE, Const, Plain, constant
+from torchwise.engine.values import MAX_ITEMS, Choice, Unknown, Value, is_none
 from torchwise.library import autograd
 from torchwise.library.events import Optimized
 from torchwise.library.methods import method

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import re
 
+from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import Dict, Entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import FALSE, TRUE, Builtin, Call, Const, Model, Unknown, Value, constant
+from torchwise.engine.scalars import FALSE, TRUE, Const, constant
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.devices import DeviceValue
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin

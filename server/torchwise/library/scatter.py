@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from torchwise.engine.calls import Call
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.apply import gather
 from torchwise.library.ops.meeting import meet

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Guard, Holder, Mergeable, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const, Number
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Const, Guess, Items, Number, Unknown, Value
+from torchwise.engine.values import Guess, Items, Unknown, Value
 from torchwise.library import table
 from torchwise.library.devices import is_device_tested
 from torchwise.library.events import Escaped

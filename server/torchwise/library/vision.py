@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import NONE, Number
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import NONE, Call, Model, Number, Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.data import DATASET_CLASS
 from torchwise.library.facts.device import Device, How
 from torchwise.library.facts.shape import Shape

@@ -9,7 +9,8 @@ from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import Dict, Ordered, leaves
 from torchwise.engine.heap import Heap, Holder, Mark, Mergeable
 from torchwise.engine.place import Place
-from torchwise.engine.values import Choice, Plain, Value, constant
+from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.values import Choice, Value
 from torchwise.library.facts.device import Device
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

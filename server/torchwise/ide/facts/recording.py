@@ -12,9 +12,10 @@ from torchwise.engine.functions import parameters
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import External
+from torchwise.engine.scalars import Number
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Number, Value, is_none
+from torchwise.engine.values import Choice, Value, is_none
 from torchwise.ide.facts.calls import Calls
 from torchwise.ide.facts.doubts import Doubts
 from torchwise.ide.facts.log import Log

@@ -6,11 +6,12 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.ide.facts.log import Key, Log
 from torchwise.ide.facts.naming import Names
 from torchwise.ide.facts.sharing import Sharing

@@ -7,12 +7,13 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torchwise.engine.calls import Call
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
 from torchwise.engine.heap import now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.registry import Registry
-from torchwise.engine.values import Call, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.ide.facts.modules import WatchedHeap
 from torchwise.ide.facts.recording import Recorder
 from torchwise.project.module import ModuleFile

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from torchwise.engine.calls import Call
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 
 if TYPE_CHECKING:
     from torchwise.library.checkpoints.files import Saved

@@ -12,8 +12,9 @@ from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.containers import Dict, List
 from torchwise.engine.heap import Guard, Mergeable
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Plain, Unknown, Value, constant
+from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import Device
 from torchwise.library.nn import members

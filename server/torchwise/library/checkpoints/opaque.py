@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.heap import Guard, Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import TRUE, Builtin, Call, Plain, Unknown, Value
+from torchwise.engine.scalars import TRUE, Plain
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import autograd, process, table
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.facts.device import UNKNOWN, How, Origin

@@ -5,10 +5,12 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Hashable, Sequence
 
+from torchwise.engine.calls import Call
 from torchwise.engine.heap import now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Const, Value, constant, identity
+from torchwise.engine.scalars import Const, constant, identity
+from torchwise.engine.values import Value
 from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import function
 

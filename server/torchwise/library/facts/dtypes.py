@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from torchwise.engine.calls import Builtin
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Const, Plain, Unknown, Value, boolean
+from torchwise.engine.scalars import Const, Plain, boolean
+from torchwise.engine.values import Unknown, Value
 
 SOME_FLOAT = "floating"
 INTEGERS = ("uint8", "int8", "int16", "int32", "int64")

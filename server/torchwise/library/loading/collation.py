@@ -8,8 +8,9 @@ from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.sizes import Size
-from torchwise.engine.values import Choice, Items, Plain, Unknown, Value, constant
+from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library import process
 from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchwise.engine.calls import Call
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE, NONE, Const
 from torchwise.engine.sizes import least
-from torchwise.engine.values import FALSE, NONE, Call, Choice, Const, Value, is_none
+from torchwise.engine.values import Choice, Value, is_none
 
 _DEFAULTS: dict[str, Value | None] = {
     "dataset": None, "batch_size": Const(1), "shuffle": FALSE, "sampler": NONE, "batch_sampler": NONE,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import constant
 from torchwise.engine.sizes import Size, fresh
-from torchwise.engine.values import Builtin, Call, Value, constant
+from torchwise.engine.values import Value
 from torchwise.library.facts.shape import Shape
 from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import function

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from torchwise.engine.classes import NativeClass
-from torchwise.engine.values import NONE, Unknown
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import Unknown
 from torchwise.library.methods import method
 from torchwise.library.registry import REGISTRY
 

@@ -9,9 +9,10 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, Ordered
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const, Number, Plain
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Const, Number, Plain, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.loading.collation import fields
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor

@@ -6,10 +6,11 @@ import ast
 from collections.abc import Hashable
 from functools import lru_cache
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.methods import method
 from torchwise.library.nn import members
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import ABSENT, NONE, Call, Choice, Items, Slice, Unknown, Value, constant, is_none, widened
+from torchwise.engine.scalars import NONE, Slice, constant
+from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, widened
 from torchwise.library.facts.memory import Memory
 from torchwise.library.methods import method
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module

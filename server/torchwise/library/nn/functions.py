@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance, NativeClass
 from torchwise.engine.containers import Tuple, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.events import FunctionApplied, FunctionCalled, Packed
 from torchwise.library.facts import graph, layout

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import NONE, Const, Number
 from torchwise.engine.sizes import floor_divide
-from torchwise.engine.values import NONE, Call, Const, Number, Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import process, table
 from torchwise.library.facts import device as devices
 from torchwise.library.facts import dtypes, graph, layout

@@ -10,7 +10,8 @@ from torchwise.engine.containers import Dict, Ordered, contents, leaves
 from torchwise.engine.heap import Learned, Mergeable
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Choice, Plain, Value
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Choice, Value
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.graph import Grad, Node

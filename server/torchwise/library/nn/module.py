@@ -4,28 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Log, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    FALSE,
-    NONE,
-    TRUE,
-    Builtin,
-    Call,
-    Const,
-    Items,
-    Plain,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    is_none,
-)
+from torchwise.engine.values import Items, Unknown, Value, is_none
 from torchwise.library.events import ModuleRan
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device

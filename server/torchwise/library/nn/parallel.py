@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Dict, Entries, Ordered
 from torchwise.engine.heap import learned
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import NONE
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.facts.device import REPLICA, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.memory import Memory

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call
 
 MODULE_CALLS = "module calls"
 """Their key among a run's contexts."""

@@ -6,25 +6,15 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import Dict, List, Tuple, leaves
 from torchwise.engine.heap import Guard, Holder, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, TRUE, Const, Plain, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    NONE,
-    TRUE,
-    Builtin,
-    Call,
-    Choice,
-    Const,
-    Items,
-    Plain,
-    Unknown,
-    Value,
-    constant,
-)
+from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAsModel
 from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call, Model, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.registry import REGISTRY, function
 
 REGISTRY.packages["thop"] = lambda name: None

@@ -6,25 +6,15 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from torchwise.engine.calls import Builtin
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    Builtin,
-    Const,
-    Items,
-    Number,
-    Plain,
-    Slice,
-    Unknown,
-    Value,
-    constant,
-    integer,
-    is_none,
-)
+from torchwise.engine.values import Items, Unknown, Value, is_none
 from torchwise.library import autograd
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts

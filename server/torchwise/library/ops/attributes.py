@@ -4,27 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.operators import size_of
+from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant, integer
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import (
-    FALSE,
-    NONE,
-    TRUE,
-    Call,
-    Const,
-    Items,
-    Model,
-    Plain,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    integer,
-)
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.devices import DeviceValue, note_device_test
 from torchwise.library.events import FlagSet, GradRead, ToNumpy

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from functools import reduce
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Choice, Plain, Value, constant
+from torchwise.engine.values import Choice, Value
 from torchwise.library import process
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import FALSE, Const, Plain, constant
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import FALSE, Call, Const, Model, Plain, Unknown, Value, constant, is_none
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.devices import device_of
 from torchwise.library.facts import dtypes, graph

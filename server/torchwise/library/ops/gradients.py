@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchwise.engine.place import Place
-from torchwise.engine.values import Plain, constant
+from torchwise.engine.scalars import Plain, constant
 from torchwise.library import autograd, process
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts.graph import Grad, Kept, Node

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, Plain
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Plain, Value
+from torchwise.engine.values import Value
 from torchwise.library import autograd
 from torchwise.library.events import Agreed, Applied, DevicesMeet
 from torchwise.library.facts import dtypes, graph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchwise.engine.values import Plain
+from torchwise.engine.scalars import Plain
 from torchwise.library.events import Agreed, DevicesMeet
 from torchwise.library.facts.device import REPLICA, UNKNOWN, Device, How
 from torchwise.library.ops.op import Op, Operand

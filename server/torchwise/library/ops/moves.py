@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.heap import contradict
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE, Number, Plain, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import FALSE, Call, Choice, Model, Number, Plain, Unknown, Value, constant, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library import autograd, process
 from torchwise.library.devices import SOME_GPU, DeviceValue, device_of, is_spelling
 from torchwise.library.events import MoveDiscarded, Placed

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import List, Tuple
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Call, Plain, Unknown, Value, constant, is_none
+from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.ops.apply import apply
 from torchwise.library.registry import function
 

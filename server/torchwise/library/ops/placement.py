@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchwise.engine.values import Plain
+from torchwise.engine.scalars import Plain
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand

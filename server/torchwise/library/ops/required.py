@@ -6,8 +6,9 @@ import ast
 
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Number, constant
 from torchwise.engine.sizes import Size
-from torchwise.engine.values import Number, Value, constant
+from torchwise.engine.values import Value
 from torchwise.library.facts.shape import MAX_RANK
 from torchwise.library.tensor import Tensor
 

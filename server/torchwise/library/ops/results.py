@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import now
+from torchwise.engine.scalars import Const, Plain
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Const, Items, Plain, Unknown, Value
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
 from torchwise.library.events import RESHAPES_IN_PLACE, Applied, Computed
 from torchwise.library.facts import dtypes, graph

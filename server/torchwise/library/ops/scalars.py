@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Plain, Value
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Value
 from torchwise.library import autograd
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.graph import Cut

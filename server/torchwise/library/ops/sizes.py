@@ -5,24 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    Builtin,
-    Call,
-    Items,
-    Number,
-    Plain,
-    Slice,
-    Unknown,
-    Value,
-    constant,
-    integer,
-)
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.facts.shape import MAX_RANK, Rest, Shape
 from torchwise.library.ops.op import Op
 from torchwise.library.ops.required import Rank, must_be_equal

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.classes import AnyClass, Class, Instance, Super
 from torchwise.engine.conditions import condition_of, outcome_of
 from torchwise.engine.containers import Dict, List, Ordered, Range, Tuple, leaves
@@ -11,28 +12,10 @@ from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.operators import operate, size_of
+from torchwise.engine.scalars import NONE, Const, Number, Plain, Slice, boolean, constant, identity, integer
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import (
-    ABSENT,
-    NONE,
-    Builtin,
-    Call,
-    Choice,
-    Const,
-    Items,
-    Model,
-    Number,
-    Plain,
-    Slice,
-    Unknown,
-    Value,
-    boolean,
-    constant,
-    identity,
-    integer,
-    is_none,
-)
+from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none
 from torchwise.library.facts.device import How
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import hint

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from torchwise.engine.calls import Call, Model
 from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries, List, key_of, pick
 from torchwise.engine.expressions import entries_of, merged_entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, Const, Plain, Text, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Call, Const, Items, Model, Plain, Text, Unknown, Value, constant
+from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import Appended
 from torchwise.library.registry import function
 

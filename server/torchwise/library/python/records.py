@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Class, Instance, NativeClass
 from torchwise.engine.containers import Dict, Tuple
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import NONE, Builtin, Call, Unknown, Value, constant
+from torchwise.engine.scalars import NONE, constant
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.registry import REGISTRY, function
 
 NAMESPACE = REGISTRY.classes["argparse.Namespace"] = NativeClass("argparse.Namespace")

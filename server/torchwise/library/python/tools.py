@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, Entries, List, Tuple
 from torchwise.engine.functions import Function, Partial
@@ -12,8 +13,9 @@ from torchwise.engine.heap import Holder, Mergeable
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const, Plain, identity
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Choice, Const, Items, Model, Plain, Unknown, Value, identity
+from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint

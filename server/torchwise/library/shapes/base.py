@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple, NoReturn
 
+from torchwise.engine.scalars import Plain
 from torchwise.engine.sizes import Size, differ, fresh
-from torchwise.engine.values import Plain
 from torchwise.library.events import Broadcast, SizeMismatch
 from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.shape import Rest, Shape

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from torchwise.engine.containers import Ordered, Range
 from torchwise.engine.operators import size_of
+from torchwise.engine.scalars import NONE, Number, Slice, constant, identity
 from torchwise.engine.sizes import Size, differ, fresh, least
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import NONE, Number, Slice, Value, constant, identity, is_none
+from torchwise.engine.values import Value, is_none
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.layout import Layout

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from torchwise.engine.containers import Ordered
+from torchwise.engine.scalars import constant
 from torchwise.engine.sizes import Size, differ, floor_divide, fresh
-from torchwise.engine.values import Value, constant
+from torchwise.engine.values import Value
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.ops.sizes import shape_from

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
-from torchwise.engine.values import Call
 
 
 @dataclass

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import NONE, Call, Unknown, Value
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.methods import method
 from torchwise.library.optim import OPTIONS, hand_over
 from torchwise.library.registry import REGISTRY

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import NONE, Plain, constant
 from torchwise.engine.scopes import Scope
-from torchwise.engine.values import NONE, Choice, Plain, Unknown, constant
+from torchwise.engine.values import Choice, Unknown
 from torchwise.library.facts.device import How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.members import MOVE_METHODS, modules

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from torchwise.engine.calls import Call
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Plain, Unknown, Value, constant
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import table
 from torchwise.library.hints import Hint, hint, made_from, note_loaded, prove_with_source, set_hint
 from torchwise.library.nn.state import symbolic_module_call

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from torchwise.engine.calls import Call
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from torchwise.engine.assignment import assign
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Builtin, Call, Unknown, Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, set_hint

@@ -37,9 +37,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import NONE, TRUE, Call, constant, is_none
+from torchwise.engine.scalars import NONE, TRUE, constant
+from torchwise.engine.values import is_none
 from torchwise.library.api import changes, names
 from torchwise.library.api.version import Version, torch_version
 from torchwise.library.tensor import Tensor

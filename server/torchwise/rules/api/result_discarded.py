@@ -36,12 +36,13 @@ import ast
 import re
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import FALSE, Call
 from torchwise.library import table
 from torchwise.library.events import ModuleRan
 from torchwise.library.facts import dtypes

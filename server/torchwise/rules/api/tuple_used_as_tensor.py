@@ -36,10 +36,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import Tuple
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Plain, Value
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan
 from torchwise.library.nn.stack import module_calls

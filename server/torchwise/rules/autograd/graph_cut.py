@@ -37,7 +37,7 @@ from dataclasses import dataclass, field
 
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
-from torchwise.engine.values import NONE
+from torchwise.engine.scalars import NONE
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Backward, Computed, Finished, Optimized
 from torchwise.library.facts.graph import Cut, Node, walk

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchwise.engine.events import AttributeStored
-from torchwise.engine.values import constant
+from torchwise.engine.scalars import constant
 from torchwise.library import process
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.facts.graph import Grad

@@ -52,7 +52,7 @@ from collections.abc import Iterator
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.place import Place
-from torchwise.engine.values import constant
+from torchwise.engine.scalars import constant
 from torchwise.library.checkpoints.keys import manages_its_state
 from torchwise.library.events import Written
 from torchwise.library.nn import members

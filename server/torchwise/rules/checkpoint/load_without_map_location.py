@@ -42,7 +42,8 @@ from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.place import Place
-from torchwise.engine.values import NONE, is_none
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import is_none
 from torchwise.library import process
 from torchwise.library.checkpoints.events import FileLoaded, StateLoaded
 from torchwise.library.checkpoints.opaque import Loaded

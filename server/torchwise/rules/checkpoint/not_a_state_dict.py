@@ -32,9 +32,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Builtin
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict
-from torchwise.engine.values import Builtin, Plain, Value, constant
+from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.values import Value
 from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.checkpoints.files import Checkpoint
 from torchwise.library.checkpoints.paths import FilePath

@@ -38,7 +38,8 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import Ordered, leaves
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import NONE, Value, is_none
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import Value, is_none
 from torchwise.library.api.version import torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.members import is_module

@@ -33,7 +33,8 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.containers import leaves
-from torchwise.engine.values import NONE, Plain, constant, is_none
+from torchwise.engine.scalars import NONE, Plain, constant
+from torchwise.engine.values import is_none
 from torchwise.library.api.version import spell, torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.state import StateDict

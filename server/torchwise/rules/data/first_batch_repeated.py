@@ -39,7 +39,8 @@ from collections.abc import Iterator
 
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import constant, is_none
+from torchwise.engine.scalars import constant
+from torchwise.engine.values import is_none
 from torchwise.library import process
 from torchwise.library.events import Backward
 from torchwise.library.loading.events import LoaderStarted

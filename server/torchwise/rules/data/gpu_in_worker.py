@@ -34,8 +34,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call
 from torchwise.library.data import DRAWING
 from torchwise.library.events import Placed
 from torchwise.library.loading.events import Sampled

@@ -48,7 +48,8 @@ from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import Called
 from torchwise.engine.heap import learned
 from torchwise.engine.place import Place
-from torchwise.engine.values import Plain, is_none
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import is_none
 from torchwise.library.data import CONFIGURED, DATASET
 from torchwise.library.loading.events import LoaderBuilt, LoaderStarted
 from torchwise.library.loading.options import Options

@@ -38,7 +38,8 @@ from typing import NamedTuple
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Ordered, Range
-from torchwise.engine.values import Choice, Const, Value, constant, is_none
+from torchwise.engine.scalars import Const, constant
+from torchwise.engine.values import Choice, Value, is_none
 from torchwise.library.api.version import torch_version
 from torchwise.library.loading.events import LoaderBuilt
 from torchwise.library.loading.options import Options

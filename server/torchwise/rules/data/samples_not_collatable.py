@@ -39,8 +39,9 @@ from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import Ordered
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Number, constant
 from torchwise.engine.sizes import Size
-from torchwise.engine.values import Number, Value, constant, is_none
+from torchwise.engine.values import Value, is_none
 from torchwise.library.loading.collation import fields
 from torchwise.library.loading.events import Sampled
 from torchwise.library.loading.pictures import Picture

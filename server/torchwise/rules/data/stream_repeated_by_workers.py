@@ -43,7 +43,8 @@ from collections.abc import Iterator
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, Ordered, Range
 from torchwise.engine.functions import Function
-from torchwise.engine.values import Plain, Value, is_none
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Value, is_none
 from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.loading.events import LoaderBuilt
 from torchwise.library.loading.sampling import is_iterable

@@ -32,7 +32,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.values import constant
+from torchwise.engine.scalars import constant
 from torchwise.library.loading.events import LoaderBuilt
 from torchwise.library.loading.pickling import local_part
 from torchwise.rules.data.loaders import source_dataset

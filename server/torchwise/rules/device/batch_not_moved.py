@@ -35,8 +35,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How, Origin
 from torchwise.library.nn.stack import module_calls

@@ -43,7 +43,7 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.heap import now
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import FALSE
+from torchwise.engine.scalars import FALSE
 from torchwise.library import process
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Appended, Backward, Computed, Finished, ModuleRan

@@ -32,7 +32,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
-from torchwise.engine.values import TRUE, constant
+from torchwise.engine.scalars import TRUE, constant
 from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits

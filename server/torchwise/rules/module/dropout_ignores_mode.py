@@ -44,7 +44,8 @@ from torchwise.engine.events import Called
 from torchwise.engine.functions import Frame
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Choice, Const, Unknown, Value
+from torchwise.engine.scalars import Const
+from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Fix

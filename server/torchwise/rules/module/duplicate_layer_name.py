@@ -47,7 +47,8 @@ from torchwise.engine.containers import Dict, Ordered
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.functions import Frame
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value, constant
+from torchwise.engine.scalars import constant
+from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax

@@ -46,14 +46,16 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import FALSE
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import FALSE, Call, Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import table
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named

@@ -51,7 +51,7 @@ from torchwise.engine.events import AttributeRead, AttributeStored, Called, Cons
 from torchwise.engine.functions import Frame, Function
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Const
+from torchwise.engine.scalars import Const
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls

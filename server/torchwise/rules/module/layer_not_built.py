@@ -31,6 +31,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import AnyClass, Instance, NativeClass
 from torchwise.engine.containers import Ordered
 from torchwise.engine.events import AttributeRead, Constructed
@@ -38,7 +39,7 @@ from torchwise.engine.functions import Function
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.hints import hint
 from torchwise.library.nn.containers import SEQUENTIAL

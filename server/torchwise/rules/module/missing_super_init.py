@@ -43,7 +43,7 @@ from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.events import AttributeStored, Called, Constructed, Invoked
 from torchwise.engine.functions import Function
 from torchwise.engine.place import Place
-from torchwise.engine.values import TRUE
+from torchwise.engine.scalars import TRUE
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.members import MODULE, MODULE_CLASS
 from torchwise.library.tensor import Tensor

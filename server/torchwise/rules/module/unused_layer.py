@@ -53,7 +53,8 @@ from torchwise.engine.events import AttributeRead, Constructed
 from torchwise.engine.functions import Function
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import FALSE, Choice
+from torchwise.engine.scalars import FALSE
+from torchwise.engine.values import Choice
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE

@@ -32,10 +32,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Builtin
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import List, Ordered
 from torchwise.engine.place import Place
-from torchwise.engine.values import Builtin, Value
+from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import ParametersGiven

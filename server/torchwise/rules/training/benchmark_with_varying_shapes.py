@@ -38,8 +38,8 @@ from collections.abc import Iterator
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Number, constant
 from torchwise.engine.sizes import Size
-from torchwise.engine.values import Number, constant
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
 from torchwise.rules import edits

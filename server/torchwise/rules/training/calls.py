@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import leaves
@@ -13,8 +14,9 @@ from torchwise.engine.events import Called
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Path, entries, flipped
 from torchwise.engine.modules import External
+from torchwise.engine.scalars import TRUE
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import TRUE, Builtin, Call, Choice, Unknown, Value, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls

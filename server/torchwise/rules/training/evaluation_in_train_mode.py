@@ -44,10 +44,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
-from torchwise.engine.values import Builtin, Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members

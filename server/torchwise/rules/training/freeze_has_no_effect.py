@@ -39,8 +39,9 @@ from collections.abc import Iterator
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value, constant
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from torchwise.engine.classes import Instance
-from torchwise.engine.values import FALSE, Const, Value, constant
+from torchwise.engine.scalars import FALSE, Const, constant
+from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.vision import NETWORK
 from torchwise.rules.rule import Judge

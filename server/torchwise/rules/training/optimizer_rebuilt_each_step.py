@@ -41,7 +41,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
-from torchwise.engine.values import constant
+from torchwise.engine.scalars import constant
 from torchwise.library.events import Finished
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import tests_before

@@ -39,10 +39,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import List
 from torchwise.engine.events import Called
 from torchwise.engine.heap import Learned, learned
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api

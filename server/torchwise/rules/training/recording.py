@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from torchwise.engine.calls import Call
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import TRUE, Call, is_none
+from torchwise.engine.scalars import TRUE
+from torchwise.engine.values import is_none
 from torchwise.library import process
 from torchwise.library.events import Backward, Escaped, GradRead, ModuleRan, Written
 from torchwise.library.nn.stack import module_calls

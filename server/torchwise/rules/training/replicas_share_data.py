@@ -42,9 +42,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
-from torchwise.engine.values import Call, is_none
+from torchwise.engine.values import is_none
 from torchwise.library.data import LOADER, SUBSET
 from torchwise.library.events import Finished
 from torchwise.library.loading.sampling import ITERABLE

@@ -52,7 +52,7 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import TRUE
+from torchwise.engine.scalars import TRUE
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name

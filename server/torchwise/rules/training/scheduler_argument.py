@@ -33,9 +33,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Builtin
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import Called
-from torchwise.engine.values import Builtin, Plain, Value
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Value
 from torchwise.library.facts import dtypes
 from torchwise.library.ops.scalars import Scalar
 from torchwise.library.tensor import Tensor

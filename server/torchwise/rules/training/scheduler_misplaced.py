@@ -46,12 +46,14 @@ import ast
 import re
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.events import Constructed
 from torchwise.engine.heap import entries, learned
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Value, constant
+from torchwise.engine.scalars import constant
+from torchwise.engine.values import Value
 from torchwise.library.events import Finished
 from torchwise.library.optim import HELD, OPTIONS
 from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER

@@ -42,10 +42,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.events import Applied, Finished
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls

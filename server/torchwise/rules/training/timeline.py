@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Frame
 from torchwise.engine.heap import Path, contradict, implies, now
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Call, Value
+from torchwise.engine.values import Value
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax
