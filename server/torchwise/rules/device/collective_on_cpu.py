@@ -43,10 +43,9 @@ from collections.abc import Iterator
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.library import process
-from torchwise.library.collectives import COLLECTIVES
+from torchwise.library.collectives import COLLECTIVES, has_only_nccl
 from torchwise.library.facts.device import How, Origin
 from torchwise.library.tensor import Tensor
-from torchwise.project import reads
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import is_under_device_option, origin_note
 from torchwise.rules.finding import Fix
@@ -54,13 +53,6 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW119", "collective-on-cpu", __doc__)
-_USES_NCCL = r"""(?:init_process_group\(\s*|(?:backend|default)\s*=\s*)["']nccl["']"""
-_SERVES_CPU = r"""(?i)["':](?:gloo|mpi|ucc)["',]|Backend\.(?:GLOO|MPI|UCC)"""
-
-
-def _has_only_nccl(judge: Judge) -> bool:
-    ask = judge.it.reads.ask
-    return ask(reads.project_matches, _USES_NCCL) and not ask(reads.project_matches, _SERVES_CPU)
 
 
 def _fix(origin: Origin) -> Fix | None:
@@ -80,7 +72,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
             device = tensor.facts.device if isinstance(tensor, Tensor) else None
             if device is None or device.origin is None or device.rival or not device.is_cpu:
                 continue
-            if device.how in (How.FACTORY, How.HOST) and _has_only_nccl(judge):
+            if device.how in (How.FACTORY, How.HOST) and it.reads.ask(has_only_nccl):
                 name = quoted(call.source(tensor), "a tensor passed here")
                 message = (
                     f"{sentence(name)} is on the CPU ({judge.line(device.origin.at)}), "
