@@ -88,3 +88,26 @@ def test_a_cached_fix_follows_the_spelling_of_an_import_that_its_function_never_
         editor.open(Document(path, text.replace("torch", imported)))
         [finding] = editor.check(path).findings
         assert f"with {spelled}.no_grad()" in "".join(edit.text for edit in finding.fixes[0].edits)
+
+
+def codes_after_each_edit(path, texts):
+    editor = Workspace(Options())
+    for text in texts:
+        editor.open(Document(path, text))
+        yield [finding.code for finding in editor.check(path).findings if finding.severity.is_loud]
+
+
+def test_a_cached_result_follows_the_global_that_a_test_names(tmp_path):
+    text = "import torch\nimport compat\nOLD = compat.{}\ndef f(x):\n    if OLD:\n        return torch.rfft(x, 1)\n"
+    edits = [text.format(name) for name in ("wanted", "version < 2", "wanted")]
+    assert list(codes_after_each_edit(tmp_path / "a.py", edits)) == [["TW902"], [], ["TW902"]]
+
+
+def test_what_proves_a_tensor_follows_the_import(tmp_path):
+    text = (
+        "import torch\nimport {} as lib\ndef spline(slopes, tails):\n    if tails:\n"
+        "        padded = lib.pad(slopes, (1, 1))\n    else:\n        padded = slopes\n        padded[..., 0] = 1.0\n"
+        "    return padded.exp()\n"
+    )
+    edits = [text.format(name) for name in ("numpy", "torch.nn.functional", "numpy")]
+    assert list(codes_after_each_edit(tmp_path / "a.py", edits)) == [[], ["TW306"], []]

@@ -81,7 +81,20 @@ def condition_of(it: Interpreter, value: Value) -> Condition:
         return _DECIDED[truth]
     if isinstance(value, Number):
         return _assumed(it, (("eq", value.size, ("const", 0)), False))
-    return _assumed(it, value.test or (identity(value), True))
+    result = _assumed(it, value.test or (identity(value), True))
+    key, holds = result.guard
+    if isinstance(key, frozenset):  # a conjunction that was kept in a variable
+        (result.if_true if holds else result.if_false).update(key)
+    return result
+
+
+def combined(first: Value, second: Value, is_either: bool) -> Guard | None:
+    """The condition that `first and second`, or the same with `or`, stands for, if both are outcomes of tests."""
+    if first.test is None or second.test is None:
+        return None
+    guards = [flipped(test) if is_either else test for test in (first.test, second.test)]
+    parts = (key if isinstance(key, frozenset) and holds else [(key, holds)] for key, holds in guards)
+    return frozenset().union(*parts), not is_either
 
 
 def _of_choice(it: Interpreter, choice: Choice) -> Condition:

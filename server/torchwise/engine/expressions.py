@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Call
-from torchwise.engine.conditions import Condition, condition, condition_of
+from torchwise.engine.conditions import Condition, combined, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, NameMissing
@@ -17,6 +17,7 @@ from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, constant, literal
 from torchwise.engine.scopes import Scope
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value
 
 if TYPE_CHECKING:
@@ -200,9 +201,16 @@ def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
     if position >= MAX_ALTERNATIVES:
         it.forget(value, *map(it.evaluate, node.values[position + 1 :]))
         return Unknown()
-    test = condition_of(it, value)
-    stops = test if isinstance(node.op, ast.Or) else test.negated()
-    return it.fork(stops, lambda: value.current(it), lambda: _boolean(it, node, position + 1)) or Unknown()
+    test, is_either, rest = condition_of(it, value), isinstance(node.op, ast.Or), list[Value]()
+
+    def go_on() -> Value:
+        rest.append(_boolean(it, node, position + 1))
+        return rest[0]
+
+    result = it.fork(test if is_either else test.negated(), lambda: value.current(it), go_on) or Unknown()
+    if rest and type(result) in (Unknown, Symbolic, Plain) and result is not value and result is not rest[0]:
+        result.test = combined(value, rest[0], is_either)
+    return result
 
 
 def _compare(it: Interpreter, node: ast.Compare) -> Value:

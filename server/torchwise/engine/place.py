@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any, NamedTuple
 
+from torchwise.project.assignments import assignment
 from torchwise.project.module import ModuleFile
 from torchwise.source.span import Span
 
@@ -22,6 +23,23 @@ class Place(NamedTuple):
     @property
     def text(self) -> str:
         return self.file.text(self.span)
+
+    @property
+    def code(self) -> str:
+        """As `text`, but the same however it is wrapped, quoted or commented. For matching, never for a fix."""
+        return ast.unparse(self.node)
+
+    @property
+    def assigned_to(self) -> Place | None:
+        """What this expression is assigned to, if it is a whole right side."""
+        found = assignment(self.file.parent(self.node))
+        return self.to(found.target) if found and found.value is self.node else None
+
+    @property
+    def assigned(self) -> Place | None:
+        """The right side of the assignment, if this is its only target."""
+        found = assignment(self.file.parent(self.node))
+        return self.to(found.value) if found and found.targets == [self.node] else None
 
     @property
     def parent(self) -> Place | None:

@@ -19,7 +19,7 @@ DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
-_TESTS_RANK = re.compile(r"\bif .*(?:\.dim\(\)|\.ndim\b|len\([\w.]+\.(?:shape|size\(\))\))")
+_TESTS_RANK = re.compile(r"(?:\bif|\w =) .*(?:\.dim\(\)|\.ndim\b|len\([\w.]+\.(?:shape|size\(\))\))")
 _KEEPS_ARGUMENTS = re.compile(r"(?:torch\.(?!.*vmap)|jit\.|(?:\w+\.)?(?:staticmethod|abstractmethod|override)$)")
 
 

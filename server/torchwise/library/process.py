@@ -14,8 +14,8 @@ from torchwise.project import reads
 NO_GPU = "no-gpu"
 """The switch for a machine without a GPU."""
 
-_SETS_DEVICE = r"(?m)^[^#\n(]*\.set_default_(?:device\(|tensor_type\((?!\W*torch\.\w+Tensor))"
-_SETS_GRAD = r"(?m)^\w+(?:\.autograd)?\.set_grad_enabled\(False"
+_SETS_DEVICE = r"(?m)^[^#\n(]*\.set_default_(?:device\(|tensor_type\((?!\W*\w+\.\w+Tensor))"
+_SETS_GRAD = r"(?m)^(?:\w+\.)*set_grad_enabled\(\s*(?!\s|(?:mode=)?True)"
 _SETS_DTYPE = r"(?m)^[^#\n(]*\.set_default_(?:dtype|tensor_type)\("
 
 

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from torchwise.project.bindings import Bindings, children, names_written, own_nodes, stored_attributes
+from torchwise.project.bindings import Bindings, children, dotted_name, names_written, own_nodes, stored_attributes
 from torchwise.source.document import Document
 from torchwise.source.parsing import Parsed, parse
 from torchwise.source.span import Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
-_USED_BY_FIXES = ("torch", "torchvision", "numpy", "copy")
+_LIBRARIES = ("torch", "torchvision", "numpy", "copy")
+_USUAL_ALIASES = {"F": "torch.nn.functional", "np": "numpy"}
 
 
 @dataclass(frozen=True)
@@ -64,15 +65,29 @@ class ModuleFile:
         return Bindings(self.tree, self.document.text)
 
     @cached_property
-    def spellings(self) -> int:
-        """A digest of the imports that decide how a fix in any unit spells the libraries that it calls."""
+    def _library_imports(self) -> list[tuple[str | None, str, str | None]]:
         imported = [
             (getattr(node, "module", None), alias.name, alias.asname)
             for node in self.tree.body
             if isinstance(node, ast.Import | ast.ImportFrom)
             for alias in node.names
         ]
-        return digest_of([entry for entry in imported if (entry[0] or entry[1]).partition(".")[0] in _USED_BY_FIXES])
+        return [entry for entry in imported if (entry[0] or entry[1]).partition(".")[0] in _LIBRARIES]
+
+    @cached_property
+    def spellings(self) -> int:
+        """A digest of the imports that decide how any unit, or a fix in it, spells the libraries that it calls."""
+        return digest_of(self._library_imports)
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        imported = self._library_imports
+        return _USUAL_ALIASES | {alias or name: f"{home}.{name}" if home else name for home, name, alias in imported}
+
+    def full_name(self, node: ast.AST) -> str:
+        """`torch.ones` for `th.ones`, by the imports alone. Empty if the node is no dotted name."""
+        first, dot, rest = (dotted_name(node) or "").partition(".")
+        return self._aliases.get(first, first) + dot + rest
 
     @cached_property
     def units(self) -> list[Unit]:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
-from torchwise.project.bindings import dotted_name, names_written
+from torchwise.project.assignments import assignment, last_assignment
+from torchwise.project.bindings import dotted_name, names_written, walk
 from torchwise.project.module import FunctionNode
 
 _PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor|[gl][te]e?_?\d)|TYPE_CHECKING")
@@ -43,15 +44,6 @@ def keyword(call: Place, name: str) -> Place | None:
     return next((call.to(node) for node in getattr(call.node, "keywords", ()) if node.arg == name), None)
 
 
-def assigned_value(target: Place) -> Place | None:
-    """The right side of the assignment, if this is its only target."""
-    statement = target.statement
-    node = statement.node
-    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
-        return None
-    return statement.to(node.value) if isinstance(node, ast.AnnAssign) or node.targets == [target.node] else None
-
-
 def goes_to_load_state_dict(at: Place) -> bool:
     """Whether an expression, or an item of it, is what `load_state_dict` copies from."""
     outer = at.parent
@@ -82,6 +74,36 @@ def tests_around(place: Place) -> list[Place]:
     return tests
 
 
+def conditions_around(place: Place) -> list[str]:
+    """The code of `tests_around`, and of what their variables were set to: `is_old = version < 2`, `if is_old:`."""
+    return [part.code for test in tests_around(place) for part in spelled_out(test)]
+
+
+def spelled_out(test: Place) -> list[Place]:
+    """A test, and the values of the variables that it takes as true or false."""
+    operands, function = _operands(test.node), function_around(test)
+    parts = [test]
+    for name in (node for node in operands if isinstance(node, ast.Name)):
+        store = function and last_assignment(function.node, name.id, name.lineno)
+        is_global = store is None and not (function and _is_local(name.id, function.node))
+        if is_global and name is operands[0]:  # it has surely been read, so a cached result depends on it
+            store = next(filter(None, map(assignment, reversed(test.file.bindings.slice(name.id)))), None)
+        parts += [test.to(store.value)] if store else []
+    return parts
+
+
+def _is_local(name: str, function: ast.AST) -> bool:
+    stores = (node for node in walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    parameters = (node.arg for node in walk(function) if isinstance(node, ast.arg))
+    return name in parameters or any(node.id == name for node in stores)
+
+
+def _operands(test: ast.AST) -> list[ast.AST]:
+    if isinstance(test, ast.BoolOp):
+        return [operand for value in test.values for operand in _operands(value)]
+    return _operands(test.operand) if isinstance(test, ast.UnaryOp) else [test]
+
+
 def is_tried(at: Place) -> bool:
     """Whether the code is ready for this to raise."""
     return any(isinstance(outer.node, ast.Try) and outer.node.handlers for outer in ancestors(at))
@@ -95,7 +117,7 @@ def is_probed(place: Place) -> bool:
             is_caught = handler.type is None or _PROBED_ERRORS.search(ast.unparse(handler.type))
             if is_caught and not isinstance(handler.body[-1], ast.Raise):
                 return True
-    return any(_PROBE.search(test.text) for test in tests_around(place))
+    return any(map(_PROBE.search, conditions_around(place)))
 
 
 def block_of(statement: Place) -> list[ast.stmt]:
@@ -138,8 +160,8 @@ def is_bound_at(name: str, place: Place) -> bool:
             [place.file.tree.body] if outer is None else [getattr(outer.node, part, []) for part in ("body", "orelse")]
         )
         body = next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
-        earlier = [node for node in body if node.lineno < statement.span.line]
-        if any(isinstance(node, ast.Assign | ast.AnnAssign) and name in _assigned(node) for node in earlier):
+        earlier = filter(None, (assignment(node) for node in body if node.lineno < statement.span.line))
+        if any(name in _names_in(target) for store in earlier for target in store.targets):
             return True
         if outer is None or (function is not None and outer.node is function.node):
             break
@@ -150,16 +172,8 @@ def is_bound_at(name: str, place: Place) -> bool:
         return False
     if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.node.args)):
         return True
-    is_global = any(isinstance(node, ast.Assign) for node in place.file.bindings.slice(name))
+    is_global = any(map(assignment, place.file.bindings.slice(name)))
     return is_global and not any(name in names_written(node) for node in function.node.body)
-
-
-def _assigned(node: ast.Assign | ast.AnnAssign) -> set[str]:
-    return {
-        name
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-        for name in _names_in(target)
-    }
 
 
 def _names_in(target: ast.AST) -> set[str]:

@@ -25,6 +25,7 @@ from torchwise.library.registry import function
 from torchwise.library.shapes.base import check_fits
 from torchwise.library.shapes.indexing import Indexed, indexed
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import assignment
 
 _KEEP_A_BATCH = frozenset({"squeeze", "argsort", "view", "reshape", "flatten"})
 
@@ -108,10 +109,8 @@ def _getitem(it: Interpreter, call: Call) -> Value:
 
 
 def _value_source(at: Place) -> Place | None:
-    statement = at.statement
-    if isinstance(statement.node, ast.Assign) and statement.node.targets[0] is at.node:
-        return statement.to(statement.node.value)
-    return None
+    found = assignment(at.statement.node)
+    return at.to(found.value) if found and found.target is at.node else None
 
 
 @function("torch.Tensor.__setitem__")
@@ -129,7 +128,7 @@ def _setitem(it: Interpreter, call: Call) -> Value:
             meet(op, [target, operand], allows_scalars=True, written=target)
         check_fits(op, operand, found.shape)
     it.emit(Applied(op))
-    at = statement if isinstance(statement.node, ast.Assign | ast.AugAssign) else call.at
+    at = statement if isinstance(statement.node, ast.Assign | ast.AnnAssign | ast.AugAssign) else call.at
     is_certain = found.is_view is True or 0 not in found.shape.dims
     memory = tensor.facts.memory.narrowed(found.step)
     autograd.write(it, tensor, memory, "item", at, target.source, op, value, is_certain)

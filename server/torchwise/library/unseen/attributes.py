@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
 
@@ -18,12 +18,13 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.members import MOVE_METHODS, modules
 from torchwise.library.tensor import Tensor, unknown_facts
 from torchwise.project import reads
-from torchwise.project.bindings import dotted_name, walk
-from torchwise.project.module import FunctionNode
+from torchwise.project.assignments import ASSIGNED, Assignment, assignment, assignments_in
+from torchwise.project.bindings import children, dotted_name, walk
+from torchwise.project.module import FunctionNode, ModuleFile
 from torchwise.project.project import Project
 
-_FRESH_STORE = re.compile(r"self\.(\w+) *= *\(?torch\.\w+\((?!.*(?:device|cuda|\.to\())")
-_FLAG_STORE = r"\.(?<!\bself\.)(\w+) ?= ?(?:True|False)\b"
+_PLACES = re.compile(r"device|cuda|\.to\(")
+_FLAG_STORE = rf"\.(?<!\bself\.)(\w+){ASSIGNED} ?(?:True|False)\b"
 
 
 def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
@@ -41,7 +42,7 @@ def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
         it.reads.unit(file, methods[0].lineno)
         made = _made_by(it, module, cls, methods[0], name)
         if made is not None:
-            is_optional = it.reads.ask(reads.file_matches, file.path, rf"self\.{name} (?:=|is|is not) None")
+            is_optional = it.reads.ask(reads.file_matches, file.path, rf"self\.{name}(?:{ASSIGNED}| is| is not) None")
             it.heap.write(module, name, Choice((object(), True), made, NONE) if is_optional else made)
 
 
@@ -82,24 +83,29 @@ def _freshly_stored(project: Project, path: Path, key: Hashable) -> tuple[str, .
     if not file or not unit or not isinstance(unit.nodes[0], ast.ClassDef):
         return ()
     methods = (node for node in unit.nodes[0].body if isinstance(node, FunctionNode) and node.name != "__init__")
-    lines = (line for node in methods for line in file.document.lines[node.lineno : node.end_lineno])
-    return tuple(dict.fromkeys(found[1] for line in lines if (found := _FRESH_STORE.search(line))))
+    stores = (store for node in methods for store in map(assignment, node.body) if store)
+    return tuple(dict.fromkeys(name for store in stores for name in _stored_fresh(file, store)))
+
+
+def _stored_fresh(file: ModuleFile, store: Assignment) -> list[str]:
+    targets = (target for target in store.targets if isinstance(target, ast.Attribute))
+    names = [target.attr for target in targets if dotted_name(target.value) == "self"]
+    first: ast.AST = store.value
+    while names and isinstance(first, ast.BinOp | ast.Call | ast.Attribute | ast.Subscript):
+        if isinstance(first, ast.Call) and file.full_name(first.func).rpartition(".")[0] == "torch":
+            return [] if _PLACES.search(ast.unparse(store.value)) else names
+        first = children(first)[0]
+    return []
 
 
 def _is_moved_by_hand(it: Interpreter, name: str) -> bool:
-    return it.reads.ask(reads.project_matches, rf"\.{name}(?:\.data)? *=.*\.{name}\.(?:to|cuda|type_as)\(")
-
-
-def _stores(method: FunctionNode, name: str) -> Iterator[ast.Assign]:
-    for node in walk(method):
-        if isinstance(node, ast.Assign) and any(dotted_name(target) == f"self.{name}" for target in node.targets):
-            yield node
+    return it.reads.ask(reads.project_matches, rf"\.{name}(?:\.data)?{ASSIGNED}.*\.{name}\.(?:to|cuda|type_as)\(")
 
 
 def _made_by(it: Interpreter, module: Instance, cls: Class, method: FunctionNode, name: str) -> Tensor | None:
     """Only its device is kept, as the method under analysis may have replaced it since."""
-    stores = list(_stores(method, name))
-    if len(stores) != 1 or stores[0] not in method.body:
+    stores = [store for store in assignments_in(method) if f"self.{name}" in map(dotted_name, store.targets)]
+    if len(stores) != 1 or stores[0].node not in method.body:
         return None
     scope = Scope(cls.scope)
     local = (node.arg if isinstance(node, ast.arg) else _stored_name(node) for node in walk(method))

@@ -11,6 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.nn.members import is_module
+from torchwise.project.assignments import last_assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
@@ -134,8 +135,13 @@ def constructor_uses(project: Project, path: Path, name: str) -> int | None:
 
 def gives_size(function: ast.AST) -> bool:
     """Whether all that it returns is computed from sizes, as a method does that tries layers on a sample."""
-    results = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
+    results = [_returned(function, node) for node in ast.walk(function) if isinstance(node, ast.Return)]
     return bool(results) and all(map(_is_size, results))
+
+
+def _returned(function: ast.AST, node: ast.Return) -> ast.expr | None:
+    store = last_assignment(function, node.value.id, node.lineno) if isinstance(node.value, ast.Name) else None
+    return store.value if store else node.value
 
 
 def _is_size(node: ast.expr | None) -> bool:
@@ -144,7 +150,7 @@ def _is_size(node: ast.expr | None) -> bool:
         return any(map(_is_size, sides)) and all(_is_size(side) or _is_setting(side) for side in sides)
     if isinstance(node, ast.Subscript):
         return _is_size(node.value)
-    if isinstance(node, ast.Call) and dotted_name(node.func) in ("int", "np.prod", "math.prod") and node.args:
+    if isinstance(node, ast.Call) and node.args and re.fullmatch(r"int|(?:\w+\.)?prod", dotted_name(node.func) or ""):
         return _is_size(node.args[0])
     return getattr(node.func if isinstance(node, ast.Call) else node, "attr", "") in ("shape", "size", "numel")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
@@ -72,9 +71,8 @@ def check_loss_target(it: Interpreter, call: Call) -> None:
 
 
 def _is_loss(it: Interpreter, at: Place) -> bool:
-    statement, function = at.statement.node, it.frame.function
-    is_whole = isinstance(statement, ast.Assign) and statement.value is at.node
-    name = dotted_name(statement.targets[0]) if isinstance(statement, ast.Assign) and is_whole else None
+    target, function = at.assigned_to, it.frame.function
+    name = target and dotted_name(target.node)
     around = Place(it.frame.file, function.node if function else it.frame.file.tree)
     return name is not None and f"{name}.backward(" in around.text
 

@@ -29,7 +29,7 @@ _RIVALS = r"(?:paddle|mindspore|tensorflow|jittor|oneflow|tinygrad|megengine|mlx
 _IMPORTS_RIVAL = rf"(?m)^(?:import|from) {_RIVALS}"
 _IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
-_HOOK = re.compile(r"\.register_hook\((?:self\.)?(\w+)\)")
+_HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
 

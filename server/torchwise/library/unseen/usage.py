@@ -11,7 +11,9 @@ from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library import table
-from torchwise.project.bindings import dotted_name, walk
+from torchwise.project.assignments import assignment
+from torchwise.project.bindings import walk
+from torchwise.project.module import ModuleFile
 
 _ARRAY_ATTRIBUTES = frozenset({"shape", "ndim", "reshape", "transpose", "squeeze", "flatten", "mean", "sum", "T"})
 _TENSOR_ATTRIBUTES = frozenset({
@@ -45,14 +47,16 @@ class Usage:
         return re.fullmatch(r"(Optional\[)?[\w.]*Tensor(\]| \| None)?", self.annotation) is not None
 
 
-_cache: WeakKeyDictionary[ast.AST, dict[str, Usage]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[ast.AST, tuple[int, dict[str, Usage]]] = WeakKeyDictionary()
 
 
 def usage_of(function: Place, parameter: ast.arg) -> Usage:
-    node = function.node
-    if node not in _cache:
-        _cache[node] = _scan(node) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) else {}
-    return _cache[node].get(parameter.arg) or Usage()
+    node, file = function.node, function.file
+    spellings, found = _cache.get(node, (None, {}))
+    if spellings != file.spellings and isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        found = _scan(file, node)
+        _cache[node] = file.spellings, found
+    return found.get(parameter.arg) or Usage()
 
 
 def usage_of_value(value: Symbolic) -> Usage:
@@ -62,7 +66,7 @@ def usage_of_value(value: Symbolic) -> Usage:
     return usage_of(function, value.at.node) if function and isinstance(value.at.node, ast.arg) else Usage()
 
 
-def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict[str, Usage]:
+def _scan(file: ModuleFile, function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict[str, Usage]:
     found = {}
     for position, (parameter, default) in enumerate(parameters(function.args)):
         annotation = ast.unparse(parameter.annotation).strip("'") if parameter.annotation else ""
@@ -79,10 +83,10 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
     rebound: dict[str, int] = {}
     uses: list[tuple[ast.Name, str]] = []
     for node in walk(function):
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            name = node.targets[0].id
-            rebound[name] = min(rebound.get(name, node.end_lineno or 0), node.end_lineno or 0)
-        uses += [(name, kind) for name, kind in _uses(node) if isinstance(name, ast.Name) and name.id in found]
+        if (store := assignment(node)) and isinstance(store.target, ast.Name):
+            name, end = store.target.id, store.node.end_lineno or 0
+            rebound[name] = min(rebound.get(name, end), end)
+        uses += [(name, kind) for name, kind in _uses(file, node) if isinstance(name, ast.Name) and name.id in found]
     for use, kind in uses:
         if use.lineno <= rebound.get(use.id, use.lineno):
             setattr(found[use.id], kind, True)
@@ -96,12 +100,11 @@ def _scan(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> dict
 
 
 def _takes_tensor_first(function: str) -> bool:
-    module, _, name = function.rpartition(".")
-    rows = table.rows(f"torch.nn.functional.{name}" if module == "F" else function) if module in ("F", "torch") else ()
+    rows = table.rows(function) if function.rpartition(".")[0] in ("torch", "torch.nn.functional") else ()
     return bool(rows) and all(row.params[:1] == ("input",) and "input" in row.tensors for row in rows)
 
 
-def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
+def _uses(file: ModuleFile, node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Attribute):
         if node.attr in _TENSOR_ATTRIBUTES:
             is_sliced = isinstance(node.value, ast.Subscript) and isinstance(node.value.slice, ast.Tuple)
@@ -122,7 +125,7 @@ def _uses(node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
         return [(node.value, "is_container")]
     if isinstance(node, ast.Call) and node.args:
-        name = dotted_name(node.func) or ""
+        name = file.full_name(node.func)
         if name in ("isinstance", "torch.is_tensor", "type"):
             return [(node.args[0], "is_tested")]
         if _takes_tensor_first(name):

@@ -39,6 +39,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown
 from torchwise.library.api import names
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits
 from torchwise.rules.autograd.modes import is_already_so
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
@@ -61,7 +62,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         return
     if meant is None or meant == name or at.file is not judge.it.file:
         return
-    is_read = rf"\.{re.escape(name)}\b(?!\s*=[^=]|\()|[\"']{re.escape(name)}[\"']"
+    is_read = rf"\.{re.escape(name)}\b(?!{ASSIGNED}|\()|[\"']{re.escape(name)}[\"']"
     if not isinstance(owner, Tensor | External) and mentions(judge.it, at, is_read):
         return
     message = f"This sets an attribute `{name}` that torch never reads. Did you mean `{meant}`?"

@@ -105,7 +105,7 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
 
 def _may_be_own_method(it: Interpreter, event: Called, name: str) -> bool:
     """Only this very call shows the receiver to be a tensor, and a class of the project has such a method too."""
-    return isinstance(event.callee, Symbolic) and it.reads.ask(reads.project_matches, rf"def {name}\(self")
+    return isinstance(event.callee, Symbolic) and it.reads.ask(reads.project_matches, rf"def {name}\(\s*self")
 
 
 def _check_unproven(call: Call, judge: Judge) -> Iterator[Report]:
@@ -149,7 +149,7 @@ def _report(it: Interpreter, call: Call, subject: Place | None, operation: str, 
 
 def _only_checks_shape(at: Place) -> bool:
     """`result.view(given.shape)` mostly restates a shape that the result has already."""
-    return _RESTATES_SHAPE.search(at.text) is not None
+    return _RESTATES_SHAPE.search(at.code) is not None
 
 
 def _matters(subject: Place) -> bool:

@@ -97,10 +97,8 @@ def _note_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 def _check_next_use(pair: _Pair) -> Iterator[Report]:
     """Indexing and arithmetic on a tuple emit no event, so look at what the source does with it first."""
     use: Place | None = pair.at
-    statement = pair.at.statement.node
-    if isinstance(statement, ast.Assign) and statement.value is pair.at.node:
-        target = statement.targets[0]
-        use = next(syntax.later_uses(pair.at, target.id), None) if isinstance(target, ast.Name) else None
+    if target := pair.at.assigned_to:
+        use = next(syntax.later_uses(pair.at, target.node.id), None) if isinstance(target.node, ast.Name) else None
     outer = use and use.parent
     if (
         use is None

@@ -85,7 +85,7 @@ def _is_plain_method(it: Interpreter, name: str) -> bool:
     """The project defines it, and does not turn grad off for it."""
     guarded = rf"{_GRAD_OFF}.*\s+def {name}\(|def {name}\((?:.*\n){{1,20}}?.*with .*{_GRAD_OFF}"
     ask = it.reads.ask
-    return ask(reads.project_matches, rf"def {name}\(self") and not ask(reads.project_matches, guarded)
+    return ask(reads.project_matches, rf"def {name}\(\s*self") and not ask(reads.project_matches, guarded)
 
 
 def _may_run_without_grad(project: Project, name: str) -> bool:

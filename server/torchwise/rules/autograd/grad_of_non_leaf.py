@@ -29,9 +29,9 @@ marked safe, because gradients stop reaching the original.
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
+from torchwise.engine.place import Place
 from torchwise.library.events import GradRead, Optimized
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
@@ -41,21 +41,22 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW207", "grad-of-non-leaf", __doc__)
 
 
+def _allows_for_none(at: Place) -> bool:
+    tests = [*syntax.conditions_around(at), (at.parent or at).code]
+    return any(".grad is not None" in test for test in tests)
+
+
 @RULE.on(GradRead)
 def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
     grad, made = event.tensor.grad, event.tensor.at
     if not grad.is_computed or grad.is_retained or grad.assumed == "input":
         return
     is_given = judge.it.frame.function is not None and event.tensor.born < judge.it.frame.scope.born
-    if is_given and any(".grad is not None" in test.text for test in syntax.tests_around(event.at)):
+    if is_given and _allows_for_none(event.at):
         return  # a helper that allows for `None` is meant for any tensor
     name = quoted(event.at.to(getattr(event.at.node, "value", event.at.node)), "this tensor")
     statement = made.statement
-    target = (
-        dotted_name(statement.node.targets[0])
-        if isinstance(statement.node, ast.Assign) and statement.node.value is made.node
-        else None
-    )
+    target = made.assigned_to and dotted_name(made.assigned_to.node)
     changes = statements.insert_after(statement, f"{target}.retain_grad()") if target else None
     message = f"{sentence(name)} is computed on {judge.line(made)}, so it is no leaf and its `.grad` is always `None`."
     notes = [(made, "This result is no leaf"), (grad.at, "The gradient goes to this leaf")]

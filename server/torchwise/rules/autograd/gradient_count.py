@@ -53,6 +53,7 @@ from torchwise.engine.functions import Descriptor, Function
 from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.events import FunctionApplied
+from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import own_nodes
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit
@@ -124,7 +125,7 @@ def _count(value: ast.expr, function: ast.FunctionDef, depth: int = 0) -> int | 
         for node in ast.walk(function)
         if isinstance(node, ast.Name) and node.id == value.id and isinstance(node.ctx, ast.Store)
     ]
-    assigned = [node.value for node in ast.walk(function) if isinstance(node, ast.Assign) and node.targets[0] in stores]
+    assigned = [store.value for store in assignments_in(function) if store.target in stores]
     counts = {_count(item, function, depth + 1) for item in assigned if not isinstance(item, ast.Constant)}
     if not stores:
         return 1 if any(parameter.arg == value.id for parameter in function.args.args) else None

@@ -67,8 +67,10 @@ _OVERWRITES = frozenset({"copy_", "fill_", "set_"})
 def _guards(judge: Judge, at: Place) -> set[str]:
     """The attributes that the conditions around a statement, and around the calls that led to it, test."""
     places = [at, *(frame.called_at for frame in judge.it.frames if frame.called_at)]
-    tests = [outer.node.test for place in places for outer in syntax.ancestors(place) if isinstance(outer.node, ast.If)]
-    return {node.attr for test in tests for node in ast.walk(test) if isinstance(node, ast.Attribute)}
+    around = (outer for place in places for outer in syntax.ancestors(place))
+    tests = (outer.to(outer.node.test) for outer in around if isinstance(outer.node, ast.If))
+    parts = (part.node for test in tests for part in syntax.spelled_out(test))
+    return {node.attr for part in parts for node in ast.walk(part) if isinstance(node, ast.Attribute)}
 
 
 def _is_in_forward(judge: Judge) -> bool:

@@ -51,6 +51,7 @@ from torchwise.library.data import DATASET
 from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 from torchwise.rules import edits, syntax
@@ -60,12 +61,12 @@ from torchwise.rules.surroundings import as_module
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _DEVICES = "devices at loads"
-_SAVES = r"torch\.save\("
+_SAVES = r"(?:\b(?:torch|th|T|t)\.|(?<![\w.])(?<!def ))save\("
 _SAVES_BY_HANDLER = r"\bModelCheckpoint\("
-_NEEDS_GPU = r"(?m)^\s*assert torch\.cuda\.is_available\(\)"
+_NEEDS_GPU = r"(?m)^\s*assert \(?\s*(?:\w+\.)?cuda\.is_available\(\)"
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives."""
-_CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:torch\.device\()?["']cpu["']"""
+_CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:\w+\.device\(\s*)?["']cpu["']"""
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
 _USES_GPU = r"""(?m)^[^#\n]*(?:\.cuda\(|["']cuda)"""
@@ -114,8 +115,8 @@ def _used(event: StateLoaded, judge: Judge) -> None:
 
 def _holds_weights(load: FileLoaded) -> bool:
     """The model that gets them may be one that we cannot see."""
-    statement, around = load.call.at.statement, syntax.function_around(load.call.at)
-    name = dotted_name(statement.node.targets[0]) if isinstance(statement.node, ast.Assign) else None
+    store, around = assignment(load.call.at.statement.node), syntax.function_around(load.call.at)
+    name = store and dotted_name(store.target)
     is_passed = name and around and re.search(rf"\.load_state_dict\(\s*{name}\b", around.text)
     return load.holds_weights or syntax.goes_to_load_state_dict(load.call.at) or bool(is_passed)
 
@@ -138,8 +139,9 @@ def _is_shipped(at: Place) -> bool:
     block = at.statement.parent
     if path is None or block is None or isinstance(block.node, ast.Module):
         return path is not None and "__file__" in path.text
-    name = re.escape(path.text)
-    return "__file__" in path.text or bool(re.search(rf"\b{name} *=.*__file__|download\w*\(.*\b{name}\b", block.text))
+    name = re.escape(path.code)
+    is_provided = re.search(rf"\b{name}{ASSIGNED}.*__file__|download\w*\(.*\b{name}\b", block.code)
+    return "__file__" in path.text or is_provided is not None
 
 
 def _goes_on_with_gpu(at: Place) -> bool:
@@ -147,7 +149,8 @@ def _goes_on_with_gpu(at: Place) -> bool:
     block = at.statement.parent
     bodies = (getattr(block.node, part, []) for part in ("body", "orelse")) if block else ()
     beside = next((body for body in bodies if at.statement.node in body), [])
-    return any(isinstance(node, ast.Assign | ast.Expr) and ".cuda()" in at.to(node).text for node in beside)
+    simple = (node for node in beside if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr))
+    return any(".cuda()" in at.to(node).code for node in simple)
 
 
 def _loads_for_caller(at: Place) -> bool:
@@ -155,7 +158,7 @@ def _loads_for_caller(at: Place) -> bool:
     around, path = syntax.function_around(at), syntax.argument(at, 0, "f")
     if around is None or path is None or not isinstance(around.node, ast.FunctionDef):
         return False
-    return path.text in (arg.arg for arg in around.node.args.args) and _GIVEN_DEVICE.search(around.text) is not None
+    return path.text in (arg.arg for arg in around.node.args.args) and _GIVEN_DEVICE.search(around.code) is not None
 
 
 def _is_cpu_script(judge: Judge, at: Place) -> bool:

@@ -67,9 +67,7 @@ def _note_compiled(event: Called, judge: Judge) -> None:
     if not isinstance(event.result, Instance):
         return
     at = event.call.at
-    statement = at.statement.node
-    variable = at.to(statement.targets[0]) if isinstance(statement, ast.Assign) and statement.value is at.node else at
-    _compiled(judge)[event.result] = _Compiled(variable, now())
+    _compiled(judge)[event.result] = _Compiled(at.assigned_to or at, now())
 
 
 def _compiled_variable(judge: Judge, module: Value, call: Place, time: int) -> Place | None:

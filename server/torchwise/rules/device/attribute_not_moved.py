@@ -49,13 +49,14 @@ from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How, Origin
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits
 from torchwise.rules.device.blame import device, host_origin, mismatch, move_here
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import Judge, Report, Rule
 
 RULE = Rule("TW102", "attribute-not-moved", __doc__)
-_TINY = re.compile(r"[\w.]+\.(?:(?:zeros|ones|empty)\([(\[01, \])]+|[tT]ensor\((?:\[\])?)(?:\)|dtype)")
+_TINY = re.compile(r"(?:\w+\.)*(?:(?:zeros|ones|empty)\([(\[01, \])]+|[tT]ensor\((?:\[\])?)(?:\)|dtype)")
 
 
 @RULE.on(DevicesMeet)
@@ -63,7 +64,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.ATTRIBUTE)
     if origin is None or _is_placeholder(event, origin):
         return
-    moved_by_hand = rf"(?<!\bself)\.{re.escape(origin.name)} *=.*\.(?:to|cuda)\("
+    moved_by_hand = rf"(?<!\bself)\.{re.escape(origin.name)}{ASSIGNED}.*\.(?:to|cuda)\("
     if judge.it.is_assuming and judge.it.reads.ask(reads.project_matches, moved_by_hand):
         return
     is_seen = origin.moved_at is not None and isinstance(origin.moved_at.node, ast.Call)
@@ -81,9 +82,9 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 def _is_placeholder(event: DevicesMeet, origin: Origin) -> bool:
     """An empty or one-element tensor that another method replaces before use, as a cache starts out."""
-    is_tiny = origin.made is not None and _TINY.match(origin.made.at.text) is not None
+    is_tiny = origin.made is not None and _TINY.match(origin.made.at.code) is not None
     name = re.escape(origin.name)
-    store = rf"""(?:self\.{name} *=[^=]|setattr_*\((?:self, *)?["']{name}["'])"""
+    store = rf"""(?:self\.{name}{ASSIGNED}|setattr_*\(\s*(?:self,\s*)?["']{name}["'])"""
     twice = rf"{store}(?:(?!\nclass )[\s\S])*?\bdef (?:(?!\nclass )[\s\S])*?{store}"
     return is_tiny and event.op.it.reads.ask(reads.file_matches, origin.at.file.path, twice)
 

@@ -56,7 +56,7 @@ def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | 
 
 
 def is_under_device_option(at: Place) -> bool:
-    return any(_ABOUT_DEVICES.search(test.text) for test in syntax.tests_around(at))
+    return any(map(_ABOUT_DEVICES.search, syntax.conditions_around(at)))
 
 
 def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
@@ -70,7 +70,7 @@ def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
     if module is not None and usage_of(argument.to(it.entry), argument.node).position == 1:
         return True
     text = Place(it.file, it.entry).text
-    return re.search(rf"(?:device ?= ?|\.to\(){argument.node.arg}\.device\b", text) is not None
+    return re.search(rf"(?:device ?= ?|\.to\(\s*){argument.node.arg}\.device\b", text) is not None
 
 
 def where(other: Device) -> str:

@@ -64,7 +64,7 @@ def _fix(origin: Origin) -> Fix | None:
 @RULE.on(Called, to_api(*COLLECTIVES))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, it = event.call, judge.it
-    is_tested = is_under_device_option(call.at) or any("backend" in test.text for test in syntax.tests_around(call.at))
+    is_tested = is_under_device_option(call.at) or any("backend" in test for test in syntax.conditions_around(call.at))
     if is_tested or it.world == process.NO_GPU:
         return
     for given in call.values():

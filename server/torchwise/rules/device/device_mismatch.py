@@ -46,6 +46,7 @@ from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
 from torchwise.library.facts.device import REPLICA, How, Origin
 from torchwise.library.ops.moves import LEGACY_CAST
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import assignments_in
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
@@ -54,7 +55,7 @@ from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, Judge, Report, 
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
-_CPU_COPY = re.compile(r"(?m)^\s*\w+ = (.*)\.cpu\(\)(?:\.detach\(\))?$")
+_CPU_COPY = re.compile(r"(?s)(.*)\.cpu\(\)(?:\.detach\(\))?")
 
 
 @RULE.on(DevicesMeet)
@@ -84,8 +85,9 @@ def _works_on_host(made: Place, met: Place, leader: str) -> bool:
     function = syntax.function_around(met)
     if function is None or function != syntax.function_around(made):
         return False
-    above = "\n".join(function.text.split("\n")[: met.span.line - function.span.line])
-    copied = _CPU_COPY.findall(above)
+    above = (store for store in assignments_in(function.node) if store.node.lineno < met.span.line)
+    kept = (met.to(store.value).code for store in above if isinstance(store.target, ast.Name))
+    copied = [found[1] for found in map(_CPU_COPY.fullmatch, kept) if found]
     return bool(copied) and not any(leader.strip("`") in re.findall(r"\w+", source) for source in copied)
 
 

@@ -42,6 +42,7 @@ from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
 from torchwise.library.facts.device import REPLICA, Device
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.project.project import Project
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import device, is_under_device_option, mismatch, origin_note, where
@@ -53,7 +54,8 @@ from torchwise.rules.wording import operand_name, sentence
 RULE = Rule("TW110", "hard-coded-device", __doc__)
 _IF_AVAILABLE = "on gpu if available"
 _CHOOSES_DEVICE = (
-    r"""is_available\(\)[^\n]*\belse\b[^\n]*cpu|device\(["']cpu["']\)[^\n]*\bif\b|else torch\.device\(["']cpu"""
+    r"""is_available\(\).*(?:\n\s*)?\belse\b.*cpu|["']cpu["']\s+if not .*is_available\("""
+    r"""|device\(["']cpu["']\).*\bif\b|else \w+\.device\(\s*["']cpu"""
 )
 
 
@@ -136,7 +138,7 @@ def _asks_for_availability(judge: Judge, at: Place) -> bool:
     """Whether a test around the place is `is_available()`, or names a variable that was set from it."""
     for test in syntax.tests_around(at):
         names = "|".join(re.findall(r"\w+", test.text))
-        assigned = rf"\b(?:{names}) *=[^=\n].*is_available\("
+        assigned = rf"\b(?:{names}){ASSIGNED}.*is_available\("
         if "is_available(" in test.text or judge.it.reads.ask(reads.file_matches, at.file.path, assigned):
             return True
     return False

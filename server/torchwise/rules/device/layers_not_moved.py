@@ -70,5 +70,5 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 
 def _register(origin: Origin) -> Fix | None:
-    value, nn = syntax.assigned_value(origin.at), syntax.spelling(origin.at, "torch.nn")
+    value, nn = origin.at.assigned, syntax.spelling(origin.at, "torch.nn")
     return edits.as_container(value, f"{nn}.{origin.wrapper}") if value and nn and origin.wrapper else None

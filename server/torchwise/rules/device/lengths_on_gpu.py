@@ -53,7 +53,7 @@ def _is_moved_by_callers(device: Device, judge: Judge) -> bool:
         return False
     moved, returned = (
         judge.it.reads.ask(reads.project_matches, rf"\b{node.arg}\.{call}")
-        for call in (r"(?:cuda\(|to\([\w.]*device)", r"(?:cpu\(\)(?!\.numpy)|tolist\(|to\([\"']cpu)")
+        for call in (r"(?:cuda\(|to\(\s*[\w.]*device)", r"(?:cpu\(\)(?!\.numpy)|tolist\(|to\(\s*[\"']cpu)")
     )
     return moved and not returned
 

@@ -117,7 +117,7 @@ def _is_for_inference(function: Place) -> bool:
 def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
     device, function = event.tensor.facts.device, event.function
     origin = device.origin if device.is_cpu and device.how is How.HOST else None
-    if origin is None or SETTLED not in judge.it.memo or not _TAKES_TO_HOST.search(function.text):
+    if origin is None or SETTLED not in judge.it.memo or not _TAKES_TO_HOST.search(function.code):
         return
     data = syntax.argument(origin.at, 0, "data")
     is_score = data is not None and isinstance(data.node, ast.List) and len(data.node.elts) == 1
@@ -134,7 +134,7 @@ def _note_dimensions(event: Called, judge: Judge) -> None:
     result = event.result
     if not isinstance(result, Tensor) or not result.shape.has_dimensions or _made_at(result) != event.call.at:
         return
-    has_no_input = any(test.text.endswith(" is None") for test in syntax.tests_around(event.call.at))
+    has_no_input = any(test.endswith(" is None") for test in syntax.conditions_around(event.call.at))
     if dtypes.is_float(result.facts.dtype) and not has_no_input:
         judge.recall(_SHAPED, set[Place]).add(event.call.at)
 

@@ -35,12 +35,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from torchwise.engine.heap import entries, implies
 from torchwise.engine.place import Place
 from torchwise.library.events import Applied, Written
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import last_assignment
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import flag_note, out_of_place
@@ -49,7 +49,7 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence
 
 RULE = Rule("TW306", "alias-overwritten", __doc__)
-_MEASURING = re.compile(r"len|torch\.\w+_like")
+_MEASURING = re.compile(r"len|(?:\w+\.)?(?:zeros|ones|empty|full|rand|randn|randint)_like")
 
 
 @RULE.on(Applied)
@@ -83,7 +83,7 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
         return
     function, name = syntax.function_around(written), written.node.id
     scope = function.node if function else written.file.tree
-    copied = _last_assignment(scope, name, written.node.lineno)
+    copied = last_assignment(scope, name, written.node.lineno)
     if copied is None or not _is_reference(copied.value) or _evaluate(judge, copied.value) is not event.target:
         return
     original = ast.unparse(copied.value)
@@ -134,7 +134,7 @@ def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
         )
         if keeper == name or not isinstance(keeper, str) or not is_shared:
             continue
-        copied = _last_assignment(function.node, keeper, written.node.lineno)
+        copied = last_assignment(function.node, keeper, written.node.lineno)
         later = _next_read(function.node, keeper, write.at.span.end_line)
         if (
             copied
@@ -149,16 +149,6 @@ def _first_name(event: Written, judge: Judge) -> Iterator[Report]:
             notes = [(source, "This does not copy"), (written.to(later), f"`{keeper}` is used again here")]
             fix = edits.fix(f"Clone `{name}`", edits.suffix(source, ".clone()"), safe=False)
             yield Report(WARNING, message, write.at, notes, [fix], source, raises=False, is_intrinsic=True)
-
-
-@lru_cache(maxsize=256)
-def _last_assignment(scope: ast.AST, name: str, line: int) -> ast.Assign | None:
-    found = [
-        node
-        for node in walk(scope)
-        if isinstance(node, ast.Assign) and node.lineno < line and getattr(node.targets[0], "id", "") == name
-    ]
-    return max(found, key=lambda node: node.lineno, default=None)
 
 
 def _is_reference(node: ast.expr) -> bool:

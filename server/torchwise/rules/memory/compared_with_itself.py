@@ -46,8 +46,8 @@ _COMPARISONS = frozenset({"sub", "eq", "ne", "equal", "allclose", "isclose", "di
 
 
 def _is_surrogate(op: Op) -> bool:
-    first, second = (operand.source.text if operand.source else "" for operand in op.operands)
-    is_added_back = f"({first} - {second}).detach() + {second}" in op.at.statement.text
+    first, second = (operand.source.code if operand.source else "" for operand in op.operands)
+    is_added_back = f"({first} - {second}).detach() + {second}" in op.at.statement.code
     return second == f"{first}.detach()" or is_added_back
 
 

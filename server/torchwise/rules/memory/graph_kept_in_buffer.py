@@ -61,22 +61,22 @@ from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import as_module, is_users, running_module
 
 RULE = Rule("TW311", "graph-kept-in-buffer", __doc__)
-_RELEASED = r"\.{name}(?:\.detach_\(|\s*=\s*\w+\.{name}\.(?:detach|data)\b)"
+_RELEASED = r"\.{name}(?:\.detach_\(|{assigned}[\s(]*\w+\.{name}\.(?:detach|data)\b)"
 
 
 @RULE.on(AttributeStored)
 def _assigned(event: AttributeStored, judge: Judge) -> Iterator[Report]:
-    module, statement = as_module(event.owner) if isinstance(event.value, Tensor) else None, event.at.statement
-    if module is not None and isinstance(statement.node, ast.Assign) and statement.node.targets == [event.at.node]:
-        value = statement.to(statement.node.value)
-        if any(dotted_name(node) == event.at.text for node in ast.walk(value.node)):
-            yield from _check(judge, module, event.name, event.value, event.at, value)
+    module = as_module(event.owner) if isinstance(event.value, Tensor) else None
+    value = module and event.at.assigned
+    if module and value and any(dotted_name(node) == event.at.text for node in ast.walk(value.node)):
+        yield from _check(judge, module, event.name, event.value, event.at, value)
 
 
 @RULE.on(Written)
@@ -104,7 +104,7 @@ def _check(
         return
     if update.grad.assumed == "input" and not members.parameters(module) and ".detach()" not in _method_text(at):
         return  # a module that knows nothing of graphs may be there to normalise raw data
-    if it.reads.ask(reads.file_matches, at.file.path, _RELEASED.format(name=re.escape(name))):
+    if it.reads.ask(reads.file_matches, at.file.path, _RELEASED.format(assigned=ASSIGNED, name=re.escape(name))):
         return
     message = f"The buffer `{name}` is updated with a graph attached, so it keeps the graphs of all earlier calls."
     fix = edits.fix("Detach the update", edits.suffix(source, ".detach()"), safe=False)

@@ -48,6 +48,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.api import names
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
+from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
@@ -66,13 +67,13 @@ def _wrapper(value: Value) -> Instance | None:
 
 def _taken_off(event: AttributeRead) -> Iterator[Instance]:
     """The wrappers that `model = model.module` removes, under a test of its class or the one that put them on."""
-    statement, owner = event.at.statement.node, _owner(event.at)
-    if owner is None or not isinstance(statement, ast.Assign) or dotted_name(statement.targets[0]) != owner.text:
+    statement, owner = assignment(event.at.statement.node), _owner(event.at)
+    if owner is None or statement is None or dotted_name(statement.target) != owner.text:
         return
-    tests = {test.text for test in syntax.tests_around(event.at)}
+    tests = set(syntax.conditions_around(event.at))
     asks_class = any(test.startswith((f"isinstance({owner.text},", f"hasattr({owner.text},")) for test in tests)
     for wrapper in map(_wrapper, event.owner.options() if isinstance(event.owner, Choice) else [event.owner]):
-        if wrapper is not None and (asks_class or tests & {test.text for test in syntax.tests_around(wrapper.at)}):
+        if wrapper is not None and (asks_class or tests.intersection(syntax.conditions_around(wrapper.at))):
             yield wrapper
 
 
@@ -85,7 +86,8 @@ def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
         return
-    if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, rf"(?<!\bself)\.{name} *=[^=]|[\"']{name}[\"']"):
+    is_set_on_wrapper = rf"(?<!\bself)\.{name}{ASSIGNED}|[\"']{name}[\"']"
+    if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, is_set_on_wrapper):
         return
     is_certain = wrapper is event.owner and not syntax.tests_around(wrapper.at)
     if (wrapper is not event.owner or judge.it.frame.loops) and syntax.tests_around(event.at):

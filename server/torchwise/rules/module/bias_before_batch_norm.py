@@ -41,6 +41,7 @@ from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.members import CHILDREN
 from torchwise.project import reads
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Severity
@@ -85,13 +86,13 @@ def _feeds_only(convolution: ModuleRan, norm: ModuleRan) -> bool:
     made, used = convolution.call.at, norm.call.at
     if made.file.parent(made.node) is used.node:
         return True
-    first, second = made.statement.node, used.statement.node
-    if not isinstance(first, ast.Assign) or not isinstance(second, ast.Assign) or first.value is not made.node:
+    first, second = assignment(made.statement.node), assignment(used.statement.node)
+    if first is None or second is None or first.value is not made.node:
         return False
-    name = dotted_name(first.targets[0])
+    name = dotted_name(first.target)
     mentioned = sum(dotted_name(node) == name for node in ast.walk(second.value))
-    is_next = (first, second) in pairwise(syntax.block_of(made.statement))
-    return is_next and mentioned == 1 and name == dotted_name(second.targets[0])
+    is_next = (first.node, second.node) in pairwise(syntax.block_of(made.statement))
+    return is_next and mentioned == 1 and name == dotted_name(second.target)
 
 
 def _report(judge: Judge, convolution: Instance, norm: Instance) -> Iterator[Report]:

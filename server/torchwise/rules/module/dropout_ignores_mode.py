@@ -97,10 +97,9 @@ def _runs_in_evaluation(it: Interpreter, module: Instance, frame: Frame, at: Pla
 
 def _chooses_mode(test: Place) -> bool:
     """A test of a flag of the user's own may stand for the mode. One of the rate, such as `p > 0`, does not."""
-    for node in ast.walk(test.node):
-        if isinstance(node, ast.Name | ast.Attribute) and any(word in ast.unparse(node).lower() for word in _MODES):
-            return True
-    return False
+    nodes = (node for part in syntax.spelled_out(test) for node in ast.walk(part.node))
+    names = (ast.unparse(node).lower() for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+    return any(word in name for name in names for word in _MODES)
 
 
 def _is_fixed(it: Interpreter, rate: Value, source: Place | None, module: Instance, frame: Frame) -> bool:

@@ -68,6 +68,7 @@ from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
 from torchwise.library.vision import NETWORK
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax
 from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule, to_api
@@ -173,12 +174,11 @@ def _lost_step(it: Interpreter, model: Instance, kept: list[str]) -> tuple[str, 
         return flow
 
     for statement in forward.node.body:
-        if not isinstance(statement, ast.Assign | ast.Return | ast.Expr):
+        if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Return | ast.Expr):
             break
         flow = follow(statement.value) if statement.value else None
-        variables.update(
-            {target.id: flow for target in getattr(statement, "targets", ()) if isinstance(target, ast.Name)}
-        )
+        if store := assignment(statement):
+            variables.update({target.id: flow for target in store.targets if isinstance(target, ast.Name)})
     return lost[0] if lost else None
 
 

@@ -57,6 +57,7 @@ from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.assignments import assignment
 from torchwise.rules import edits, statements, surroundings, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, about, to_api
@@ -64,7 +65,7 @@ from torchwise.rules.surroundings import as_module, kind_of, method_name, runnin
 
 RULE = Rule("TW503", "layer-built-in-forward", __doc__, group="TW1")
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type"})
-_RANDOM = re.compile(r"\w+\.(?:randn?|empty|(?:Float)?Tensor)\(")
+_RANDOM = re.compile(r"(?:\w+\.)?(?:randn?|empty|(?:Float)?Tensor)\(")
 _TRAINS_ITSELF = re.compile(r"optim|backward|\bgrad\b")
 _REPEATS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 
@@ -148,7 +149,7 @@ def _check_parameter(event: Called, judge: Judge) -> Iterator[Report]:
     if not isinstance(event.result, Tensor) or not event.result.grad.requires or not surroundings.is_users(at):
         return
     data = syntax.argument(at, 0, "data")
-    if data is None or not _RANDOM.match(data.text) or syntax.tests_around(at) or frame.function is None:
+    if data is None or not _RANDOM.match(data.code) or syntax.tests_around(at) or frame.function is None:
         return
     if not _TRAINS_ITSELF.search(ast.unparse(frame.function.node)):
         message = "This `Parameter` is made anew by each `forward`, so it is random on every call and never trained."
@@ -184,7 +185,8 @@ def _build_once(it: Interpreter, layer: Instance, frame: Frame) -> Fix | None:
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == this and node.attr not in settled:
             return None
     is_repeated = any(isinstance(outer.node, _REPEATS) for outer in syntax.ancestors(built))
-    is_stored = any(isinstance(node, ast.Attribute) for node in getattr(built.statement.node, "targets", ()))
+    store = assignment(built.statement.node)
+    is_stored = store is not None and any(isinstance(node, ast.Attribute) for node in store.targets)
     if "\n" in built.text or is_repeated or is_stored:
         return None
     name = _free_name(it, layer, module)

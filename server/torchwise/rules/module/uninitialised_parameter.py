@@ -177,10 +177,7 @@ def _check_class(event: Constructed, judge: Judge) -> Iterator[Report]:
 
 
 def _target(found: _Raw) -> Place | None:
-    statement = found.parameter.at.statement if found.parameter else None
-    if statement is None or not isinstance(statement.node, ast.Assign) or found.parameter is None:
-        return None
-    return statement.to(statement.node.targets[0]) if statement.node.value is found.parameter.at.node else None
+    return found.parameter.at.assigned_to if found.parameter else None
 
 
 def _is_filled(it: Interpreter, found: _Raw) -> bool:

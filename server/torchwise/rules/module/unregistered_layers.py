@@ -57,6 +57,7 @@ from torchwise.library.facts import graph
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.project.bindings import names_written
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
@@ -139,7 +140,7 @@ def _passed_on(node: ast.expr | None) -> str | None:
 def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, name: str, attribute: str) -> str | None:
     spec = constructor.args
     if spec.vararg and spec.vararg.arg == name:
-        called = rf"for (\w+) in \w+\.{re.escape(attribute)}:\s+(\w+) = \1\(\2"
+        called = rf"for (\w+) in \w+\.{re.escape(attribute)}:\s+(?:.*\n\s*){{0,2}}?(\w+){ASSIGNED} \1\(\s*\2"
         is_layers = "Module" in ast.unparse(spec.vararg.annotation or ast.Constant("")) or (
             not spec.vararg.annotation and it.reads.ask(reads.file_matches, at.file.path, called)
         )
@@ -188,7 +189,7 @@ def _lists_by_hand(it: Interpreter, module: Instance) -> bool:
 
 
 def _plain_container(at: Place, name: str, kind: str, notes: list[Note]) -> Report:
-    nn, value = syntax.spelling(at, "torch.nn"), syntax.assigned_value(at)
+    nn, value = syntax.spelling(at, "torch.nn"), at.assigned
     wrapper = "ModuleDict" if kind == "dict" else "ModuleList"
     fix = edits.as_container(value, f"{nn}.{wrapper}") if nn and value else None
     message = f"`{name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
@@ -294,12 +295,12 @@ def _report(hidden: _Hidden) -> Report:
 
 
 def _as_parameter(hidden: _Hidden) -> Fix | None:
-    value, nn = syntax.assigned_value(hidden.at), syntax.spelling(hidden.at, "torch.nn")
+    value, nn = hidden.at.assigned, syntax.spelling(hidden.at, "torch.nn")
     changes = edits.wrap(value, f"{nn}.Parameter(", ")") if value and nn else None
     return edits.fix(f"Wrap it in `{nn}.Parameter`", changes, safe=False)
 
 
 def _as_container(hidden: _Hidden) -> Fix | None:
-    value, nn = syntax.assigned_value(hidden.at), syntax.spelling(hidden.at, "torch.nn")
+    value, nn = hidden.at.assigned, syntax.spelling(hidden.at, "torch.nn")
     wrapper = members.wrapper_for(hidden.holder, hidden.item)
     return edits.as_container(value, f"{nn}.{wrapper}") if value and nn and wrapper else None

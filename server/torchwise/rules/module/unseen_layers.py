@@ -9,6 +9,7 @@ from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
+from torchwise.project.assignments import Assignment, assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules.rule import Topic
 
@@ -36,10 +37,10 @@ def container_of(call: Place) -> str | None:
     """The attribute of `self` that directly gets the call's result as one of several items."""
     around, statement = call.parent and call.parent.node, call.statement.node
     target = None
-    match statement:
-        case ast.Assign([ast.Subscript(holder)], value) if value is call.node:
+    match assignment(statement) or statement:
+        case Assignment([ast.Subscript(holder)], value) if value is call.node:
             target = holder
-        case ast.Assign([holder], value) if value is around and isinstance(value, _CONTAINERS):
+        case Assignment([holder], value) if value is around and isinstance(value, _CONTAINERS):
             target = None if isinstance(value, ast.List) and len(value.elts) == 1 else holder
         case ast.Expr(ast.Call(ast.Attribute(holder, "append"), [value])) if value is call.node:
             target = holder

@@ -32,7 +32,6 @@ Turn it off. It is not marked safe, because with only a few distinct shapes the 
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeStored, Called
@@ -42,6 +41,7 @@ from torchwise.engine.scalars import Number, constant
 from torchwise.engine.sizes import Size
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
+from torchwise.project.assignments import assignment
 from torchwise.rules import edits
 from torchwise.rules.finding import Severity
 from torchwise.rules.rule import Judge, Report, Rule, to_api
@@ -81,8 +81,8 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     drawn = judge.recall(_DRAWN, set[Size])
     varies = any(old != new and (isinstance(old, int) or old in drawn) for old, new in zip(first, sizes, strict=False))
     if varies and turn == loop.turns - 1:
-        statement = setting.statement.node
-        changes = edits.replace(setting.to(statement.value), "False") if isinstance(statement, ast.Assign) else None
+        statement = assignment(setting.statement.node)
+        changes = edits.replace(setting.to(statement.value), "False") if statement else None
         message = (
             f"The input on {judge.line(outermost)} changes size from turn to turn, so cuDNN searches for the best "
             "algorithm again for each new shape."

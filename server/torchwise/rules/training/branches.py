@@ -7,6 +7,7 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.place import Place
+from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import syntax
 from torchwise.rules.training.timeline import Act
@@ -44,9 +45,9 @@ def is_periodic(branch: Place) -> bool:
     test = branch.node.test
     names = {dotted_name(node) for node in walk(test) if isinstance(node, ast.Name | ast.Attribute)} - {None}
     around = branch.parent.node if branch.parent else branch.node
-    for node in walk(around):
-        if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) in names:
-            is_reset = node in branch.node.body and ast.unparse(node.value) == "0"
-            if is_reset or _has_remainder(node.value):
+    for store in assignments_in(around):
+        if dotted_name(store.target) in names:
+            is_reset = store.node in branch.node.body and ast.unparse(store.value) == "0"
+            if is_reset or _has_remainder(store.value):
                 return True
     return _has_remainder(test)

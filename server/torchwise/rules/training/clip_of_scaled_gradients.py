@@ -37,11 +37,13 @@ Call `unscale_` first. It is not marked safe, because the updates grow to their 
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.library.events import Finished
+from torchwise.project.assignments import assignment
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named
@@ -62,7 +64,8 @@ def _allows_for_scale(clip: Act, judge: Judge) -> bool:
     """Whether the threshold is infinite, or may have been multiplied by the scale."""
     threshold = syntax.argument(clip.at, 1, "max_norm") or syntax.argument(clip.at, 1, "clip_value")
     text = threshold.text if threshold else ""
-    assigned = (place.statement.text.partition("=")[0].strip() for place in judge.recall(RULE, list[Place]))
+    stores = filter(None, (assignment(place.statement.node) for place in judge.recall(RULE, list[Place])))
+    assigned = (ast.unparse(store.target) for store in stores)
     return "inf" in text or "get_scale" in text or any(name in text for name in assigned)
 
 

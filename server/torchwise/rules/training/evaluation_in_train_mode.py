@@ -192,7 +192,7 @@ def _fix(timeline: Timeline, run: Act) -> Fix | None:
     if fix is None or timeline.next(run, Kind.STEP) is None:
         return fix
     name = callee(run.at, "").strip("`")
-    is_simple = name and isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr)
+    is_simple = name and isinstance(statement.node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr)
     back = statements.insert_after(statement, f"{name}.train()") if is_simple else None
     return edits.fix("Switch to eval mode for this call", back and [*fix.edits, *back], safe=False)
 

@@ -47,6 +47,7 @@ from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.library.vision import NETWORK
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.modes import is_already_so
 from torchwise.rules.finding import Fix
@@ -78,7 +79,7 @@ def _as_call(at: Place, method: str) -> Fix | None:
 
 def _has_own_use(judge: Judge, module: Instance, name: str) -> bool:
     """Whether the file of one of its classes reads an attribute of that name from `self`."""
-    pattern = rf"\bself\.{name}\b(?!\s*=[^=])"
+    pattern = rf"\bself\.{name}\b(?!{ASSIGNED})"
     classes = (cls for cls in module.cls.mro if isinstance(cls, Class))
     return module.cls.is_opaque or any(
         judge.it.reads.ask(reads.file_matches, cls.at.file.path, pattern) for cls in classes

@@ -55,6 +55,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE
 from torchwise.library.events import Finished
 from torchwise.project import reads
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
@@ -84,8 +85,8 @@ def _is_told(judge: Judge, sampler: Act) -> bool:
 
 
 def _sampler_text(sampler: Place) -> str | None:
-    statement = sampler.statement.node
-    if not isinstance(statement, ast.Assign) or (name := dotted_name(statement.targets[0])) is None:
+    statement = assignment(sampler.statement.node)
+    if statement is None or (name := dotted_name(statement.target)) is None:
         return None
     if statement.value is sampler.node:
         return name

@@ -67,7 +67,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
         return
     name = syntax.receiver_text(call.at)
     if name and any(
-        re.search(rf"\({re.escape(name)}(?:\.step)?[,)]", test.text) for test in syntax.tests_around(call.at)
+        re.search(rf"\({re.escape(name)}(?:\.step)?[,)]", test) for test in syntax.conditions_around(call.at)
     ):
         return  # the code has asked what kind of scheduler it is
     kind, given = scheduler.cls.name.rpartition(".")[2], call.get(0, "metrics")

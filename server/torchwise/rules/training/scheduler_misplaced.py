@@ -58,6 +58,7 @@ from torchwise.library.events import Finished
 from torchwise.library.optim import HELD, OPTIONS
 from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
@@ -121,11 +122,11 @@ def _counts_to(loop: Loop, length: Place) -> bool:
 def _counts_batches(length: Place, batches: Loop) -> bool:
     """Whether a length, or the variable that it names, is computed from `len` of what the loop goes through."""
     function = syntax.function_around(length)
-    texts = [length.text]
+    texts = [length.code]
     if isinstance(length.node, ast.Name):
         scope = ast.walk(function.node) if function else length.file.tree.body
-        assignments = (node for node in scope if isinstance(node, ast.Assign))
-        texts += [ast.unparse(node.value) for node in assignments if dotted_name(node.targets[0]) == length.text]
+        stores = filter(None, map(assignment, scope))
+        texts += [ast.unparse(store.value) for store in stores if dotted_name(store.target) == length.text]
     source = getattr(batches.node, "iter", batches.node)
     names = {dotted_name(node) for node in ast.walk(source) if isinstance(node, ast.Name | ast.Attribute)}
     return any(f"len({name})" in text for name in names for text in texts)
@@ -174,14 +175,12 @@ def _restarted(scheduler: Instance, options: Call, ticks: list[Act], optimizer: 
 
 def _never_stepped(scheduler: Instance, timeline: Timeline, step: Act, judge: Judge) -> Report | None:
     """Its name must be written nowhere else, since a branch that is not followed may step it."""
-    at, statement = scheduler.at, scheduler.at.statement.node
-    if not isinstance(statement, ast.Assign) or statement.value is not at.node or not step.turns:
-        return None
-    target = statement.targets[0]
+    at = scheduler.at
+    target = at.assigned_to.node if at.assigned_to and step.turns else None
     if not isinstance(target, ast.Name | ast.Attribute) or timeline.is_handed_over(scheduler):
         return None
     name = re.escape(target.id if isinstance(target, ast.Name) else target.attr)
-    use = rf"\b{name}\b(?!\s*=[^=]|\.[A-Z]|\.\w*(?:_lr|_dict)\()"
+    use = rf"\b{name}\b(?!{ASSIGNED}|\.[A-Z]|\.\w*(?:_lr|_dict)\()"
     questions = (reads.file_matches,) if isinstance(target, ast.Name) else (reads.file_matches, reads.program_matches)
     if any(judge.it.reads.ask(question, at.file.path, use) for question in questions):
         return None
