@@ -13,6 +13,7 @@ STYLES = {
     "named and documented": lambda text: respelling.respelt(
         text, respelling.named_tests, respelling.named_results, respelling.docstrings
     ),
+    "moved by name": lambda text: respelling.respelt(text, respelling.moves_by_name),
     "wrapped": lambda text: respelling.wrapped(respelling.respelt(text)),
 }
 MISSED = {

@@ -73,6 +73,15 @@ def named_tests(tree):
     return _rewrite_statements(tree, name)
 
 
+def moves_by_name(tree):
+    """`.to("cuda")` for `.cuda()`, and the same for the CPU."""
+    for call in _nodes(tree, ast.Call):
+        match call:
+            case ast.Call(ast.Attribute(attr="cuda" | "cpu" as device) as method, [], []):
+                method.attr, call.args = "to", [ast.Constant(device)]
+    return tree
+
+
 def docstrings(tree):
     for node in _nodes(tree, (*_FUNCTIONS, ast.ClassDef, ast.Module)):
         if not ast.get_docstring(node):

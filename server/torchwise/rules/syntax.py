@@ -11,6 +11,9 @@ from torchwise.project.assignments import assignment, last_assignment
 from torchwise.project.bindings import dotted_name, names_written, walk
 from torchwise.project.module import FunctionNode
 
+TO_GPU = r"""\.(?:cuda\(|to\(\s*(?:device ?= ?)?["']cuda)"""
+TO_CPU = r"""\.(?:cpu\(|to\(\s*(?:device ?= ?)?["']cpu["'])"""
+"""Patterns for a move to a device that is written out, without the closing parenthesis."""
 _PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor|[gl][te]e?_?\d)|TYPE_CHECKING")
 _PROBED_ERRORS = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|Exception")
 
@@ -81,15 +84,23 @@ def conditions_around(place: Place) -> list[str]:
 
 def spelled_out(test: Place) -> list[Place]:
     """A test, and the values of the variables that it takes as true or false."""
-    operands, function = _operands(test.node), function_around(test)
-    parts = [test]
-    for name in (node for node in operands if isinstance(node, ast.Name)):
-        store = function and last_assignment(function.node, name.id, name.lineno)
-        is_global = store is None and not (function and _is_local(name.id, function.node))
-        if is_global and name is operands[0]:  # it has surely been read, so a cached result depends on it
-            store = next(filter(None, map(assignment, reversed(test.file.bindings.slice(name.id)))), None)
-        parts += [test.to(store.value)] if store else []
-    return parts
+    operands = _operands(test.node)
+    values = (value_of(test.to(operand), was_read=operand is operands[0]) for operand in operands)
+    return [test, *filter(None, values)]
+
+
+def value_of(variable: Place, *, was_read: bool) -> Place | None:
+    """What a variable was last assigned. Only a global that the run has read keeps a cached result up to date."""
+    node, function = variable.node, function_around(variable)
+    if not isinstance(node, ast.Name):
+        return None
+    if function and _is_local(node.id, function.node):
+        store = last_assignment(function.node, node.id, node.lineno)
+    else:
+        writers = variable.file.bindings.slice(node.id) if was_read else []
+        above = [writer for writer in writers if function or writer.lineno < node.lineno]
+        store = assignment(above[-1]) if above else None
+    return variable.to(store.value) if store else None
 
 
 def _is_local(name: str, function: ast.AST) -> bool:

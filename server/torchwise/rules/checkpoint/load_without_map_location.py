@@ -70,7 +70,7 @@ _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:\w+\
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
 _USES_GPU = r"""(?m)^[^#\n]*(?:\.cuda\(|["']cuda)"""
-_CHOOSES_GPU = r"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){0,2}.*\.cuda\(\)"
+_CHOOSES_GPU = rf"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){{0,2}}.*{syntax.TO_GPU}['\"]?\)"
 
 
 def _has_fallback(at: Place) -> bool:
@@ -135,13 +135,20 @@ def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
 
 def _is_shipped(at: Place) -> bool:
     """A file that comes with the code, or that it downloads, was saved by its authors, who know where it is loaded."""
-    path = syntax.argument(at, 0, "f")
-    block = at.statement.parent
-    if path is None or block is None or isinstance(block.node, ast.Module):
-        return path is not None and "__file__" in path.text
+    path, block = syntax.argument(at, 0, "f"), at.statement.parent
+    if path is None:
+        return False
     name = re.escape(path.code)
-    is_provided = re.search(rf"\b{name}{ASSIGNED}.*__file__|download\w*\(.*\b{name}\b", block.code)
-    return "__file__" in path.text or is_provided is not None
+    is_provided = block and re.search(rf"\b{name}{ASSIGNED}.*__file__|download\w*\(.*\b{name}\b", block.code)
+    return bool(is_provided) or _is_beside_code(path)
+
+
+def _is_beside_code(path: Place, depth: int = 3) -> bool:
+    """Whether it is built from `__file__`, through a few variables at most."""
+    if "__file__" in path.text:
+        return True
+    values = (syntax.value_of(path.to(node), was_read=True) for node in ast.walk(path.node))
+    return depth > 0 and any(_is_beside_code(value, depth - 1) for value in values if value)
 
 
 def _goes_on_with_gpu(at: Place) -> bool:
@@ -150,7 +157,7 @@ def _goes_on_with_gpu(at: Place) -> bool:
     bodies = (getattr(block.node, part, []) for part in ("body", "orelse")) if block else ()
     beside = next((body for body in bodies if at.statement.node in body), [])
     simple = (node for node in beside if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr))
-    return any(".cuda()" in at.to(node).code for node in simple)
+    return any(re.search(rf"{syntax.TO_GPU}'?\)", at.to(node).code) for node in simple)
 
 
 def _loads_for_caller(at: Place) -> bool:

@@ -55,7 +55,7 @@ from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, Judge, Report, 
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
-_CPU_COPY = re.compile(r"(?s)(.*)\.cpu\(\)(?:\.detach\(\))?")
+_CPU_COPY = re.compile(rf"(?s)(.*){syntax.TO_CPU}\)(?:\.detach\(\))?")
 
 
 @RULE.on(DevicesMeet)

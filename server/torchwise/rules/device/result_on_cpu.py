@@ -58,9 +58,9 @@ from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Ru
 
 RULE = Rule("TW118", "result-on-cpu", __doc__)
 _MESSAGE = "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device."
-_TAKES_TO_HOST = re.compile(r"\.cpu\(\)(?:\.detach\(\)|\.data)?\.numpy\(")
+_TAKES_TO_HOST = re.compile(rf"{syntax.TO_CPU}\)(?:\.detach\(\)|\.data)?\.numpy\(")
 _SHAPED = "made with dimensions"
-_MEANT_FOR_HOST = re.compile(r"\.cpu\(|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
+_MEANT_FOR_HOST = re.compile(rf"{syntax.TO_CPU}|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
 _FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
 
 

@@ -169,7 +169,7 @@ def _lost_step(it: Interpreter, model: Instance, kept: list[str]) -> tuple[str, 
             if flow and flow.step and flow.layer in kept and name in kept:
                 lost.append((flow.layer, Place(forward.file, flow.step), name))
             return _Flow(name)
-        if flow and isinstance(node, ast.expr) and _is_step(node):
+        if flow and isinstance(node, ast.expr) and _is_step(Place(forward.file, node)):
             return flow._replace(step=node)
         return flow
 
@@ -182,7 +182,9 @@ def _lost_step(it: Interpreter, model: Instance, kept: list[str]) -> tuple[str, 
     return lost[0] if lost else None
 
 
-def _is_step(node: ast.expr) -> bool:
-    name = getattr(node.func, "attr", "") if isinstance(node, ast.Call) else ""
+def _is_step(step: Place) -> bool:
+    function = getattr(step.node, "func", step.node)
+    is_imported = isinstance(function, ast.Name) and step.file.full_name(function).startswith("torch.")
+    name = syntax.last_name(step) if is_imported or isinstance(function, ast.Attribute) else ""
     is_known = any(table.exists(f"{space}.{name}") for space in ("torch.Tensor", "torch", "torch.nn.functional"))
-    return isinstance(node, ast.BinOp) or (is_known and name not in _NO_CHANGE)
+    return isinstance(step.node, ast.BinOp) or (is_known and name not in _NO_CHANGE)
