@@ -11,7 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.nn.members import is_module
-from torchwise.project.assignments import last_assignment
+from torchwise.project.assignments import ASSIGNED, last_assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
@@ -23,7 +23,7 @@ _IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
 _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
 _IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib|plotly|seaborn)\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
-_PIPELINE = re.compile(r"collate_fn *=.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
+_PIPELINE = re.compile(rf"collate_fn{ASSIGNED}[\s(]*.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
 _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
