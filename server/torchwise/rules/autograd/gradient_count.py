@@ -55,8 +55,8 @@ from torchwise.library import table
 from torchwise.library.events import FunctionApplied
 from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import own_nodes
-from torchwise.rules import edits
-from torchwise.rules.finding import Edit
+from torchwise.rules import edits, syntax
+from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW210", "gradient-count", __doc__)
@@ -82,12 +82,7 @@ def _check(event: FunctionApplied, judge: Judge) -> Iterator[Report]:
         extra = node.value.elts[wanted:] if isinstance(node.value, ast.Tuple) else []
         if count is not None and (count < wanted or any(isinstance(item, ast.BinOp | ast.Call) for item in extra)):
             at = Place(backward.file, node, via)
-            value = at.to(node.value.elts[-1] if isinstance(node.value, ast.Tuple) and node.value.elts else node.value)
-            fix = edits.fix(
-                "Return `None` for the rest",
-                [Edit(edits.end(value), ", None" * (wanted - count))] if 0 < count < wanted else None,
-                safe=False,
-            )
+            fix = _pad(at.to(node.value), count, wanted) if 0 < count < wanted else None
             message = (
                 f"`backward` returns {count} gradient{'s' * (count != 1)}, "
                 f"but `apply` on {judge.line(event.call.at)} has {wanted} input{'s' * (wanted != 1)}."
@@ -100,6 +95,15 @@ def _check(event: FunctionApplied, judge: Judge) -> Iterator[Report]:
                 [fix],
                 is_intrinsic=True,
             )
+
+
+def _pad(returned: Place, count: int, wanted: int) -> Fix | None:
+    node, held = returned.node, syntax.value_of(returned, was_read=False)
+    last = returned.to(node.elts[-1]) if isinstance(node, ast.Tuple) else returned
+    holds_tuple = isinstance(node, ast.Name) and (count > 1 or (held is not None and isinstance(held.node, ast.Tuple)))
+    spread = [Edit(edits.start(returned), "*")] if holds_tuple else []
+    changes = [*spread, Edit(edits.end(last), ", None" * (wanted - count))]
+    return edits.fix("Return `None` for the rest", changes, safe=False)
 
 
 def _count(value: ast.expr, function: ast.FunctionDef, depth: int = 0) -> int | None:
