@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchwise.project.bindings import walk
 
-ASSIGNED = r"""(?: *: *[\w.\[\], |"']+)? *=(?!=)"""
+ASSIGNED = r""" *(?::[\w.\[\], |"']{1,80})?=(?!=)"""
 """A pattern for what follows a name that is being assigned, up to the `=`."""
 
 
