@@ -70,6 +70,7 @@ def test_an_uncalled_function_gets_a_cell_that_reaches_it(vscode, folder):
     editor.open_notebook("helper.ipynb")
     editor.quick_fix(editor.squiggles, "Insert a cell")
     expect(editor.cells).to_have_count(2)
+    expect(editor.focused_cell).to_contain_text("cuda")
     editor.command("torchwise: Run Cell and Confirm")
     editor.notification(f"Device mismatch at line 4 of cell 1, {REPRODUCED}")
     editor.stop_debugging()

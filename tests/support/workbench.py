@@ -3,6 +3,7 @@
 import re
 import time
 
+from playwright.sync_api import TimeoutError as ActionTimeoutError
 from playwright.sync_api import expect
 
 TIMEOUT_MS = 60_000
@@ -108,12 +109,17 @@ class Workbench:
         return (self.folder / name).read_text()
 
     def command(self, title):
-        self.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(f">{title}")
-        self.pick(title)
+        """The palette closes if anything else takes the focus, as a new cell or view does a little later."""
 
-    def pick(self, title):
-        self.page.locator(".quick-input-list .monaco-list-row").filter(has_text=title).first.click()
+        def attempt():
+            self.keyboard.press("F1")
+            self.page.locator(".quick-input-box input").fill(f">{title}", timeout=5000)
+            self.pick(title, timeout=10_000)
+
+        _retry(attempt)
+
+    def pick(self, title, timeout=None):
+        self.page.locator(".quick-input-list .monaco-list-row").filter(has_text=title).first.click(timeout=timeout)
 
     def answer(self, button):
         self.page.locator(".monaco-dialog-box").get_by_role("button", name=button).click()
@@ -234,6 +240,6 @@ def _retry(attempt):
     while True:
         try:
             return attempt()
-        except AssertionError:
+        except (AssertionError, ActionTimeoutError):
             if time.monotonic() > deadline:
                 raise
