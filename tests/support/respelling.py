@@ -4,7 +4,7 @@ import ast
 import re
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_ALIASES = {"torch": "th", "np": "numeric", "F": "functional_", "nn": "layers_"}
+_ALIASES = {"torch": "tensors_", "np": "numeric", "F": "functional_", "nn": "layers_"}
 
 
 def respelt(text, *respellings):

@@ -61,7 +61,6 @@ from torchwise.rules.surroundings import as_module
 
 RULE = Rule("TW801", "load-without-map-location", __doc__)
 _DEVICES = "devices at loads"
-_SAVES = r"(?:\b(?:torch|th|T|t)\.|(?<![\w.])(?<!def ))save\("
 _SAVES_BY_HANDLER = r"\bModelCheckpoint\("
 _NEEDS_GPU = r"(?m)^\s*assert \(?\s*(?:\w+\.)?cuda\.is_available\(\)"
 _OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
@@ -121,13 +120,20 @@ def _holds_weights(load: FileLoaded) -> bool:
     return load.holds_weights or syntax.goes_to_load_state_dict(load.call.at) or bool(is_passed)
 
 
+def _saves(judge: Judge) -> str:
+    """A pattern for `torch.save` as the file under analysis spells it, or a `save` that stands alone."""
+    file = judge.it.file
+    torch = syntax.spelling(Place(file, file.tree), "torch") or "torch"
+    return rf"(?:\b(?:torch|{torch})\.|(?<![\w.])(?<!def ))save\("
+
+
 def _may_be_own_file(judge: Judge, load: FileLoaded) -> bool:
     """Whether the same program may have written it, on this very machine."""
     it = judge.it
     sees_part = it.entry is not None or it.is_exhausted
     path = syntax.argument(load.call.at, 0, "f")
     is_option = path is not None and _OPTION.fullmatch(path.text)
-    saves = rf"{_SAVES}[\s\S]{{0,400}}?{re.escape(path.text)}" if path and is_option else _SAVES
+    saves = _saves(judge) + (rf"[\s\S]{{0,400}}?{re.escape(path.text)}" if path and is_option else "")
     if load.follows_a_save or (sees_part and it.reads.ask(reads.file_matches, it.file.path, saves)):
         return True
     return not is_option and it.reads.ask(reads.file_matches, it.file.path, _SAVES_BY_HANDLER)
@@ -174,7 +180,7 @@ def _is_cpu_script(judge: Judge, at: Place) -> bool:
     if it.entry is not None or at.file is not it.file or it.is_exhausted:
         return False
     is_on_gpu = any(topic == ON_GPU for topic, _ in judge.evidence)
-    return not is_on_gpu and not it.reads.ask(reads.file_matches, it.file.path, f"{_NAMES_GPU}|{_SAVES}")
+    return not is_on_gpu and not it.reads.ask(reads.file_matches, it.file.path, f"{_NAMES_GPU}|{_saves(judge)}")
 
 
 def _may_lack_gpu(judge: Judge, at: Place) -> bool:
