@@ -18,7 +18,7 @@ from torchwise.source.span import Span
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _LIBRARIES = ("torch", "torchvision", "numpy", "copy")
-_USUAL_ALIASES = {"F": "torch.nn.functional", "np": "numpy"}
+_USUAL_ALIASES = {"F": "torch.nn.functional"}
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from torchwise.project.assignments import assignment, last_assignment
 from torchwise.project.bindings import dotted_name, names_written, walk
 from torchwise.project.module import FunctionNode
 
-TO_GPU = r"""\.(?:cuda\(|to\(\s*(?:device ?= ?)?["']cuda)"""
+TO_GPU = r"""\.(?:cuda\(|to\(\s*(?:device ?= ?)?["']cuda)['"]?\)"""
+"""A pattern for a whole call that moves to the current GPU."""
 TO_CPU = r"""\.(?:cpu\(|to\(\s*(?:device ?= ?)?["']cpu["'])"""
-"""Patterns for a move to a device that is written out, without the closing parenthesis."""
+"""A pattern for a move to the CPU, without the closing parenthesis."""
 _PROBE = re.compile(r"(?i)version|hasattr|getattr|torch_?(?:\d|major|minor|[gl][te]e?_?\d)|TYPE_CHECKING")
 _PROBED_ERRORS = re.compile(r"(?:Attribute|Import|ModuleNotFound|Name|Type)Error|Exception")
 
@@ -91,9 +92,10 @@ def spelled_out(test: Place) -> list[Place]:
 
 def value_of(variable: Place, *, was_read: bool) -> Place | None:
     """What a variable was last assigned. Only a global that the run has read keeps a cached result up to date."""
-    node, function = variable.node, function_around(variable)
+    node = variable.node
     if not isinstance(node, ast.Name):
         return None
+    function = function_around(variable)
     if function and _is_local(node.id, function.node):
         store = last_assignment(function.node, node.id, node.lineno)
     else:
@@ -104,9 +106,11 @@ def value_of(variable: Place, *, was_read: bool) -> Place | None:
 
 
 def _is_local(name: str, function: ast.AST) -> bool:
-    stores = (node for node in walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    parameters = (node.arg for node in walk(function) if isinstance(node, ast.arg))
-    return name in parameters or any(node.id == name for node in stores)
+    return any(
+        node.arg == name if isinstance(node, ast.arg) else node.id == name and isinstance(node.ctx, ast.Store)
+        for node in walk(function)
+        if isinstance(node, ast.arg | ast.Name)
+    )
 
 
 def _operands(test: ast.AST) -> list[ast.AST]:

@@ -69,7 +69,7 @@ _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:\w+\
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
 _USES_GPU = r"""(?m)^[^#\n]*(?:\.cuda\(|["']cuda)"""
-_CHOOSES_GPU = rf"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){{0,2}}.*{syntax.TO_GPU}['\"]?\)"
+_CHOOSES_GPU = rf"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){{0,2}}.*{syntax.TO_GPU}"
 
 
 def _has_fallback(at: Place) -> bool:
@@ -163,7 +163,7 @@ def _goes_on_with_gpu(at: Place) -> bool:
     bodies = (getattr(block.node, part, []) for part in ("body", "orelse")) if block else ()
     beside = next((body for body in bodies if at.statement.node in body), [])
     simple = (node for node in beside if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr))
-    return any(re.search(rf"{syntax.TO_GPU}'?\)", at.to(node).code) for node in simple)
+    return any(re.search(syntax.TO_GPU, at.to(node).code) for node in simple)
 
 
 def _loads_for_caller(at: Place) -> bool:

@@ -94,7 +94,7 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 def _supports_other_devices(project: Project) -> bool:
     choosing = len(project.index.files_matching(_CHOOSES_DEVICE))
-    return len(project.index.files_matching(rf"{syntax.TO_GPU}['\"]?\)")) < 10 * choosing
+    return len(project.index.files_matching(syntax.TO_GPU)) < 10 * choosing
 
 
 def _follows_caller(other: Device) -> bool:

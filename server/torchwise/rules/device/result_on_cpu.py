@@ -134,8 +134,10 @@ def _note_dimensions(event: Called, judge: Judge) -> None:
     result = event.result
     if not isinstance(result, Tensor) or not result.shape.has_dimensions or _made_at(result) != event.call.at:
         return
+    if not dtypes.is_float(result.facts.dtype):
+        return
     has_no_input = any(test.endswith(" is None") for test in syntax.conditions_around(event.call.at))
-    if dtypes.is_float(result.facts.dtype) and not has_no_input:
+    if not has_no_input:
         judge.recall(_SHAPED, set[Place]).add(event.call.at)
 
 
