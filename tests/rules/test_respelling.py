@@ -30,7 +30,7 @@ def survives_unparsing(text):
         ast.parse(text)
     except SyntaxError:
         return False
-    return "# %%" not in text and "# torchwise:" not in text
+    return not any(comment in text for comment in ("# %%", "# torchwise:", "# in place"))
 
 
 CASES = [

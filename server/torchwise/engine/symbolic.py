@@ -66,6 +66,10 @@ class Symbolic(Value, Holder):
     def _store(self, it: Interpreter, key: Hashable, before: Value, value: Value) -> None:
         self.fields.setdefault(key, before)  # what a path that skips this store goes on seeing
         it.heap.write(self, key, value)
+        part = self
+        while part.parent and part.step.startswith("."):  # so that the whole leads to what was stored
+            part.parent.fields.setdefault(part.step[1:], part)
+            part = part.parent
 
     def call(self, it: Interpreter, call: Call) -> Value:
         return it.registry.assumptions.call(it, self, call)
@@ -80,8 +84,10 @@ class Symbolic(Value, Holder):
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
         if not it.registry.assumptions.set_item(it, self, index, value, at):
             key = ("[]", identity(index))
+            for other in [other for other in self.fields if _may_name_same_item(key, other)]:
+                it.heap.write(self, other, Unknown())
             self._store(it, key, self._part(it, key, "[]", at), value)
-            it.heap.write(self, "[]", Unknown())  # other keys may name the same item
+            it.heap.write(self, "[]", Unknown())  # so may a key that has not been used yet
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
         if not isinstance(other, Plain | Symbolic):
@@ -108,3 +114,9 @@ class Symbolic(Value, Holder):
         if other is ABSENT or not isinstance(other, Symbolic | Plain):
             return None
         return it.registry.assumptions.merge(it, self, other)
+
+
+def _may_name_same_item(key: tuple[str, Hashable], other: Hashable) -> bool:
+    if not isinstance(other, tuple) or other[0] != "[]" or other == key:
+        return False
+    return not (isinstance(key[1], tuple) and isinstance(other[1], tuple))  # two constants differ

@@ -12,7 +12,7 @@ from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
-from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU, OF_MODULE
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU, OF_MODULE, PUT_ON_CPU
 
 MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
@@ -65,6 +65,8 @@ class Callers:
                     continue
                 if is_device and caller.function is not None and caller.function.name == "__getitem__":
                     return True  # samples are loaded on the CPU
+                if is_device and any((PUT_ON_CPU, place) in seen.evidence for place, _ in report.notes):
+                    return True
                 # A demo that runs a library on the CPU says little about its other users either.
                 is_demo = is_device and is_library and user != path and caller.cls is None
                 is_informed = caller.function is None and (is_device or (BLIND, outcome.entered) not in seen.evidence)

@@ -87,8 +87,13 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
         devices.UNKNOWN if is_batch else outer.device,
         outer.is_array or outer.holds_arrays,
         is_plain=outer.is_plain,
-        tracked=outer.tracked if value.step == "unpack" else "",
+        tracked=outer.tracked if _is_output(it, value, value.parent, outer) else "",
     )
+
+
+def _is_output(it: Interpreter, part: Symbolic, result: Symbolic, known: Hint) -> bool:
+    """A whole model may return labels or masks after its output."""
+    return part.step == "unpack" and (known.tracked != "weights" or part is result.unpack(it, 1, part.at)[0])
 
 
 def _is_past_loading(it: Interpreter, item: Symbolic, known: Hint) -> bool:

@@ -9,7 +9,7 @@ import re
 
 from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.containers import Dict, Entries
+from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, TRUE, Const, constant
@@ -36,6 +36,8 @@ _PLACING = re.compile(r"device|load_in_|quantization|tp_|distributed|offload|tru
 _HARMLESS = frozenset({"config", "generation_config", "generate", "save_pretrained", "resize_token_embeddings"})
 _VARYING = frozenset({"apply_chat_template"})
 """Methods that give a tensor in some releases, and a dict in others."""
+_OTHER_MEDIA = ("pixel_values", "input_values", "input_features")
+"""An encoding with one of these may hold no text."""
 
 
 def _load_model(it: Interpreter, call: Call) -> Value:
@@ -109,6 +111,11 @@ class _Encoding(Dict):
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         return None
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        if constant(index) in _OTHER_MEDIA:
+            self.replace(it, UNKNOWN_ENTRIES)
+        super().set_item(it, index, value, at)
 
     def _move(self, it: Interpreter, call: Call) -> Value:
         moved = {

@@ -19,6 +19,8 @@ Note = tuple[Place | None, str]
 ERROR, WARNING, INFORMATION = Severity.ERROR, Severity.WARNING, Severity.INFORMATION
 AGREED = "agreed"
 """Evidence that an op ran with all its operands known to be on one device."""
+PUT_ON_CPU = "put on cpu"
+"""Evidence that a caller moves its tensors to the CPU for this parameter, so it is more than a demo."""
 GIVEN_CPU = "given cpu"
 """Evidence that a parameter was given a CPU tensor, in a call with no other kind."""
 ON_GPU = "on gpu"

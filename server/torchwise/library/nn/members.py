@@ -11,6 +11,7 @@ from torchwise.engine.heap import Learned, Mergeable
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Value
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
@@ -133,6 +134,18 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
         it.heap.write(root, MOVED, Learned(at))
         for module in everything if not device.is_cpu else ():
             _leave_behind(it, module, at, device)
+            for layer in (layer for _, value in module.attributes() for layer in _grafted(value)):
+                if layer not in everything:
+                    move(it, layer, at, UNKNOWN, dtype)
+
+
+def _grafted(value: Value, depth: int = 3) -> Iterator[Instance]:
+    """The layers that were put into a model that we cannot see, as by `self.backbone.fc = nn.Linear(...)`."""
+    for part in value.fields.values() if isinstance(value, Symbolic) and depth else ():
+        if isinstance(part, Instance) and is_module(part):
+            yield part
+        elif isinstance(part, Value):
+            yield from _grafted(part, depth - 1)
 
 
 def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Sequence
 
 from torchwise.engine.sizes import Size, differ, fresh
@@ -10,6 +11,7 @@ from torchwise.library.facts.shape import MAX_RANK, Rest, Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.shapes.base import View, axis_of, check_axis, described, fail, ranked, rule, tensor
 from torchwise.library.shapes.reshaping import asked_shape
+from torchwise.library.tensor import Tensor
 
 REORDERED = "reordered"
 
@@ -58,8 +60,13 @@ def _transposed_in_front(op: Op, first: int, second: int) -> View | Shape:
     if first < 0 or first == second:
         return shape
     runs = len({first, first + 1, second} - {0}) + 1
-    breaks = layouts.Breaks(shape, runs, is_between_rows=False, is_swapped=True)
+    breaks = layouts.Breaks(shape, runs, is_between_rows=False, is_swapped=not _may_be_scores(source))
     return View(shape, layouts.broken(source.shape, source.facts.layout, breaks, op.at), object())
+
+
+def _may_be_scores(source: Tensor) -> bool:
+    """A layer that we cannot see may end in a size of 1, which a view as a matrix only drops."""
+    return not source.shape.dims and isinstance(source.at.node, ast.Call) and source.at.text.startswith("self.")
 
 
 @rule("t")

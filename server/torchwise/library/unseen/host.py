@@ -20,6 +20,7 @@ from torchwise.project.reads import Reads, file_matches, wide
 MIN_HOST_PACKAGE = 4
 """Fewer files say too little about what a folder is for."""
 _IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
+_IMPORTS_PICTURES = r"(?m)^(?:import|from) (?:PIL|torchvision\b.*\btransforms)\b"
 _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
 _IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib|plotly|seaborn)\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
@@ -40,9 +41,8 @@ def runs_before_moves(it: Interpreter, owner: Value | None, function: str) -> bo
         return True
     if (is_module(owner) and function == "__init__") or function == "__getitem__":
         return True
-    transforms, layers = (
-        it.reads.ask(file_matches, it.file.path, text) for text in (_IMPORTS_TRANSFORMS, _IMPORTS_LAYERS)
-    )
+    evidence = _IMPORTS_PICTURES if function == "__call__" else _IMPORTS_TRANSFORMS
+    transforms, layers = (it.reads.ask(file_matches, it.file.path, text) for text in (evidence, _IMPORTS_LAYERS))
     if transforms and not layers:
         return True
     name = owner.cls.name if isinstance(owner, Instance) and function == "__call__" else function

@@ -51,7 +51,7 @@ from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, PUT_ON_CPU, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
@@ -152,7 +152,13 @@ def _note_host_parameters(event: Invoked, judge: Judge) -> None:
     if given and all(value.facts.device.is_cpu for value in given):
         for (parameter, _), value in zip(parameters(function.node.args), event.call.args, strict=False):
             if value in given:
-                judge.evidence.add((GIVEN_CPU, Place(function.file, parameter)))
+                is_meant = isinstance(value, Tensor) and _was_brought_back(value)
+                judge.evidence.add((PUT_ON_CPU if is_meant else GIVEN_CPU, Place(function.file, parameter)))
+
+
+def _was_brought_back(tensor: Tensor) -> bool:
+    origin = tensor.facts.device.origin
+    return origin is not None and origin.how is How.PLACED and re.search(syntax.TO_CPU, origin.at.code) is not None
 
 
 @RULE.on(ToNumpy)

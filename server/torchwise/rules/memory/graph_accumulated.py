@@ -52,7 +52,7 @@ from torchwise.library.facts.memory import Storage
 from torchwise.library.nn.members import is_module
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import running_module
@@ -92,7 +92,16 @@ class _Notes:
 
 
 def _long_loop(judge: Judge) -> Loop | None:
-    return next((loop for loop in reversed(judge.it.loops) if loop.is_long), None)
+    loops = [loop for loop in judge.it.loops if loop.is_long]
+    if len(loops) > 1 and _is_within_one_step(loops[-1].at, loops[-2].at):
+        loops.pop()
+    return loops[-1] if loops else None
+
+
+def _is_within_one_step(inner: Place, outer: Place) -> bool:
+    """Whether a loop counts the few backward passes that make up one step of the optimizer."""
+    is_counted = isinstance(inner.node, ast.For) and syntax.last_name(inner.to(inner.node.iter)) == "range"
+    return is_counted and ".backward(" in inner.text and ".step(" not in inner.text and ".step(" in outer.text
 
 
 def _was_spent_in(loop: Loop, term: Tensor) -> bool:

@@ -77,12 +77,26 @@ def _taken_off(event: AttributeRead) -> Iterator[Instance]:
             yield wrapper
 
 
+def _bare_name(event: AttributeRead) -> str | None:
+    """The variable in `bare = model.module`, where a test stands for whether the model is wrapped."""
+    target = next(filter(None, (part.assigned_to for part in (event.at, *syntax.ancestors(event.at)))), None)
+    is_tested = isinstance(event.owner, Choice) and syntax.tests_around(event.at)
+    return target.code if target and is_tested and event.at.code != f"{target.code}.module" else None
+
+
+def _bare_names(judge: Judge, wrapper: Instance) -> set[str | None]:
+    return judge.recall((RULE, wrapper), set[str | None])
+
+
 @RULE.on(AttributeRead, about(Instance, Choice))
 def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     wrapper, name = _wrapper(event.owner), event.name
     if wrapper is not None and name == "module":
         judge.recall(RULE, set[Instance]).update(_taken_off(event))
+        _bare_names(judge, wrapper).add(_bare_name(event))
     if wrapper is None or wrapper in judge.recall(RULE, set[Instance]) and wrapper is not event.owner:
+        return
+    if wrapper is not event.owner and (owner := _owner(event.at)) and owner.code in _bare_names(judge, wrapper):
         return
     if name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
         return
