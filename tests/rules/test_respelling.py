@@ -13,12 +13,15 @@ STYLES = {
     "named and documented": lambda text: respelling.respelt(
         text, respelling.named_tests, respelling.named_results, respelling.docstrings
     ),
+    "step by step": lambda text: respelling.respelt(text, respelling.named_steps),
     "moved by name": lambda text: respelling.respelt(text, respelling.moves_by_name),
     "wrapped": lambda text: respelling.wrapped(respelling.respelt(text)),
 }
 MISSED = {
     ("named and documented", "load_without_map_location: a GPU only on request"),
     ("named and documented", "views: a rank that an assertion proves"),
+    ("step by step", "result_discarded: the end of an in-place chain, in a function that also reads a clock"),
+    ("step by step", "unproven: the copied argument itself may be on a GPU"),
     ("wrapped", "load_without_map_location: a flag chooses the device of a model that we cannot see"),
     ("wrapped", "unseen_members: an object's statistics stay on its device as they are updated"),
 }

@@ -1,6 +1,7 @@
 """Rewrites of a program that keep its meaning, as another author or a formatter would have spelt it."""
 
 import ast
+import itertools
 import re
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -71,6 +72,27 @@ def named_tests(tree):
         return [_store(statement.test.id, test), statement]
 
     return _rewrite_statements(tree, name)
+
+
+def named_steps(tree):
+    """Inside functions, the call before a method call or in a first argument gets a variable."""
+    numbers = itertools.count()
+
+    def name(statement):
+        is_plain = isinstance(statement, ast.Assign | ast.Expr | ast.Return)
+        step = ast.Name(f"step_{next(numbers)}")
+        match statement.value if is_plain else None:
+            case ast.Call(ast.Attribute(ast.Call() as inner) as method) if "super" not in ast.unparse(inner):
+                method.value = step
+            case ast.Call(function, [ast.Call() | ast.BinOp() as inner, *_] as given) if not _nodes(function, ast.Call):
+                given[0] = step
+            case _:
+                return [statement]
+        return [_store(step.id, inner), statement]
+
+    for function in _nodes(tree, _FUNCTIONS):
+        _rewrite_statements(function, name)
+    return tree
 
 
 def moves_by_name(tree):

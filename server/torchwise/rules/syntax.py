@@ -105,6 +105,22 @@ def value_of(variable: Place, *, was_read: bool) -> Place | None:
     return variable.to(store.value) if store else None
 
 
+def written_as(place: Place) -> Place:
+    """An expression that has just been evaluated, or what was assigned to it if it is a variable."""
+    return value_of(place, was_read=True) or place
+
+
+def handed_on(place: Place) -> Place:
+    """Where a result is used: right there, or at the one mention of a variable that only holds it until then."""
+    variable, function = place.assigned_to, function_around(place)
+    if variable is None or not isinstance(variable.node, ast.Name) or function is None:  # any code may read a global
+        return place
+    name = variable.node.id
+    mentions = [node for node in walk(function.node) if isinstance(node, ast.Name) and node.id == name]
+    use = next(later_uses(place, name), None) if len(mentions) == 2 else None
+    return use if use and use.statement.node in block_of(place.statement) else place
+
+
 def _is_local(name: str, function: ast.AST) -> bool:
     return any(
         node.arg == name if isinstance(node, ast.arg) else node.id == name and isinstance(node.ctx, ast.Store)

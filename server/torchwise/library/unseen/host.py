@@ -135,23 +135,22 @@ def constructor_uses(project: Project, path: Path, name: str) -> int | None:
 
 def gives_size(function: ast.AST) -> bool:
     """Whether all that it returns is computed from sizes, as a method does that tries layers on a sample."""
-    results = [_returned(function, node) for node in ast.walk(function) if isinstance(node, ast.Return)]
-    return bool(results) and all(map(_is_size, results))
+    results = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
+    return bool(results) and all(_is_size(function, result) for result in results)
 
 
-def _returned(function: ast.AST, node: ast.Return) -> ast.expr | None:
-    store = last_assignment(function, node.value.id, node.lineno) if isinstance(node.value, ast.Name) else None
-    return store.value if store else node.value
-
-
-def _is_size(node: ast.expr | None) -> bool:
+def _is_size(function: ast.AST, node: ast.expr | None) -> bool:
+    if isinstance(node, ast.Name):
+        store = last_assignment(function, node.id, node.lineno)
+        is_above = store is not None and (store.node.end_lineno or 0) < node.lineno
+        return store is not None and is_above and _is_size(function, store.value)
     if isinstance(node, ast.BinOp):
-        sides = (node.left, node.right)
-        return any(map(_is_size, sides)) and all(_is_size(side) or _is_setting(side) for side in sides)
+        sides = [side for side in (node.left, node.right) if not _is_setting(side)]
+        return bool(sides) and all(_is_size(function, side) for side in sides)
     if isinstance(node, ast.Subscript):
-        return _is_size(node.value)
+        return _is_size(function, node.value)
     if isinstance(node, ast.Call) and node.args and re.fullmatch(r"int|(?:\w+\.)?prod", dotted_name(node.func) or ""):
-        return _is_size(node.args[0])
+        return _is_size(function, node.args[0])
     return getattr(node.func if isinstance(node, ast.Call) else node, "attr", "") in ("shape", "size", "numel")
 
 

@@ -70,11 +70,10 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 
 def _is_statement(at: Place) -> bool:
     """Whether it starts a chain of in-place calls whose result is not kept."""
-    inner = at.node
-    for outer in syntax.ancestors(at):
+    while (outer := (at := syntax.handed_on(at)).parent) is not None:
         node = outer.node
-        is_link = node.attr.endswith("_") if isinstance(node, ast.Attribute) else getattr(node, "func", None) is inner
+        is_link = node.attr.endswith("_") if isinstance(node, ast.Attribute) else getattr(node, "func", None) is at.node
         if not is_link:
             return isinstance(node, ast.Expr)
-        inner = node
+        at = outer
     return False

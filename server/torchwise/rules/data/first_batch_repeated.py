@@ -46,6 +46,7 @@ from torchwise.library.events import Backward
 from torchwise.library.loading.events import LoaderStarted
 from torchwise.library.loading.options import Options
 from torchwise.library.loading.sampling import is_iterable, on_the_side
+from torchwise.rules import syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW717", "first-batch-repeated", __doc__)
@@ -64,7 +65,7 @@ def _has_more_batches(options: Options) -> bool:
 
 @RULE.on(LoaderStarted)
 def _note(event: LoaderStarted, judge: Judge) -> None:
-    it, options, call = judge.it, event.options, event.at.parent
+    it, options, call = judge.it, event.options, syntax.handed_on(event.at).parent
     if call is None or not isinstance(call.node, ast.Call) or getattr(call.node.func, "id", "") != "next":
         return
     if not it.loops or event.loader.born > it.loops[-1].mark.time or process.grad_mode(it) is not True:

@@ -42,7 +42,7 @@ from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.library.ops.moves import rests_on_type_test
 from torchwise.library.unseen import host
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import is_meant_for_gpus, may_be_settled, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -56,7 +56,8 @@ def _takes_any_tensor(event: ToNumpy, it: Interpreter) -> bool:
     source = event.source
     if source is None or event.consumer != "`.numpy()`" or event.tensor.facts.device.how is not How.ARGUMENT:
         return False
-    return _LEAVES_GRAPH.search(source.text) is not None and not host.never_meets_accelerator(it.reads, it.file.path)
+    leaves_graph = any(_LEAVES_GRAPH.search(place.code) for place in (source, syntax.written_as(source)))
+    return leaves_graph and not host.never_meets_accelerator(it.reads, it.file.path)
 
 
 def _is_preprocessing(event: ToNumpy, it: Interpreter) -> bool:

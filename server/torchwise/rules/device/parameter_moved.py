@@ -51,10 +51,11 @@ def _check(event: Placed, judge: Judge) -> Iterator[Report]:
     subject, at = event.subject, event.call.at
     if not isinstance(subject, Tensor) or not subject.is_parameter or subject.grad.requires is False:
         return
-    is_fresh = isinstance(at.node, ast.Call) and getattr(at.node.func, "value", None) is subject.at.node
+    receiver = syntax.receiver_of(at)
+    is_fresh = receiver is not None and receiver.node is syntax.handed_on(subject.at).node
     if (
         not is_fresh
-        or isinstance(at.statement.node, ast.Return)
+        or isinstance(syntax.handed_on(at).statement.node, ast.Return)
         or not subject.facts.device.is_cpu
         or not (event.device.is_gpu or event.device.follows)
     ):

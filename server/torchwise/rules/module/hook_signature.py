@@ -86,7 +86,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     names = list(_ARGUMENTS[method])
     if has_keywords:
         names.insert(2, "kwargs")
-    if is_none(hook) and isinstance(source.node, ast.Call):
+    if is_none(hook) and isinstance(syntax.written_as(source).node, ast.Call):
         message = f"{sentence(quoted(source, 'this call'))} returns `None`, which is then registered as the hook."
         yield Report(WARNING, message, source)
         return

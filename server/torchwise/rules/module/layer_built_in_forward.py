@@ -149,7 +149,12 @@ def _check_parameter(event: Called, judge: Judge) -> Iterator[Report]:
     if not isinstance(event.result, Tensor) or not event.result.grad.requires or not surroundings.is_users(at):
         return
     data = syntax.argument(at, 0, "data")
-    if data is None or not _RANDOM.match(data.code) or syntax.tests_around(at) or frame.function is None:
+    if (
+        data is None
+        or not _RANDOM.match(syntax.written_as(data).code)
+        or syntax.tests_around(at)
+        or frame.function is None
+    ):
         return
     if not _TRAINS_ITSELF.search(ast.unparse(frame.function.node)):
         message = "This `Parameter` is made anew by each `forward`, so it is random on every call and never trained."

@@ -51,43 +51,28 @@ from torchwise.engine.containers import Dict, Ordered, leaves
 from torchwise.engine.events import AttributeStored, Called, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Choice, Value
 from torchwise.library.events import Finished, Optimized
-from torchwise.library.facts import graph
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
-from torchwise.project.assignments import ASSIGNED
 from torchwise.project.bindings import names_written
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.module import unseen_layers
+from torchwise.rules.module.hidden_weights import Hidden, hidden_in
 from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule
 from torchwise.rules.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
 
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
-_OF_MODULES = re.compile(
-    r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+(?: \| None)?"
-)
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
-
-
-@dataclass
-class _Hidden:
-    owner: Instance
-    name: str
-    holder: Value
-    item: Value
-    weights: list[Tensor]
-    at: Place
 
 
 @dataclass
 class _Seen:
     modules: list[Instance] = field(default_factory=list)
-    hidden: list[_Hidden] = field(default_factory=list)
+    hidden: list[Hidden] = field(default_factory=list)
     optimized: set[Tensor] = field(default_factory=set)
     unseen: dict[tuple[Instance, str], Place] = field(default_factory=dict)
     """The attributes that get a layer whose class we cannot read, with the call that builds it."""
@@ -103,7 +88,7 @@ def _note_module(event: Constructed, judge: Judge) -> None:
     seen = judge.recall(RULE, _Seen)
     seen.modules.append(module)
     if own_module(module):
-        seen.hidden += _hidden_in(it, module)
+        seen.hidden += hidden_in(it, module)
     entry = it.frames[1] if len(it.frames) > 1 and it.entry else None
     if entry and method_name(entry) not in it.memo.get("constructors", (method_name(entry),)):
         seen.filled_later = running_module(entry)
@@ -116,38 +101,17 @@ def _check_argument(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if not isinstance(entry, ast.FunctionDef) or entry.name != "__init__" or len(it.frames) != 2:
         return
     module, value = own_module(event.owner), getattr(at.statement.node, "value", None)
-    name = _passed_on(value)
+    name = unseen_layers.passed_on(value)
     if module is None or module is not it.frame.receiver or value is None or name is None:
         return
     is_rebound = any(name in names_written(statement) for statement in entry.body)
-    kind = None if is_rebound or module.cls.is_opaque else _container_kind(it, at, entry, name, event.name)
+    kind = None if is_rebound or module.cls.is_opaque else unseen_layers.container_kind(it, at, entry, name, event.name)
     kind = "list" if kind and getattr(getattr(value, "func", None), "id", "") == "list" else kind
     if kind is None or _lists_by_hand(it, module):
         return
     if re.search(r"add_module|setattr|Module(?:List|Dict)|Sequential\(", Place(it.file, entry).text):
         return
     yield _plain_container(at, event.name, kind, [])
-
-
-def _passed_on(node: ast.expr | None) -> str | None:
-    """The name in `layers` or `list(layers)`."""
-    match node:
-        case ast.Name(name) | ast.Call(ast.Name("list" | "tuple"), [ast.Name(name)]):
-            return name
-    return None
-
-
-def _container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, name: str, attribute: str) -> str | None:
-    spec = constructor.args
-    if spec.vararg and spec.vararg.arg == name:
-        called = rf"for (\w+) in \w+\.{re.escape(attribute)}:\s+(?:.*\n\s*){{0,2}}?(\w+){ASSIGNED} \1\(\s*\2"
-        is_layers = "Module" in ast.unparse(spec.vararg.annotation or ast.Constant("")) or (
-            not spec.vararg.annotation and it.reads.ask(reads.file_matches, at.file.path, called)
-        )
-        return "tuple" if is_layers else None
-    annotation = next((given.annotation for given in (*spec.args, *spec.kwonlyargs) if given.arg == name), None)
-    match = annotation and _OF_MODULES.fullmatch(ast.unparse(annotation))
-    return match[1].lower() if match else None
 
 
 @RULE.on(Called, unseen_layers.may_build_layer)
@@ -205,7 +169,7 @@ def _note_optimized(event: Optimized, judge: Judge) -> None:
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     it, seen = judge.it, judge.recall(RULE, _Seen)
     owners = [module for module in (*seen.modules, seen.filled_later) if module and own_module(module)]
-    filled = [hidden for module in owners for hidden in _hidden_in(it, module) if hidden.holder is not hidden.item]
+    filled = [hidden for module in owners for hidden in hidden_in(it, module) if hidden.holder is not hidden.item]
     found = seen.hidden + filled
     if not found:
         return
@@ -219,41 +183,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             yield _report(hidden)
 
 
-def _hidden_in(it: Interpreter, module: Instance) -> list[_Hidden]:
-    found = []
-    for name, value in module.attributes():
-        record = members.stored(module, name)
-        if record is None or record.is_buffer or not isinstance(record.at.node, ast.Attribute):
-            continue
-        for holder in value.options() if isinstance(value, Choice) else [value]:
-            if isinstance(holder, Ordered | Dict):
-                items = [(item, _weights_of(item)) for item in leaves(holder)]
-            else:
-                items = [(holder, _loose_weights(it, holder))]
-            found += [_Hidden(module, name, holder, item, weights, record.at) for item, weights in items if weights]
-    registered = set(members.parameters(module)) if found else set()
-    return [hidden for hidden in found if not registered.issuperset(hidden.weights)]
-
-
-def _weights_of(item: Value) -> list[Tensor]:
-    layer = as_module(item)
-    if layer is not None and OPEN not in layer.fields:
-        return [weight for weight in members.parameters(layer) if weight.grad.requires]
-    is_made_here = isinstance(item, Tensor) and "Parameter" in item.at.text
-    return [item] if is_made_here and isinstance(item, Tensor) and item.is_parameter and item.grad.requires else []
-
-
-def _loose_weights(it: Interpreter, value: Value) -> list[Tensor]:
-    """The leaves behind a plain tensor that the assigning statement itself made trainable."""
-    if not isinstance(value, Tensor) or value.is_parameter or not value.grad.requires or value.grad.node is None:
-        return []
-    statement = value.at.statement.node
-    found = [node.leaf for node, _ in graph.walk(value.grad.node, it.path) if isinstance(node.leaf, Tensor)]
-    is_moved = isinstance(value.at.node, ast.Call) and getattr(value.at.node.func, "attr", "") in ("to", "cuda")
-    return [leaf for leaf in found if leaf.at.statement.node is statement and not (leaf.is_parameter and is_moved)]
-
-
-def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
+def _is_handled(it: Interpreter, hidden: Hidden) -> bool:
     owner, name, assigned = hidden.owner, re.escape(hidden.name), getattr(hidden.at.statement.node, "value", None)
     if not is_users(hidden.at) or any(weight.grad.requires is False for weight in hidden.weights):
         return True
@@ -278,7 +208,7 @@ def _is_handled(it: Interpreter, hidden: _Hidden) -> bool:
     return is_loose and mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))
 
 
-def _report(hidden: _Hidden) -> Report:
+def _report(hidden: Hidden) -> Report:
     made = getattr(hidden.item, "at", None)
     if hidden.holder is hidden.item:
         is_wrapped = hidden.weights[0].is_parameter
@@ -294,13 +224,13 @@ def _report(hidden: _Hidden) -> Report:
     return Report(WARNING, f"{problem} neither trained nor saved.", hidden.at, notes, [fix], raises=False)
 
 
-def _as_parameter(hidden: _Hidden) -> Fix | None:
+def _as_parameter(hidden: Hidden) -> Fix | None:
     value, nn = hidden.at.assigned, syntax.spelling(hidden.at, "torch.nn")
     changes = edits.wrap(value, f"{nn}.Parameter(", ")") if value and nn else None
     return edits.fix(f"Wrap it in `{nn}.Parameter`", changes, safe=False)
 
 
-def _as_container(hidden: _Hidden) -> Fix | None:
+def _as_container(hidden: Hidden) -> Fix | None:
     value, nn = hidden.at.assigned, syntax.spelling(hidden.at, "torch.nn")
     wrapper = members.wrapper_for(hidden.holder, hidden.item)
     return edits.as_container(value, f"{nn}.{wrapper}") if value and nn and wrapper else None

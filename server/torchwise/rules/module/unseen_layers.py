@@ -1,4 +1,4 @@
-"""Layers whose class we cannot read, as they go into a plain container of a module."""
+"""Layers whose class we cannot read, as they reach a module in a plain container."""
 
 from __future__ import annotations
 
@@ -6,14 +6,20 @@ import ast
 import re
 
 from torchwise.engine.events import Called
+from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
-from torchwise.project.assignments import Assignment, assignment
+from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED, Assignment, assignment
 from torchwise.project.bindings import dotted_name
+from torchwise.rules import syntax
 from torchwise.rules.rule import Topic
 
 _LAYER = re.compile(r"(?!torch\.)[\w.]+\.(?:nn|layers)\.(?:\w+\.)*[A-Z]\w*")
+_OF_MODULES = re.compile(
+    r"(?:Optional\[)?(?:typing\.)?([Ll]ist|[Tt]uple|[Dd]ict)\[(?:str, )?(?:\w+\.)*Module(?:, \.{3})?\]+(?: \| None)?"
+)
 _CONTAINERS = ast.List | ast.ListComp | ast.Dict | ast.DictComp
 
 
@@ -35,6 +41,7 @@ def _is_argument(value: Value | None) -> bool:
 
 def container_of(call: Place) -> str | None:
     """The attribute of `self` that directly gets the call's result as one of several items."""
+    call = syntax.handed_on(call)
     around, statement = call.parent and call.parent.node, call.statement.node
     target = None
     match assignment(statement) or statement:
@@ -51,3 +58,24 @@ def container_of(call: Place) -> str | None:
 def calls_items(name: str) -> str:
     """A pattern for code that calls the items of that attribute."""
     return rf"self\.{name}\[[^][]*\]\(|for [\w, ]*?(\w+) in [^:]*self\.{name}\b[^:]*:(?:.*\n){{0,4}}.*\b\1\("
+
+
+def passed_on(node: ast.expr | None) -> str | None:
+    """The name in `layers` or `list(layers)`."""
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("list" | "tuple"), [ast.Name(name)]):
+            return name
+    return None
+
+
+def container_kind(it: Interpreter, at: Place, constructor: ast.FunctionDef, name: str, attribute: str) -> str | None:
+    spec = constructor.args
+    if spec.vararg and spec.vararg.arg == name:
+        called = rf"for (\w+) in \w+\.{re.escape(attribute)}:\s+(?:.*\n\s*){{0,2}}?(\w+){ASSIGNED} \1\(\s*\2"
+        is_layers = "Module" in ast.unparse(spec.vararg.annotation or ast.Constant("")) or (
+            not spec.vararg.annotation and it.reads.ask(reads.file_matches, at.file.path, called)
+        )
+        return "tuple" if is_layers else None
+    annotation = next((given.annotation for given in (*spec.args, *spec.kwonlyargs) if given.arg == name), None)
+    match = annotation and _OF_MODULES.fullmatch(ast.unparse(annotation))
+    return match[1].lower() if match else None

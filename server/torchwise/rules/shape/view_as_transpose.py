@@ -54,7 +54,7 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         return
     if syntax.last_name(event.source.at) in ("cat", "pad"):
         return  # padding and then relabelling shifts each row by one, as relative attention does on purpose
-    if op.at.is_discarded or syntax.last_name(op.at.parent or op.at) == "print" or judge.is_in_test:
+    if op.at.is_discarded or syntax.last_name(syntax.handed_on(op.at).parent or op.at) == "print" or judge.is_in_test:
         return  # it is only shown, or compared
     if "-1" in op.at.text.rpartition(op.name)[2] and not all(isinstance(size, int) for size in old.dims):
         return

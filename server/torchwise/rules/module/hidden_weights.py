@@ -1,0 +1,60 @@
+"""Finds the trainable tensors that a module holds without having registered them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from torchwise.engine.classes import OPEN, Instance
+from torchwise.engine.containers import Dict, Ordered, leaves
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Choice, Value
+from torchwise.library.facts import graph
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor
+from torchwise.rules.surroundings import as_module
+
+
+@dataclass
+class Hidden:
+    owner: Instance
+    name: str
+    holder: Value
+    item: Value
+    weights: list[Tensor]
+    at: Place
+
+
+def hidden_in(it: Interpreter, module: Instance) -> list[Hidden]:
+    found = []
+    for name, value in module.attributes():
+        record = members.stored(module, name)
+        if record is None or record.is_buffer or not isinstance(record.at.node, ast.Attribute):
+            continue
+        for holder in value.options() if isinstance(value, Choice) else [value]:
+            if isinstance(holder, Ordered | Dict):
+                items = [(item, _weights_of(item)) for item in leaves(holder)]
+            else:
+                items = [(holder, _loose_weights(it, holder))]
+            found += [Hidden(module, name, holder, item, weights, record.at) for item, weights in items if weights]
+    registered = set(members.parameters(module)) if found else set()
+    return [hidden for hidden in found if not registered.issuperset(hidden.weights)]
+
+
+def _weights_of(item: Value) -> list[Tensor]:
+    layer = as_module(item)
+    if layer is not None and OPEN not in layer.fields:
+        return [weight for weight in members.parameters(layer) if weight.grad.requires]
+    is_made_here = isinstance(item, Tensor) and "Parameter" in item.at.text
+    return [item] if is_made_here and isinstance(item, Tensor) and item.is_parameter and item.grad.requires else []
+
+
+def _loose_weights(it: Interpreter, value: Value) -> list[Tensor]:
+    """The leaves behind a plain tensor that the assigning statement itself made trainable."""
+    if not isinstance(value, Tensor) or value.is_parameter or not value.grad.requires or value.grad.node is None:
+        return []
+    statement = value.at.statement.node
+    found = [node.leaf for node, _ in graph.walk(value.grad.node, it.path) if isinstance(node.leaf, Tensor)]
+    is_moved = isinstance(value.at.node, ast.Call) and getattr(value.at.node.func, "attr", "") in ("to", "cuda")
+    return [leaf for leaf in found if leaf.at.statement.node is statement and not (leaf.is_parameter and is_moved)]
