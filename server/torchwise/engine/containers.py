@@ -232,6 +232,8 @@ class Entries(Mergeable):
         if filed is not None:
             return Entries(self.known, (Unknown(),))
         known = {at: (name, value.join(it, old, (Guess(), True))) for at, (name, old) in self.known.items()}
+        if isinstance(key, Tuple) and any(isinstance(constant(part), str) for part in key.items.values):
+            value = Unknown()  # the key names a field of a record, and the other fields need not be alike
         return Entries(known, (value,))  # it may have replaced any earlier sample
 
     def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:

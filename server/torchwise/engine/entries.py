@@ -95,7 +95,8 @@ def construct(it: Interpreter, node: ast.ClassDef) -> Instance | None:
     else:
         call = Call(at, [], partial=True)
     cls.initialise(it, instance, call)
-    it.memo["constructors"] = {getattr(place.node, "name", "") for place in it.entered}
+    methods = {method for owner in cls.mro if isinstance(owner, Class) for method in owner.node.body}
+    it.memo["constructors"] = {getattr(place.node, "name", "") for place in it.entered if place.node in methods}
     _run_closures(it)
     return instance
 

@@ -10,13 +10,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Dict, Tuple
+from torchwise.engine.containers import Dict, List, Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.junction import Junction
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Items, Unknown, Value
+from torchwise.project.bindings import outer_changes
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:
@@ -75,6 +76,15 @@ class Function(Value):
 
     def truth(self, it: Interpreter) -> bool:
         return True
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        """Whoever has it may call it later, as a layer does with its hook."""
+        it.reads.unit(self.file, self.node.lineno)
+        for name, declaration in outer_changes(self.node):
+            owner = self.scope.module if isinstance(declaration, ast.Global) else self.scope.owner_of(name)
+            if declaration or isinstance(owner.fields.get(name), List | Dict):
+                owner.share(it, name)
+        return ()
 
     def is_left_to_subclasses(self, call: Call) -> bool:
         """Whether this uses the result of a method without a body, on an object that may be of any subclass."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from torchwise.engine.heap import Holder
+from torchwise.engine.heap import Holder, entries
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value
+from torchwise.engine.values import Unknown, Value
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
+
+_SHARED = ("shared",)
 
 
 class Scope(Holder):
@@ -38,7 +40,17 @@ class Scope(Holder):
         return self.parent.lookup(it, name, at) if self.parent else None
 
     def assign(self, it: Interpreter, name: str, value: Value | None) -> None:
-        it.heap.write(self.outer_names.get(name, self), name, value)
+        owner = self.outer_names.get(name, self)
+        if _SHARED in owner.fields and value is not None and name in entries(owner, _SHARED):
+            it.forget(value)
+            value = Unknown()
+        it.heap.write(owner, name, value)
+
+    def share(self, it: Interpreter, name: str) -> None:
+        """Code that we cannot see may change this variable at any time from now on."""
+        if name not in entries(self, _SHARED):
+            it.heap.append(self, _SHARED, name)
+        self.assign(it, name, self.fields.get(name) or Unknown())
 
     def owner_of(self, name: str) -> Scope:
         return self if name in self.fields or self.parent is None else self.parent.owner_of(name)

@@ -61,7 +61,8 @@ class Callers:
             for caller, seen in runs:
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
                 is_caller &= user != path or own_file_counts or caller.cls is entry.cls and caller.function is not None
-                if not is_caller or any(other.key == report.key for other in seen.reports):
+                again = (other for other in seen.reports if other.key == report.key)
+                if not is_caller or any(is_device or other.severity.is_loud for other in again):
                     continue
                 if is_device and caller.function is not None and caller.function.name == "__getitem__":
                     return True  # samples are loaded on the CPU

@@ -7,7 +7,7 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from torchwise.source.parsing import BROKEN
 
@@ -45,21 +45,42 @@ def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozens
     parameters = [*method.args.posonlyargs, *method.args.args]
     if not parameters:
         return frozenset()
-    receiver, names = parameters[0].arg, set()
+    receiver, names = parameters[0].arg, set[str]()
     for node in walk(method):
-        target: ast.AST = node
-        if type(node) is ast.Call:
-            if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
-                target = node.func.value
-            elif dotted_name(node.func) == "setattr" and node.args and dotted_name(node.args[0]) == receiver:
-                names.add("*")
-        elif type(getattr(node, "ctx", None)) not in (ast.Store, ast.Del):
-            continue
-        while isinstance(target, ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Attribute) and dotted_name(target.value) == receiver:
+        if type(node) is ast.Call and node.args and dotted_name(node.func) == "setattr":
+            names.update("*" if dotted_name(node.args[0]) == receiver else ())
+        elif isinstance(target := _changed_by(node), ast.Attribute) and dotted_name(target.value) == receiver:
             names.add(target.attr)
     return frozenset(names)
+
+
+@lru_cache(maxsize=256)
+def outer_changes(function: ast.AST) -> tuple[tuple[str, ast.Global | ast.Nonlocal | None], ...]:
+    """The variables around a function that it changes. Each has its declaration, or none if it is only filled."""
+    declared: dict[str, ast.Global | ast.Nonlocal | None] = {}
+    filled, own = [], set()
+    for node in walk(function):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            declared.update(dict.fromkeys(node.names, node))
+        elif isinstance(node, ast.arg):
+            own.add(node.arg)
+        elif isinstance(target := _changed_by(node), ast.Name):
+            filled.append(target.id)
+            own.update([target.id] if target is node else ())
+    return tuple((dict.fromkeys(name for name in filled if name not in own) | declared).items())
+
+
+def _changed_by(node: ast.AST) -> ast.AST | None:
+    """What a call such as `append` or a store changes, less any subscripts."""
+    if type(node) is ast.Call:
+        if not isinstance(node.func, ast.Attribute) or node.func.attr not in _MUTATORS:
+            return None
+        node = node.func.value
+    elif type(getattr(node, "ctx", None)) not in (ast.Store, ast.Del):
+        return None
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node
 
 
 def returns_its_argument(function: ast.FunctionDef) -> bool:

@@ -146,3 +146,12 @@ def rename_method(method: Place, name: str) -> list[Edit]:
     changes = [Edit(span._replace(column=column, end_line=span.line, end_column=column + len(old)), name)]
     inner = [node for node in ast.walk(method.node) if isinstance(node, ast.Attribute) and node.attr == old]
     return changes + [edit for node in inner for edit in rename(method.to(node), name) or ()]
+
+
+def store_as_call(target: Place, method: str) -> Fix | None:
+    """`model.train(False)` for `model.training = False`."""
+    value = target.assigned
+    if value is None or not isinstance(target.node, ast.Attribute):
+        return None
+    text = f"{target.to(target.node.value).text}.{method}({value.text})"
+    return fix(f"Call `{method}()`", replace(target.statement, text), safe=False)

@@ -33,7 +33,7 @@ def meet_weights(it: Interpreter, call: Call, weights: Device, model: Place) -> 
     if given is None or not weights.follows or device_if_tensor(it, given).how not in _LEFT_ON_HOST:
         return
     tensor = stand_in(it, given) if isinstance(given, Symbolic) else given
-    if isinstance(tensor, Tensor):
+    if isinstance(tensor, Tensor) and tensor.shape.rank != 0:  # a CPU scalar may meet any device
         other = Operand("model", Tensor(unknown_facts().but(device=weights), model), model)
         _meet(it, "forward", call, Operand("input", tensor, call.source(given)), other)
 

@@ -25,7 +25,7 @@ for weight in backbone.parameters():
 
 ## Fix
 
-Use the real name. It is not marked safe, because the flag starts to take effect.
+Use the real name, or call the method. It is not marked safe, because the flag starts to take effect.
 """
 
 from __future__ import annotations
@@ -67,5 +67,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         return
     message = f"This sets an attribute `{name}` that torch never reads. Did you mean `{meant}`?"
     fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False)
+    if name == "requires_grad_":  # a module has this method, but no such flag
+        message, fix = "This replaces the method `requires_grad_` instead of calling it.", edits.store_as_call(at, name)
     severity = INFORMATION if is_already_so(event) else WARNING
     yield Report(severity, message, at, fixes=[fix], raises=False, is_intrinsic=True)

@@ -171,12 +171,15 @@ def _measured(node: ast.AST) -> ast.expr | None:
 
 
 def _next_read(scope: ast.AST, text: str, line: int) -> ast.expr | None:
-    """The next mention below a line, if it reads the values."""
-    metadata = {id(_measured(node)) for node in walk(scope)}
+    """The next mention that can follow a line, if it reads the values."""
+    skipped = {id(_measured(node)) for node in walk(scope)}
+    for choice in (node for node in walk(scope) if isinstance(node, ast.If)):
+        if choice.body[0].lineno <= line <= (choice.body[-1].end_lineno or 0):
+            skipped.update(id(node) for statement in choice.orelse for node in ast.walk(statement))
     mentions = [
         node
         for node in walk(scope)
-        if isinstance(node, ast.Name | ast.Subscript) and node.lineno > line and id(node) not in metadata
+        if isinstance(node, ast.Name | ast.Subscript) and node.lineno > line and id(node) not in skipped
     ]
     root = text.partition("[")[0]
     first = min(

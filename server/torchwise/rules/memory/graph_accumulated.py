@@ -177,6 +177,14 @@ def _spent_at(kept: _Kept, notes: _Notes) -> Place | None:
     return notes.spent.get(kept.term) or (at if time < kept.time else None)
 
 
+def _backward_follows(at: Place) -> bool:
+    """Whether its function goes on to a backward past all its loops, to which we may have lost the link."""
+    function = syntax.function_around(at)
+    body = function.node.body if function and isinstance(function.node, ast.FunctionDef) else []
+    later = (at.to(node.value) for node in body if isinstance(node, ast.Expr) and node.lineno > at.span.line)
+    return "backward" in map(syntax.last_name, later)
+
+
 @RULE.on(ModuleRan)
 def _note_evaluation(event: ModuleRan, judge: Judge) -> None:
     if event.module.fields.get("training") is FALSE:
@@ -195,6 +203,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         )
         is_idle &= not kept.is_part_of_model and kept.term.grad.base is None
         is_idle &= has_run_backward(judge.it) or judge.notes(_Notes).evaluations != []
+        is_idle &= not _backward_follows(at)
         is_whole_program = event.is_complete and not judge.it.is_assuming and not judge.it.is_exhausted
         is_idle &= at.file is judge.it.file  # a library keeps graphs for the callers that want them
         if backward is not None or (is_idle and is_whole_program):

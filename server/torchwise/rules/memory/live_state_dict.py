@@ -67,7 +67,9 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
         (at for time, at in steps if time > state.time or (is_left and state.loop and time > state.loop.mark.time)),
         None,
     )
-    if step is not None and state.at.statement != event.call.at.statement:
+    # FSDP assembles a full state dict from the shards, so that is a copy.
+    is_gathered = any(syntax.last_name(manager) == "state_dict_type" for manager in _managers_around(state.at))
+    if step is not None and not is_gathered and state.at.statement != event.call.at.statement:
         message = (
             f"This `state_dict()` holds the live weights, which the step on {judge.line(step)} changes. "
             f"So {judge.line(event.call.at)} gets the latest weights, not a snapshot."
@@ -82,6 +84,11 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
             raises=False,
             is_intrinsic=True,
         )
+
+
+def _managers_around(at: Place) -> list[Place]:
+    blocks = (outer.node for outer in syntax.ancestors(at) if isinstance(outer.node, ast.With))
+    return [at.to(item.context_expr) for block in blocks for item in block.items]
 
 
 def _deep_copy(at: Place) -> list[Edit] | None:

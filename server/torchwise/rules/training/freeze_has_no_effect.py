@@ -68,15 +68,6 @@ def _network_parts(judge: Judge) -> set[Value]:
     return judge.recall((RULE, "parts"), set[Value])
 
 
-def _as_call(at: Place, method: str) -> Fix | None:
-    statement, node = at.statement, at.node
-    if not isinstance(statement.node, ast.Assign) or statement.node.targets != [node]:
-        return None
-    assert isinstance(node, ast.Attribute)
-    text = f"{at.to(node.value).text}.{method}({at.to(statement.node.value).text})"
-    return edits.fix(f"Call `{method}()`", edits.replace(statement, text), safe=False)
-
-
 def _has_own_use(judge: Judge, module: Instance, name: str) -> bool:
     """Whether the file of one of its classes reads an attribute of that name from `self`."""
     pattern = rf"\bself\.{name}\b(?!{ASSIGNED})"
@@ -96,12 +87,12 @@ def _on_module(event: AttributeStored, module: Instance, judge: Judge) -> tuple[
         inner = [layer for layer in mode_dependent(judge, module) if layer is not module]
         if is_own or not inner or constant(event.value) is not False or judge.it.loops:
             return None
-        return "leaves the layers inside it in training mode", _as_call(event.at, "train")
+        return "leaves the layers inside it in training mode", edits.store_as_call(event.at, "train")
     if is_own or constant(event.value) is True or _has_own_use(judge, module, event.name):
         return None
     if _is_frozen(module):
         return None
-    return _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
+    return _FREEZES_NOTHING, edits.store_as_call(event.at, "requires_grad_")
 
 
 def _is_unseen_module(event: AttributeStored, judge: Judge) -> bool:
@@ -132,7 +123,7 @@ def _is_parameter(value: Value) -> bool:
 
 def _on_tensor(event: AttributeStored, owner: Place) -> tuple[str, Fix | None] | None:
     if event.name == "requires_grad_":
-        return "replaces a method instead of calling it", _as_call(event.at, "requires_grad_")
+        return "replaces a method instead of calling it", edits.store_as_call(event.at, "requires_grad_")
     if event.name in _MISSPELT or (event.name == "trainable" and constant(event.value) is False):
         fix = edits.fix("Set `requires_grad`", edits.rename(event.at, "requires_grad"), safe=False)
         return "sets an attribute that torch never reads", fix
@@ -154,7 +145,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if isinstance(owner, Instance) and members.is_module(owner):
         found = _on_module(event, owner, judge)
     elif event.name == "requires_grad" and constant(event.value) is False and _is_unseen_module(event, judge):
-        found = _FREEZES_NOTHING, _as_call(event.at, "requires_grad_")
+        found = _FREEZES_NOTHING, edits.store_as_call(event.at, "requires_grad_")
     elif _is_parameter(owner):
         found = _on_tensor(event, event.at.to(event.at.node.value))
     if found is not None:

@@ -104,6 +104,11 @@ def _is_new_stage(switch: Act, run: Act, step: Act) -> bool:
     return step.subject.born > switch.time and not step.tensors.issuperset(members.parameters(run.subject))
 
 
+def _optimizes_input(step: Act) -> bool:
+    """As an attack or a style transfer does, through a model that stays as it is."""
+    return bool(step.tensors) and not any(tensor.is_parameter for tensor in step.tensors)
+
+
 def _effect(timeline: Timeline, switch: Act, run: Act, judge: Judge) -> str:
     """A model's method may run its parts one by one, so all that run in this turn count."""
     if not isinstance(run.subject, Instance):
@@ -120,7 +125,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     for run in timeline.of(Kind.RUN) if timeline.of(Kind.EVAL) else ():
         step = None if run.subject in settled else training_step(timeline, run)
         switch = step and _last_eval(timeline, run, step)
-        if step is None or switch is None:
+        if step is None or switch is None or _optimizes_input(step):
             continue
         settled.add(run.subject)
         is_accident = _was_for_evaluation(timeline, switch, run) or _ends_every_turn(timeline, switch, run)
