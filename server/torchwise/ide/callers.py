@@ -12,7 +12,7 @@ from torchwise.library.unseen import host
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
-from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, GIVEN_CPU, OF_MODULE, PUT_ON_CPU
+from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, EXCUSED, GIVEN_CPU, OF_MODULE, PUT_ON_CPU
 
 MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
@@ -61,8 +61,9 @@ class Callers:
             for caller, seen in runs:
                 is_caller = seen is not outcome and (ENTERED, outcome.entered) in seen.evidence
                 is_caller &= user != path or own_file_counts or caller.cls is entry.cls and caller.function is not None
-                again = (other for other in seen.reports if other.key == report.key)
-                if not is_caller or any(is_device or other.severity.is_loud for other in again):
+                if is_caller and (EXCUSED, report.doubt[1]) in seen.evidence:
+                    return True
+                if not is_caller or any(other.key == report.key for other in seen.reports):
                     continue
                 if is_device and caller.function is not None and caller.function.name == "__getitem__":
                     return True  # samples are loaded on the CPU

@@ -54,13 +54,12 @@ from torchwise.project.project import Project
 from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, EXCUSED, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW201", "saved-tensor-modified", __doc__)
 _AS_PART = r"(?m)(?:self\.\w+ *=.*|(?:append|add_module|Sequential)\(.*|^[ \t\[]*)\b{0}\(|= *{0} *[,)]"
-_UNTRACKED = "untracked"
-"""Evidence that a `forward` is given what needs no gradient."""
+_FOR_INFERENCE = "for inference"
 
 
 @RULE.on(Backward)
@@ -93,11 +92,11 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     notes = [(node.at, "This keeps the tensor for backward"), (event.at if event.call else None, "Backward fails here")]
     notes.append(flag_note(write))
     fixes, receiver = [_clone_operand(write, node) or out_of_place(write)], _first_parameter(event.at)
-    doubt = (_UNTRACKED, receiver) if receiver and event.root.grad.assumed == "input" else None
+    doubt = (_FOR_INFERENCE, receiver) if receiver and event.root.grad.assumed == "input" else None
     severity = ERROR if is_certain else INFORMATION if _is_on_data(event, judge, node) else WARNING
     writer = syntax.function_around(write.at)
     if severity is INFORMATION and writer and (first := _first_parameter(writer)):
-        judge.evidence.add((_UNTRACKED, first))
+        judge.evidence.add((EXCUSED, first))
     return Report(severity, message, write.at, notes, fixes, doubt=doubt)
 
 
@@ -139,7 +138,7 @@ def _note_inference(event: Invoked, judge: Judge) -> None:
         return
     is_inference = it.path.get(it.memo.get(ASSUMED_MODE)) is False or process.grad_mode(it) is False
     if is_inference and (receiver := _first_parameter(Place(function.file, function.node))):
-        judge.evidence.add((_UNTRACKED, receiver))
+        judge.evidence.add((_FOR_INFERENCE, receiver))
 
 
 def _clone_operand(write: Write, node: Node) -> Fix | None:
