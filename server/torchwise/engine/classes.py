@@ -125,6 +125,11 @@ class Class(AnyClass, Holder):
         """The dotted names of the bases that are not modelled, inherited ones included."""
         self.unknown_bases += [name for base in known if isinstance(base, Class) for name in base.unknown_bases]
         self._is_enum = any(name.startswith("enum.") for name in self.unknown_bases)
+        metaclasses = (ast.unparse(keyword.value) for keyword in node.keywords if keyword.arg == "metaclass")
+        self._has_metaclass: bool = any(not name.endswith("ABCMeta") for name in metaclasses) or any(
+            isinstance(base, Class) and base._has_metaclass for base in known
+        )
+        """It may replace the objects in the class body that declare fields."""
         if self.is_opaque and not any(base.natives for base in known):
             signs = {*self._writers, *(name.rpartition(".")[2] for name in self.unknown_bases)}
             known += [base for sign, base in it.registry.implied_bases.items() if sign in signs]
@@ -142,7 +147,8 @@ class Class(AnyClass, Holder):
         if key not in it.memo:
             it.memo[key] = None
             value = self._compute(it, name)
-            it.memo[key] = Unknown() if self._is_enum and isinstance(value, Plain | Tuple) else value
+            is_replaced = self._is_enum and isinstance(value, Plain | Tuple)
+            it.memo[key] = Unknown() if is_replaced or (self._has_metaclass and isinstance(value, Instance)) else value
         computed: Value | None = it.memo[key]
         return computed and computed.current(it)
 

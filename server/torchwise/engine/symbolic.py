@@ -70,6 +70,11 @@ class Symbolic(Value, Holder):
         while part.parent and part.step.startswith("."):  # so that the whole leads to what was stored
             part.parent.fields.setdefault(part.step[1:], part)
             part = part.parent
+        drawn: Symbolic | None = self
+        while drawn and drawn.parent:  # a loader makes new batches each time that a loop starts it
+            if drawn.step == "iter":
+                it.heap.write(drawn.parent, ("changed", drawn.at.node), Unknown())
+            drawn = drawn.parent
 
     def call(self, it: Interpreter, call: Call) -> Value:
         return it.registry.assumptions.call(it, self, call)
@@ -100,7 +105,8 @@ class Symbolic(Value, Holder):
         return it.registry.assumptions.operate(it, self, operator, Plain(), result, at)
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
-        samples = tuple(self._part(it, ("iter", turn), "iter", at) for turn in range(2))
+        changed = self.fields.get(("changed", at.node))
+        samples = tuple(self._part(it, ("iter", turn, changed), "iter", at) for turn in range(2))
         return Items(samples, exact=False, uniform=True)
 
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:

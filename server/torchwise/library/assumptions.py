@@ -72,6 +72,8 @@ class TorchAssumptions:
 
     def item(self, it: Interpreter, value: Symbolic, index: Value, at: Place) -> Value | None:
         known, parts = hint(it, value), parts_of(index)
+        if _has_tensor(parts) and _is_used_as_no_tensor(at):
+            return None
         if (known.is_array and _has_tensor(parts)) or (_is_fractional(index) and not known.is_plain):
             return prove(it, value).item(it, index, at)
         if _has_slices(index):
@@ -212,6 +214,12 @@ def _is_mask(it: Interpreter, index: Value) -> bool:
 def _is_fractional(index: Value) -> bool:
     """Several floats index nothing, so whatever gets them may as well be a tensor."""
     return isinstance(index, Tensor) and bool(is_float(index.facts.dtype)) and index.shape.has_dimensions
+
+
+def _is_used_as_no_tensor(at: Place) -> bool:
+    """A sparse matrix takes a tensor as an index too, and then gets `.toarray()`."""
+    outer = at.parent and at.parent.node
+    return isinstance(outer, ast.Attribute) and not table.exists(f"torch.Tensor.{outer.attr}")
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

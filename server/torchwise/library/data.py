@@ -9,7 +9,7 @@ from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
-from torchwise.engine.scalars import FALSE, NONE, Const, Number, constant
+from torchwise.engine.scalars import FALSE, NONE, Const, Number, Plain, constant
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import Shuffled
@@ -62,9 +62,11 @@ def _subset(it: Interpreter, subset: Instance, call: Call) -> Value:
     return NONE
 
 
-method("__getitem__", owner=SUBSET)(
-    lambda it, subset, call: subset.attribute(it, "dataset", call.at).item(it, Number(fresh(least=0)), call.at)
-)
+@method("__getitem__", owner=SUBSET)
+def _subset_item(it: Interpreter, subset: Instance, call: Call) -> Value:
+    """Anything but a number may select many samples at once."""
+    index = Number(fresh(least=0)) if isinstance(call.args[1], Plain) else Unknown()
+    return subset.attribute(it, "dataset", call.at).item(it, index, call.at)
 
 
 @function("torch.utils.data.random_split")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
@@ -13,6 +14,9 @@ from torchwise.library.nn.layers import BUILT
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import Note
+
+_SAYS_IN_PLACE = re.compile(r"(?i)#(.*)\bin[- ]?place\b")
+_DENIES = re.compile(r"(?i)\b(?:avoid\w*|prevent\w*|not?|non|never|without|instead)\b|n't")
 
 
 def out_of_place(write: Write) -> Fix | None:
@@ -49,3 +53,10 @@ def _clone_first(write: Write) -> Fix | None:
     name = getattr(target.value if isinstance(target, ast.Subscript) else target, "id", None)
     changes = statements.insert_before(write.at.statement, f"{name} = {name}.clone()") if name else None
     return edits.fix(f"Clone `{name}` before the write", changes, safe=False)
+
+
+def is_announced(at: Place) -> bool:
+    """Whether a comment in the function says that it works in place, rather than that it must not."""
+    function = syntax.function_around(at)
+    found = _SAYS_IN_PLACE.findall(function.text) if function else ()
+    return any(not _DENIES.search(words) for words in found)

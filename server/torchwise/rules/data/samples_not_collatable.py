@@ -95,6 +95,13 @@ def _refused(part: Value) -> tuple[str, Place | None] | None:
     return None
 
 
+def _is_filled_later(judge: Judge, dataset: Value) -> bool:
+    """Whether it has a method, such as one that draws negatives for an epoch, to change what it holds."""
+    cls = dataset.cls if isinstance(dataset, Instance) else None
+    stores = cls.stores(judge.it) if isinstance(cls, Class) else ()
+    return any(names and not method.startswith("__") for method, names in stores)
+
+
 def _sizes(part: Value | None) -> Sequence[Size]:
     if isinstance(part, Tensor | Array):
         return () if part.shape.rest else part.shape.dims
@@ -151,7 +158,8 @@ def _check(event: Sampled, judge: Judge) -> Iterator[Report]:
     takes_all = options.written("sampler") is None and options.written("batch_sampler") is None
     for sample in (event.samples[0], *(event.firsts if takes_all else ())):
         for path, part in fields(sample).items():
-            if (refused := _refused(part)) is not None:
+            is_placeholder = is_none(part) and not event.has_run and _is_filled_later(judge, options["dataset"])
+            if not is_placeholder and (refused := _refused(part)) is not None:
                 message = f"{_name(path)} is {refused[0]}, which a loader cannot collate without a `collate_fn`."
                 severity = ERROR if event.has_run and sample is event.samples[0] else WARNING
                 yield Report(severity, message, options.at, [*notes, (refused[1], "It is made here")])

@@ -67,12 +67,19 @@ def _is_preprocessing(event: ToNumpy, it: Interpreter) -> bool:
     return computes and module is not None and not members.parameters(module)
 
 
+def _is_chosen_for_cpu(it: Interpreter) -> bool:
+    """Whether a caller came here under a test such as `if force_cpu`."""
+    calls = (frame.called_at for frame in it.frames if frame.called_at)
+    return any("cpu" in test.lower() for call in calls for test in syntax.conditions_around(call))
+
+
 @RULE.on(ToNumpy)
 def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     device, it = event.tensor.facts.device, judge.it
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
     is_tested = (it.is_conditional and is_device_tested(it)) or may_be_settled(device, it, event.at)
+    is_tested = is_tested or _is_chosen_for_cpu(it)
     is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event, it))
     if not device.is_gpu and (is_tested or not is_likely):
         return

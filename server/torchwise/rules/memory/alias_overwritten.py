@@ -43,7 +43,7 @@ from torchwise.library.tensor import Tensor
 from torchwise.project.assignments import last_assignment
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import edits, syntax
-from torchwise.rules.autograd.writes import flag_note, out_of_place
+from torchwise.rules.autograd.writes import flag_note, is_announced, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence
@@ -97,7 +97,7 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
     returns_it = any(isinstance(node, ast.Return) and getattr(node.value, "id", "") in meant for node in walk(scope))
     returns_value = any(isinstance(node, ast.Return) and node.value for node in walk(scope))
     if _next_read(scope, name, write.at.span.end_line) and (
-        later or (is_argument and returns_value and not returns_it)
+        later or (is_argument and returns_value and not returns_it and not is_announced(write.at))
     ):
         source = written.to(copied.value)
         whose = "" if later else ", which is the caller's tensor"

@@ -3,7 +3,7 @@
 `from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A
 function that then scales its tensor in place changes its caller's data on every call; a `__getitem__` that does so
 changes the dataset on every epoch. Functions that return nothing, or whose name ends in `_`, are taken to write on
-purpose, and so is a line whose comment says "in place".
+purpose, and so are those with a comment that says "in place".
 
 ## Bad
 
@@ -41,7 +41,6 @@ Use the out-of-place form, or clone first. It is not marked safe, because the so
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 
 from torchwise.engine.functions import Function
@@ -51,13 +50,12 @@ from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import own_nodes
 from torchwise.rules import edits, syntax
-from torchwise.rules.autograd.writes import out_of_place
+from torchwise.rules.autograd.writes import is_announced, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW305", "source-overwritten", __doc__)
-_SAYS_IN_PLACE = re.compile(r"(?i)#.*\bin[- ]?place\b")
 
 
 @RULE.on(Written)
@@ -75,7 +73,7 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
                 f"This changes {name} in place, which is the dataset's own stored sample. Every epoch changes it again."
             )
         elif shared is not None and _changes_argument(function.node, shared) and not _is_kept(shared, write.at):
-            if _is_announced(shared, write.at):
+            if is_announced(write.at):
                 return
             message = (
                 f"{sentence(name)} shares memory with the caller's data ({judge.line(shared)}), "
@@ -111,11 +109,6 @@ def _changes_argument(function: ast.FunctionDef, shared: Place) -> bool:
     returns_value = any(isinstance(node, ast.Return) and node.value is not None for node in nodes)
     # An object may keep an array of its own to write into.
     return returns_value and not any(isinstance(node, ast.Name) and node.id == "self" for node in ast.walk(shared.node))
-
-
-def _is_announced(*places: Place) -> bool:
-    lines = (place.file.document.lines[place.span.line - 1] for place in places)
-    return any(map(_SAYS_IN_PLACE.search, lines))
 
 
 def _is_kept(shared: Place, write: Place) -> bool:
