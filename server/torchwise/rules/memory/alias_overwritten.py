@@ -1,7 +1,8 @@
 """A tensor is overwritten through one name, and then used through another as if it were unchanged.
 
 `labels = ids` does not copy, so masking `labels` also changes `ids`. In the same way `ReLU(inplace=True)` at the
-start of a residual branch rectifies the tensor that the skip connection adds afterwards.
+start of a residual branch rectifies the tensor that the skip connection adds afterwards. A function may change
+its caller's tensor if a comment in it says "in place".
 
 ## Bad
 

@@ -1,7 +1,7 @@
 """A running total or a list keeps tensors together with their graphs, and nothing goes back through them.
 
 Each turn's graph stays alive as long as the total does, so memory grows until the loop ends. A sum that is
-backpropagated later is not reported.
+backpropagated later is not reported, and nor is one over the few passes of one optimizer step.
 
 ## Bad
 
