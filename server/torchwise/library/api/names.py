@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +38,10 @@ class Arity(NamedTuple):
     required: list[str]
     most: int | None
     """How many arguments it takes by position, if there is a limit."""
+
+    def missing(self, count: int, keywords: Container[str | None]) -> list[str]:
+        """What a call lacks that passes this many by position."""
+        return [name for name in self.required[count:] if name not in keywords]
 
 
 @cache

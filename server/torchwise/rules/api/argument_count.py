@@ -48,7 +48,7 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     arity = names.arity(api) if api and not call.partial else None
     if api is None or arity is None:
         return
-    missing = [name for name in arity.required[len(call.args) :] if name not in call.kwargs]
+    missing = arity.missing(len(call.args), call.kwargs)
     is_excess = arity.most is not None and len(call.args) > arity.most
     if not (missing or is_excess) or not set(names.keywords(api) or ()).issuperset(call.kwargs):
         return

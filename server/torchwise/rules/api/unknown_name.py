@@ -154,8 +154,19 @@ def _report(it: Interpreter, full: str, at: Place, is_certain: bool, alias: ast.
         message += f". Did you mean `{meant or home}`?"
     else:
         message += f" in torch {spell(measured_version())}."
-    fix = edits.fix(f"Use `{meant or home}`", _respell(at, name, meant, home, alias), safe=False)
+    respelt = None if _lacks_arguments(at, home or f"{namespace}.{meant}") else _respell(at, name, meant, home, alias)
+    fix = edits.fix(f"Use `{meant or home}`", respelt, safe=False)
     return Report(ERROR if is_measured else WARNING, message, at, fixes=[fix], is_intrinsic=is_certain)
+
+
+def _lacks_arguments(at: Place, api: str) -> bool:
+    """Whether this is called, and would still fail under the other name."""
+    call, arity = at.parent and at.parent.node, names.arity(api)
+    if arity is None or not isinstance(call, ast.Call) or call.func is not at.node:
+        return False
+    keywords = [keyword.arg for keyword in call.keywords]
+    is_spread = None in keywords or any(isinstance(node, ast.Starred) for node in call.args)
+    return not is_spread and bool(arity.missing(len(call.args), keywords))
 
 
 def _meant(full: str, is_measured: bool) -> tuple[str | None, str | None]:
