@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
@@ -21,9 +22,9 @@ def judge_one(statements: list[str]) -> tuple[list[str], Verdict]:
 
 
 def judged(count: int, seed: int) -> Iterator[tuple[list[str], Verdict]]:
-    """A second process judges the programs while this one generates more."""
+    """A second process judges the programs while this one generates more. A fork can hang in torch's threads."""
     programs = distinct_programs(count, seed)
-    with ProcessPoolExecutor(1) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pending = [pool.submit(judge_one, statements) for statements in programs]
         yield from (future.result() for future in pending)
 
