@@ -232,8 +232,9 @@ class Entries(Mergeable):
         if filed is not None:
             return Entries(self.known, (Unknown(),))
         known = {at: (name, value.join(it, old, (Guess(), True))) for at, (name, old) in self.known.items()}
-        if isinstance(key, Tuple) and any(isinstance(constant(part), str) for part in key.items.values):
-            value = Unknown()  # the key names a field of a record, and the other fields need not be alike
+        names_field = isinstance(key, Tuple) and any(isinstance(constant(part), str) for part in key.items.values)
+        if names_field and not value.is_mutable:  # the other fields need not be alike, but an object must stay in reach
+            value = Unknown()
         return Entries(known, (value,))  # it may have replaced any earlier sample
 
     def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:
@@ -316,7 +317,15 @@ class Dict(Value, Holder):
         return (self.values() if filed is None else Items(self.entries.others)).any(it).vague(it)
 
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        if isinstance(index, Tuple | Number):
+            it.heap.write(self, "other key", index)
         self.replace(it, self.entries.stored(it, index, value))
+
+    @property
+    def has_string_keys(self) -> bool:
+        """As far as its keys are known."""
+        are_strings = (key.types == ("builtins.str",) for key, _ in self.entries.known.values())
+        return "other key" not in self.fields and all(are_strings)
 
     def contains(self, it: Interpreter, item: Value) -> bool | None:
         filed = key_of(item)

@@ -178,9 +178,7 @@ def wrapper_for(container: Value, item: Value) -> str:
     inside = contents(container)
     if not all(isinstance(other, type(item)) for other in inside):
         return ""
-    if isinstance(container, Dict) and not all(
-        key.types == ("builtins.str",) for key, _ in container.entries.known.values()
-    ):
+    if isinstance(container, Dict) and not container.has_string_keys:
         return ""
     return ("Parameter" if isinstance(item, Tensor) else "Module") + ("Dict" if isinstance(container, Dict) else "List")
 

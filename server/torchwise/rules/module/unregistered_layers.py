@@ -144,7 +144,8 @@ def _check_unseen(event: Finished, judge: Judge) -> Iterator[Report]:
         is_added = re.search("add_module|setattr", (syntax.function_around(made) or made).text)
         if is_called and not is_added and not mentions(it, record.at, _REGISTERS.format(name=name)):
             kind = "dict" if isinstance(holder, Dict) else "list"
-            yield _plain_container(record.at, name, kind, [(made, "These weights keep their initial values")])
+            notes: list[Note] = [(made, "These weights keep their initial values")]
+            yield _plain_container(record.at, name, kind, notes, not isinstance(holder, Dict) or holder.has_string_keys)
 
 
 def _lists_by_hand(it: Interpreter, module: Instance) -> bool:
@@ -152,10 +153,10 @@ def _lists_by_hand(it: Interpreter, module: Instance) -> bool:
     return any(cls.member(it, method) for cls in own for method in _LISTS_BY_HAND)
 
 
-def _plain_container(at: Place, name: str, kind: str, notes: list[Note]) -> Report:
+def _plain_container(at: Place, name: str, kind: str, notes: list[Note], can_be_wrapped: bool = True) -> Report:
     nn, value = syntax.spelling(at, "torch.nn"), at.assigned
     wrapper = "ModuleDict" if kind == "dict" else "ModuleList"
-    fix = edits.as_container(value, f"{nn}.{wrapper}") if nn and value else None
+    fix = edits.as_container(value, f"{nn}.{wrapper}") if nn and value and can_be_wrapped else None
     message = f"`{name}` is a plain {kind}, so `parameters()`, `.to()` and checkpoints miss its layers."
     return Report(WARNING, message, at, notes, [fix], raises=False)
 
