@@ -42,9 +42,10 @@ class Scope(Holder):
     def assign(self, it: Interpreter, name: str, value: Value | None) -> None:
         owner = self.outer_names.get(name, self)
         if _SHARED in owner.fields and value is not None and name in entries(owner, _SHARED):
+            it.heap.write(owner, name, Unknown())  # first, as the value may be the function that changes it
             it.forget(value)
-            value = Unknown()
-        it.heap.write(owner, name, value)
+        else:
+            it.heap.write(owner, name, value)
 
     def share(self, it: Interpreter, name: str) -> None:
         """Code that we cannot see may change this variable at any time from now on."""

@@ -134,9 +134,9 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
         it.heap.write(root, MOVED, Learned(at))
         for module in everything if not device.is_cpu else ():
             _leave_behind(it, module, at, device)
-            for layer in (layer for _, value in module.attributes() for layer in _grafted(value)):
-                if layer not in everything:
-                    move(it, layer, at, UNKNOWN, dtype)
+            grafts = (layer for _, value in module.attributes() for layer in _grafted(value))
+            for member in (member for layer in grafts if layer not in everything for member in tensors(layer)):
+                member.tensor.change(it, device=UNKNOWN, dtype=member.tensor.facts.dtype if dtype == SAME else None)
 
 
 def _grafted(value: Value, depth: int = 3) -> Iterator[Instance]:
