@@ -112,7 +112,8 @@ def written_as(place: Place) -> Place:
 
 def handed_on(place: Place) -> Place:
     """Where a result is used: right there, or at the one mention of a variable that only holds it until then."""
-    variable, function = place.assigned_to, function_around(place)
+    variable = place.assigned_to
+    function = variable and function_around(variable)
     if variable is None or not isinstance(variable.node, ast.Name) or function is None:  # any code may read a global
         return place
     name = variable.node.id

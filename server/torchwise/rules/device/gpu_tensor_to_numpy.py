@@ -79,9 +79,8 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     if device.is_cpu:
         judge.evidence.add((AGREED, event.at))
     is_tested = (it.is_conditional and is_device_tested(it)) or may_be_settled(device, it, event.at)
-    is_tested = is_tested or _is_chosen_for_cpu(it)
     is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event, it))
-    if not device.is_gpu and (is_tested or not is_likely):
+    if not device.is_gpu and (is_tested or not is_likely or _is_chosen_for_cpu(it)):
         return
     name = quoted(event.source, "a tensor passed here")
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."

@@ -100,8 +100,10 @@ def _long_loop(judge: Judge) -> Loop | None:
 
 def _is_within_one_step(inner: Place, outer: Place) -> bool:
     """Whether a loop counts the few backward passes that make up one step of the optimizer."""
-    is_counted = isinstance(inner.node, ast.For) and syntax.last_name(inner.to(inner.node.iter)) == "range"
-    return is_counted and ".backward(" in inner.text and ".step(" not in inner.text and ".step(" in outer.text
+    if not isinstance(inner.node, ast.For) or syntax.last_name(inner.to(inner.node.iter)) != "range":
+        return False
+    text = inner.text
+    return ".backward(" in text and ".step(" not in text and ".step(" in outer.text
 
 
 def _was_spent_in(loop: Loop, term: Tensor) -> bool:
@@ -130,14 +132,14 @@ def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
 
 @RULE.on(Computed)
 def _summed(event: Computed, judge: Judge) -> None:
-    op, loop, notes = event.op, _long_loop(judge), judge.notes(_Notes)
-    if loop is None or process.grad_mode(judge.it) is not True:
+    op, notes = event.op, judge.notes(_Notes)
+    if not any(loop.is_long for loop in judge.it.loops) or process.grad_mode(judge.it) is not True:
         return
     if any(operand.tensor.is_parameter or operand.tensor.grad.is_leaf for operand in op.operands):
         notes.weights_used = now()
     if op.name in ("mul", "div") and len(op.operands) == 1:  # `loss * batch_size` is still that loss
         notes.origins[event.result] = notes.origins.get(op.operands[0].tensor, op.operands[0].tensor)
-    if op.name != "add":
+    if op.name != "add" or (loop := _long_loop(judge)) is None:
         return
     carried = [operand for operand in op.operands if op.at in _sums_into(notes.totals, operand.tensor)]
     notes.totals.setdefault(event.result.facts.memory.storages[0][0], set()).add(op.at)
