@@ -17,7 +17,7 @@ class Workbench:
         self.keyboard = page.keyboard
         self.squiggles = page.locator(".squiggly-warning:visible, .squiggly-error:visible")
         self.status = page.locator('[id="torchwise.torchwise.status"]')
-        self.notifications = page.locator(".notifications-toasts .notification-list-item")
+        self.notifications = page.locator(".notification-list-item:visible")
         self.cells = page.locator(".notebookOverlay .code-cell-row")
         self.exception = page.locator(".exception-widget")
         self.variables = page.locator(".debug-variables .monaco-list-row")
@@ -125,8 +125,13 @@ class Workbench:
         self.page.locator(".monaco-dialog-box").get_by_role("button", name=button).click()
 
     def notification(self, text):
+        """A toast expires, and a fourth message within 800 ms gets none. The list under the bell has them all."""
         found = self.notifications.filter(has_text=text).first
-        expect(found).to_be_visible()
+        try:
+            expect(found).to_be_visible()
+        except AssertionError:
+            self.command("Notifications: Show Notifications")
+            expect(found).to_be_visible(timeout=5000)
         return found
 
     def lens(self, text):
