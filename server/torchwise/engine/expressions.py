@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, combined, condition, condition_of
-from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple
+from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple, key_of
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, NameMissing
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, constant, literal
+from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, boolean, constant, literal
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value
@@ -148,24 +148,26 @@ def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element:
     values: list[Value] = []
     is_cut_short = False
     exact, whole = items.exact, len(generators) == 1 and not generator.ifs
-    for turn, item in enumerate(items.present()):
-        if is_cut_short or it.steps - started > RUNAWAY_STEPS:
-            exact = False
-            break
-        is_cut_short = (
-            items.uniform and 2 <= turn < len(items.values) - 1 and it.steps - started > MAX_COMPREHENSION_STEPS
-        )
-        item = or_later(item) if is_cut_short else item
-        it.steps += 1
-        assign(it, generator.target, item)
-        tests = [condition(it, test) for test in generator.ifs]
-        if all(test.truth is not False for test in tests):
-            before = it.path
-            it.path = {**before, **{key: outcome for test in tests for key, outcome in test.if_true.items()}}
-            inner = _generate(it, generators[1:], element)
-            it.path = before
-            values += inner.values
-            exact = exact and inner.exact and all(test.truth for test in tests)
+    with it.frame.counting(generator) as turns:
+        for turn, item in enumerate(items.present()):
+            if is_cut_short or it.steps - started > RUNAWAY_STEPS:
+                exact = False
+                break
+            is_cut_short = (
+                items.uniform and 2 <= turn < len(items.values) - 1 and it.steps - started > MAX_COMPREHENSION_STEPS
+            )
+            item = or_later(item) if is_cut_short else item
+            turns.begin(is_cut_short or turn + 1 == len(items.values))
+            it.steps += 1
+            assign(it, generator.target, item)
+            tests = [condition(it, test) for test in generator.ifs]
+            if all(test.truth is not False for test in tests):
+                before = it.path
+                it.path = {**before, **{key: outcome for test in tests for key, outcome in test.if_true.items()}}
+                inner = _generate(it, generators[1:], element)
+                it.path = before
+                values += inner.values
+                exact = exact and inner.exact and all(test.truth for test in tests)
     if not values and not exact:
         return UNKNOWN_ITEMS
     result = Items.of(values, exact)
@@ -182,10 +184,13 @@ def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
 
 
 def entries_of(it: Interpreter, pairs: Items, at: Place) -> Entries:
-    entries = Entries({})
+    entries, samples = Entries({}), list[Value]()
     for pair in pairs.present():
         key, value = pair.unpack(it, 2, at)
         entries = entries.stored(it, key, value)
+        samples += entries.others if key_of(key) is None else ()
+    if not pairs.uniform and len(samples) > 1:  # the weights of a model, say, of which the last is not typical
+        return Entries(entries.known, (Items(tuple(samples)).any(it),))
     return entries if pairs.exact or entries.others else Entries(entries.known, (Unknown(),))
 
 
@@ -220,6 +225,9 @@ def _compare(it: Interpreter, node: ast.Compare) -> Value:
         results.append(compare(it, operator, left, right, it.at(node)))
         left = right
     if len(results) == 1:
+        for turns in it.frame.turns:
+            if (outcome := turns.decide(node, is_open=not isinstance(results[0], Const))) is not None:
+                return boolean(outcome)
         return results[0]
     truths = [condition_of(it, result).truth for result in results]
     return Plain("bool") if None in truths and False not in truths else Condition(all(truths)).as_value()

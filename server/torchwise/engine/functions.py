@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from torchwise.engine.calls import Call
 from torchwise.engine.containers import Dict, List, Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.junction import Junction
+from torchwise.engine.last_turn import Turns
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
@@ -44,7 +46,18 @@ class Frame:
     result: Value | None = None
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)
     """Where `break` and `continue` lead."""
+    turns: tuple[Turns, ...] = ()
+    """Of the `for` loops and comprehensions that are open, the innermost first."""
     yields: Value | None = None
+
+    @contextmanager
+    def counting(self, loop: ast.For | ast.AsyncFor | ast.comprehension) -> Iterator[Turns]:
+        outer = self.turns
+        self.turns = (Turns(loop, self.function.node if self.function else None), *outer)
+        try:
+            yield self.turns[0]
+        finally:
+            self.turns = outer
 
 
 class Function(Value):

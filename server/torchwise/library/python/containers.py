@@ -11,7 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Plain, Text, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown, Value
+from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.events import Appended
 from torchwise.library.registry import function
 
@@ -54,6 +54,9 @@ def _pop(it: Interpreter, target: List, call: Call) -> Value:
         del values[position]
         target.replace(it, Items(tuple(values)))
         return pick(it, items, index)
+    if position == -1 and call.at.is_discarded and len(values) > 1 and not isinstance(values[-1], Choice):
+        target.replace(it, Items(tuple(values[:-1]), exact=False))  # as for the activation after the last layer
+        return Unknown()
     value = items.any(it).vague(it)
     target.replace(it, Items((Unknown() if isinstance(value, Symbolic) else value,), exact=False))
     return value

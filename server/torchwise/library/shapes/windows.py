@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchwise.engine.containers import Ordered
 from torchwise.engine.sizes import Size, divide, floor_divide, fresh, product
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
@@ -69,6 +70,11 @@ def _spread_out(op: Op, shape: Shape, kernel: Sequence[Size], stride: Sequence[S
 @rule(*in_each_rank("conv", "conv_transpose"))
 def _convolution(op: Op) -> Shape:
     count, is_transposed = spatial_rank(op), "transpose" in op.name
+    kernel_size = op.given("kernel_size")
+    if isinstance(kernel_size, Ordered) and kernel_size.items.exact and len(kernel_size.items.values) > count:
+        fail(
+            op, f"{{layer}} is a {count}D convolution, but its `kernel_size` has {len(kernel_size.items.values)} sizes"
+        )
     weight = tensor(op, "weight").shape.with_rank(count + 2)
     if weight is None:
         raise Undecided

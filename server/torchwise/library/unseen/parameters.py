@@ -61,8 +61,9 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     if usage.is_module:
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
+    is_on_host = "ndarray" in usage.annotation or parameter.arg.endswith("dataset")
     known = Hint(
-        UNKNOWN if is_plain or "ndarray" in usage.annotation or runs_before_moves(it, owner, name) else device,
+        UNKNOWN if is_plain or is_on_host or runs_before_moves(it, owner, name) else device,
         is_array and not holds_arrays and not is_plain,
         holds_arrays,
         is_plain,

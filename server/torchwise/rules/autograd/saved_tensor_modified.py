@@ -48,10 +48,11 @@ from torchwise.library.events import Backward
 from torchwise.library.facts import graph
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
-from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, parameters
+from torchwise.library.nn.members import SETTLED, parameters
 from torchwise.project import reads
 from torchwise.project.project import Project
 from torchwise.rules import edits, syntax
+from torchwise.rules.autograd.modes import is_for_evaluation
 from torchwise.rules.autograd.writes import flag_note, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, EXCUSED, INFORMATION, WARNING, Judge, Report, Rule
@@ -136,7 +137,7 @@ def _note_inference(event: Invoked, judge: Judge) -> None:
     it, function = judge.it, event.function
     if getattr(function.node, "name", "") != "forward":
         return
-    is_inference = it.path.get(it.memo.get(ASSUMED_MODE)) is False or process.grad_mode(it) is False
+    is_inference = is_for_evaluation(it) or process.grad_mode(it) is False
     if is_inference and (receiver := _first_parameter(Place(function.file, function.node))):
         judge.evidence.add((_FOR_INFERENCE, receiver))
 
