@@ -61,7 +61,7 @@ def _with_device(it: Interpreter, call: Call) -> Value:
 
 def _put_default(it: Interpreter, device: Device) -> None:
     """Without a GPU, a program that makes one the default does not get any further."""
-    process.put(it, "default device", UNKNOWN if device.is_gpu and it.world == process.NO_GPU else device)
+    process.put(it, "default device", process.if_present(it, device))
 
 
 @function("torch.set_default_device")

@@ -44,7 +44,8 @@ def _changed_unseen(it: Interpreter, pattern: str) -> bool:
 
     def ask() -> bool:
         in_file = it.entry is not None and it.reads.ask(reads.file_matches, it.file.path, pattern)
-        return in_file or it.reads.ask(reads.program_matches, it.file.path, pattern)
+        questions = (reads.program_matches, reads.sibling_matches)
+        return in_file or any(it.reads.ask(question, it.file.path, pattern) for question in questions)
 
     return it.remember(pattern, ask)
 
@@ -67,6 +68,11 @@ def resolve(it: Interpreter, device: Device) -> Device:
         return replace(device, index=REPLICA)
     unseen = it.entry is not None or it.contexts.get("opaque")
     return replace(device, index=None if unseen else it.contexts.get("gpu", learned(it.state, "gpu")))
+
+
+def if_present(it: Interpreter, device: Device) -> Device:
+    """On a machine without a GPU, nothing is on one."""
+    return UNKNOWN if device.is_gpu and it.world == NO_GPU else device
 
 
 def start_cuda(it: Interpreter, at: Place) -> None:

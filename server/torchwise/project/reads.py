@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -172,4 +173,16 @@ def program_matches(project: Project, path: Path, pattern: str) -> bool:
     return any(
         other != path and (index.reaches(other, path) or index.reaches(path, other))
         for other in index.files_matching(pattern)
+    )
+
+
+@wide
+def sibling_matches(project: Project, path: Path, pattern: str) -> bool:
+    """Whether a file matches that a program imports beside this one, as it may a launcher."""
+    index = project.index
+    return any(
+        user != path and index.imports(user, other) and index.reaches(user, path)
+        for other in index.files_matching(pattern)
+        if other != path
+        for user in index.files_matching(rf"\bimport\b.*\b{re.escape(other.stem)}\b|\b{re.escape(other.stem)} import\b")
     )

@@ -59,7 +59,7 @@ class Loaded(Unknown, Holder):
         target, moved = read_target(it, name, call), Loaded(self.load, is_moved=True)
         device = learned(self, _DEVICE) if target.device is None else None
         if target.device is not None and not target.is_vague and not it.is_conditional:
-            device = process.resolve(it, target.device).from_(Origin(How.PLACED, call.at))
+            device = process.if_present(it, process.resolve(it, target.device).from_(Origin(How.PLACED, call.at)))
         for value in (self, moved) if device or _DEVICE in self.fields else ():
             it.heap.write(value, _DEVICE, Learned(device))
         return moved

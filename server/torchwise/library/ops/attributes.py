@@ -28,7 +28,7 @@ from torchwise.library.ops.moves import formatted
 from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_value, shape_from, shape_value
-from torchwise.library.registry import function
+from torchwise.library.registry import function, getter
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import HAS_GRAD, Tensor, unknown_facts
 
@@ -70,6 +70,8 @@ method("shape.get")(lambda it, tensor, call: shape_value(tensor.shape, tensor))
 method("ndim.get", "dim", "ndimension")(lambda it, tensor, call: rank_value(it, tensor.shape, tensor))
 method("device.get")(lambda it, tensor, call: DeviceValue(tensor.facts.device))
 method("dtype.get")(lambda it, tensor, call: DType(tensor.facts.dtype))
+method("__class__.get")(lambda it, tensor, call: it.registry.functions["builtins.type"](it, call.with_args(tensor)))
+getter("torch.Tensor.__name__")(lambda it, at: Const("Tensor"))
 method("is_cuda.get")(_is_on("cuda"))
 method("is_cpu.get")(_is_on("cpu"))
 method("requires_grad.get")(lambda it, tensor, call: _known(it, tensor, "requires_grad", tensor.grad.requires))

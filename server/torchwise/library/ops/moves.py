@@ -137,7 +137,7 @@ def placed(it: Interpreter, call: Call, subject: Value | None, device: Device) -
     it.emit(Placed(call, subject, device, source))
     if device.is_gpu:
         process.start_cuda(it, call.at)
-    return UNKNOWN if device.is_gpu and it.world == process.NO_GPU else device
+    return process.if_present(it, device)
 
 
 def vague_device(current: Device, target: Target) -> Device:

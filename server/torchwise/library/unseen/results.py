@@ -56,7 +56,7 @@ def _move(name: str, it: Interpreter, call: Call) -> Value:
     target = read_target(it, name, call)
     if target.device is None or target.is_vague or not (target.device.is_gpu or target.device.follows):
         return Unknown()
-    device = process.resolve(it, target.device).from_(Origin(How.PLACED, call.at))
+    device = process.if_present(it, process.resolve(it, target.device).from_(Origin(How.PLACED, call.at)))
     if not call.at.is_discarded:
         return somewhere(it, call.at, device)
     receiver = getattr(getattr(call.at.node, "func", None), "value", None)

@@ -43,6 +43,7 @@ from torchwise.library.api.spelling import imported
 from torchwise.library.api.version import measured_version, spell, torch_version
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.bindings import walk
 from torchwise.rules import edits, syntax
 from torchwise.rules.api.uses import read_name
 from torchwise.rules.finding import Edit
@@ -90,12 +91,26 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if isinstance(owner, Tensor) and it.is_assuming and syntax.tests_around(event.at):
         return  # the test may be what tells an array from a tensor
-    if isinstance(owner, Tensor) and it.is_assuming and _is_declared_as_other(event.at):
+    if (
+        isinstance(owner, Tensor)
+        and it.is_assuming
+        and (_is_declared_as_other(event.at) or _is_used_as_other(event.at))
+    ):
         return
     full = read_name(it, event)
     report = _report(it, full, event.at, isinstance(owner, External)) if full else None
     if report is not None:
         yield report
+
+
+def _is_used_as_other(at: Place) -> bool:
+    """One name that tensors lack is a slip. Two on one variable show another class, such as a graph."""
+    function, name = syntax.function_around(at), getattr(getattr(at.node, "value", None), "id", None)
+    if function is None or name is None:
+        return False
+    uses = (node for node in walk(function.node) if isinstance(node, ast.Attribute))
+    read = {node.attr for node in uses if getattr(node.value, "id", None) == name}
+    return sum(not names.has(TENSOR, attr) and f"{TENSOR}.{attr}" not in _FROM_NUMPY for attr in read) > 1
 
 
 def _is_declared_as_other(at: Place) -> bool:

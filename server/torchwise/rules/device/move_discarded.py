@@ -2,7 +2,7 @@
 
 A module moves in place, but a tensor does not: the call returns a copy, and the tensor stays where it was.
 It is information for a value that only looks like a tensor, if the project has a class with a `shape` whose `to`
-moves in place.
+moves in place, and for a move that only tries whether a device works.
 
 ## Bad
 
@@ -32,11 +32,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.place import Place
 from torchwise.library.events import MoveDiscarded
 from torchwise.library.facts.device import How
-from torchwise.project.bindings import root_name
+from torchwise.project.bindings import root_name, walk
 from torchwise.project.project import Project
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
@@ -57,6 +58,16 @@ def _goes_to_its_leader(event: MoveDiscarded) -> bool:
     return source.follows and target.follows and target.leader.removesuffix(".device`") == source.leader[:-1]
 
 
+def _is_trial(at: Place, tensor: Place) -> bool:
+    """A move that ends a `try`, of a variable that is not used again, only asks whether a device works."""
+    block, function = at.statement.parent, syntax.function_around(at)
+    if block is None or not isinstance(block.node, ast.Try) or block.node.body[-1] is not at.statement.node:
+        return False
+    names = (node for node in walk(function.node if function else at.file.tree) if isinstance(node, ast.Name))
+    is_used = any(node.id == tensor.text and node.lineno > at.span.end_line for node in names)
+    return isinstance(tensor.node, ast.Name) and not is_used
+
+
 @RULE.on(MoveDiscarded)
 def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     node = event.at.node
@@ -69,7 +80,7 @@ def _check(event: MoveDiscarded, judge: Judge) -> Iterator[Report]:
     notes = [(origin.at if origin else None, f"{name} stays on the device that it gets here")]
     fix = edits.fix(f"Assign the result to {name}", [Edit(edits.start(event.at), f"{tensor.text} = ")], safe=False)
     is_idle = event.source.same(event.target) and not event.source.is_cpu
-    is_idle = is_idle or _goes_to_its_leader(event)
+    is_idle = is_idle or _goes_to_its_leader(event) or _is_trial(event.at, tensor)
     is_idle = is_idle or (event.target.is_cpu and uses.is_displayed(judge.it, event.at))
     may_be_other = (origin is None or origin.how is How.ARGUMENT) and judge.it.reads.ask(_has_tensor_lookalike)
     yield Report(

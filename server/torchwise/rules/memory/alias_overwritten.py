@@ -87,7 +87,8 @@ def _second_name(event: Written, judge: Judge) -> Iterator[Report]:
     copied = last_assignment(scope, name, written.node.lineno)
     if copied is None or not _is_reference(copied.value) or _evaluate(judge, copied.value) is not event.target:
         return
-    original = ast.unparse(copied.value)
+    if (original := ast.unparse(copied.value)) == name:
+        return
     later = _next_read(scope, original, write.at.span.end_line)
     is_argument = (
         isinstance(scope, ast.FunctionDef)
