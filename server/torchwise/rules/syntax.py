@@ -78,6 +78,17 @@ def tests_around(place: Place) -> list[Place]:
     return tests
 
 
+def alternatives(place: Place) -> Iterator[tuple[Place, str]]:
+    """For each `if` that a place is in a branch of: its test, and the code of the other branch."""
+    inner = place.node
+    for outer in ancestors(place):
+        node = outer.node
+        if isinstance(node, ast.If | ast.IfExp) and inner is not node.test:
+            then, otherwise = ([side] if isinstance(side, ast.expr) else side for side in (node.body, node.orelse))
+            yield outer.to(node.test), "\n".join(map(ast.unparse, otherwise if inner in then else then))
+        inner = node
+
+
 def conditions_around(place: Place) -> list[str]:
     """The code of `tests_around`, and of what their variables were set to: `is_old = version < 2`, `if is_old:`."""
     return [part.code for test in tests_around(place) for part in spelled_out(test)]

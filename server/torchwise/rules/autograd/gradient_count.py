@@ -1,7 +1,8 @@
 """A custom Function's `backward` does not return one gradient for each input of `apply`.
 
 torch raises "returned an incorrect number of gradients". Inputs that are no tensors count too, and get `None`.
-Extra values at the end are allowed if they are `None`.
+Extra values at the end are allowed if they are `None`. A `backward` that does nothing but return `None`s gets
+information, as it is seldom meant to run.
 
 ## Bad
 
@@ -57,7 +58,7 @@ from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import own_nodes
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW210", "gradient-count", __doc__)
 
@@ -88,13 +89,20 @@ def _check(event: FunctionApplied, judge: Judge) -> Iterator[Report]:
                 f"but `apply` on {judge.line(event.call.at)} has {wanted} input{'s' * (wanted != 1)}."
             )
             yield Report(
-                WARNING,
+                INFORMATION if _gives_no_gradient(backward.node) else WARNING,
                 message,
                 at,
                 [(event.call.at, "Each of these inputs needs a gradient or `None`")],
                 [fix],
                 is_intrinsic=True,
             )
+
+
+def _gives_no_gradient(backward: ast.FunctionDef) -> bool:
+    """Such a `backward` marks an op that is never differentiated, as a search for neighbours is."""
+    returned = backward.body[-1].value if isinstance(backward.body[-1], ast.Return) else None
+    is_alone = len(backward.body) == 1 + (ast.get_docstring(backward) is not None)
+    return is_alone and isinstance(returned, ast.Tuple) and {ast.unparse(item) for item in returned.elts} == {"None"}
 
 
 def _pad(returned: Place, count: int, wanted: int) -> Fix | None:

@@ -25,7 +25,7 @@ from torchwise.rules.wording import operand_name, sentence
 
 ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
-_ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
+ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
 
 def device(operand: Operand) -> Device:
@@ -56,7 +56,7 @@ def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | 
 
 
 def is_under_device_option(at: Place) -> bool:
-    return any(map(_ABOUT_DEVICES.search, syntax.conditions_around(at)))
+    return any(map(ABOUT_DEVICES.search, syntax.conditions_around(at)))
 
 
 def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:

@@ -36,14 +36,16 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.library.devices import is_device_tested
 from torchwise.library.events import ToNumpy
-from torchwise.library.facts.device import How
+from torchwise.library.facts.device import Device, How
 from torchwise.library.nn import members
 from torchwise.library.ops.moves import rests_on_type_test
 from torchwise.library.unseen import host
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import is_meant_for_gpus, may_be_settled, origin_note, where
+from torchwise.rules.device.blame import ABOUT_DEVICES, is_meant_for_gpus, may_be_settled, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -73,6 +75,19 @@ def _is_chosen_for_cpu(it: Interpreter) -> bool:
     return any("cpu" in test.lower() for call in calls for test in syntax.conditions_around(call))
 
 
+def _is_branch_for_cpu(at: Place) -> bool:
+    """`x.cpu().numpy() if on_gpu else x.numpy()`."""
+    choices = syntax.alternatives(at)
+    return any(ABOUT_DEVICES.search(test.code) and re.search(syntax.TO_CPU, other) for test, other in choices)
+
+
+def _was_an_array(device: Device, it: Interpreter) -> bool:
+    """Whether the argument that it follows is a NumPy array on this path, as in a helper that takes either."""
+    tests = (key for key, holds in it.path.items() if holds and type(key) is tuple and key[0] == "isinstance")
+    arrays = (value for _, value, classes in tests if [cls.api for cls in classes] == ["numpy.ndarray"])
+    return any(isinstance(value, Symbolic) and device.leader == f"`{value.label}`" for value in arrays)
+
+
 @RULE.on(ToNumpy)
 def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     device, it = event.tensor.facts.device, judge.it
@@ -81,6 +96,8 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     is_tested = (it.is_conditional and is_device_tested(it)) or may_be_settled(device, it, event.at)
     is_likely = device.follows and (is_meant_for_gpus(device, it) or _takes_any_tensor(event, it))
     if not device.is_gpu and (is_tested or not is_likely or _is_chosen_for_cpu(it)):
+        return
+    if not device.is_gpu and (_is_branch_for_cpu(event.at) or _was_an_array(device, it)):
         return
     name = quoted(event.source, "a tensor passed here")
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."

@@ -3,7 +3,7 @@
 `.cuda()` fails on a machine without a GPU, and means the wrong GPU when the model is on another. Under
 `DataParallel`, each replica runs on its own GPU, so a device stored on the module is right for one of them only.
 Where nothing shows that the project supports another device, where ten times as many of its files ask for a GPU as
-choose one, or where an option guards the move, this is information.
+choose one, where an option guards the move, or beside a call of a CUDA extension, this is information.
 
 ## Bad
 
@@ -87,7 +87,7 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
             f"{sentence(name)} is always put on a GPU, but {follows}. This fails on the CPU, and on any other GPU."
         )
         is_loud = not is_under_device_option(origin.at) and it.reads.ask(_supports_other_devices)
-        severity = WARNING if is_loud else INFORMATION
+        severity = WARNING if is_loud and not _calls_gpu_kernel(origin.at) else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
 
@@ -95,6 +95,12 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 def _supports_other_devices(project: Project) -> bool:
     choosing = len(project.index.files_matching(_CHOOSES_DEVICE))
     return len(project.index.files_matching(syntax.TO_GPU)) < 10 * choosing
+
+
+def _calls_gpu_kernel(at: Place) -> bool:
+    """A function that calls into a CUDA extension runs nowhere else."""
+    function = syntax.function_around(at)
+    return function is not None and re.search(r"\w_cuda\.\w+\(", function.code) is not None
 
 
 def _follows_caller(other: Device) -> bool:

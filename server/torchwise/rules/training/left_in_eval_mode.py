@@ -49,6 +49,7 @@ from collections.abc import Iterator
 from torchwise.engine.classes import Instance
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
+from torchwise.rules import syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import tests_before
 from torchwise.rules.training.layers import layer_kind, mode_dependent
@@ -104,6 +105,13 @@ def _is_new_stage(switch: Act, run: Act, step: Act) -> bool:
     return step.subject.born > switch.time and not step.tensors.issuperset(members.parameters(run.subject))
 
 
+def _is_chosen(switch: Act, run: Act) -> bool:
+    """`eval()` in one branch and `train()` in the other, once above the loop that trains, picks the mode for it."""
+    if switch.turns or not run.turns or not syntax.share_scope(switch.at, run.at):
+        return False
+    return any(".train()" in other for _, other in syntax.alternatives(switch.at))
+
+
 def _optimizes_input(step: Act) -> bool:
     """As an attack or a style transfer does, through a model that stays as it is."""
     return bool(step.tensors) and not any(tensor.is_parameter for tensor in step.tensors)
@@ -130,7 +138,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         settled.add(run.subject)
         is_accident = _was_for_evaluation(timeline, switch, run) or _ends_every_turn(timeline, switch, run)
         is_accident = is_accident and _can_follow(switch, run) and not _is_new_stage(switch, run, step)
-        effect = _effect(timeline, switch, run, judge) if is_accident else ""
+        effect = _effect(timeline, switch, run, judge) if is_accident and not _is_chosen(switch, run) else ""
         if not effect:
             continue
         message = (
