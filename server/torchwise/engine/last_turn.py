@@ -31,7 +31,7 @@ class Turns:
     """The turns that are followed of one loop or comprehension."""
 
     def __init__(self, loop: ast.For | ast.AsyncFor | ast.comprehension, function: ast.AST | None) -> None:
-        self._target, self._source, self._function = loop.target, loop.iter, function
+        self._loop, self._source, self._function = loop, loop.iter, function
         self._number, self._is_last = 0, False
         self._first_met: dict[ast.Compare, int] = {}
 
@@ -44,17 +44,26 @@ class Turns:
         if not is_open or (self._is_last and not was_met):
             return None
         holds, left, right = _OPERATORS.get(type(test.ops[0])), test.left, test.comparators[0]
+        if holds in (operator.eq, operator.ne) and self._compares_with_last_item(test):
+            return (holds is operator.eq) == self._is_last
         for sign, mine, theirs in ((1, left, right), (-1, right, left)):
             if holds and (gap := self._last_gap(mine, theirs)) is not None:
                 final, *earlier = (holds(sign * (gap - back), 0) for back in range(3))
                 return None if final in earlier else final == self._is_last
         return None
 
+    def _compares_with_last_item(self, test: ast.Compare) -> bool:
+        """`if layer != layers[-1]`. Outside an `if`, that may be a mask."""
+        last = test.comparators[0]
+        if not isinstance(last, ast.Subscript) or _split(last.slice) != (None, -1):
+            return False
+        names = dotted_name(test.left), dotted_name(last.value)
+        is_match = None not in names and names == (dotted_name(self._loop.target), dotted_name(self._source))
+        return is_match and any(getattr(node, "test", None) is test for node in ast.walk(self._loop))
+
     def _last_gap(self, mine: ast.expr, theirs: ast.expr) -> int | None:
         """By how much one side exceeds the other in the last turn, if it grows by one in each."""
-        source, target = self._source, self._target
-        if isinstance(mine, ast.Name) and mine.id == dotted_name(target) and isinstance(theirs, ast.Subscript):
-            return 0 if ast.unparse(theirs) == f"{dotted_name(source)}[-1]" else None
+        source, target = self._source, self._loop.target
         if _arguments(source, "enumerate") and isinstance(target, ast.Tuple) and target.elts:
             target = target.elts[0]
         elif not _arguments(source, "range"):

@@ -71,10 +71,9 @@ def _spread_out(op: Op, shape: Shape, kernel: Sequence[Size], stride: Sequence[S
 def _convolution(op: Op) -> Shape:
     count, is_transposed = spatial_rank(op), "transpose" in op.name
     kernel_size = op.given("kernel_size")
-    if isinstance(kernel_size, Ordered) and kernel_size.items.exact and len(kernel_size.items.values) > count:
-        fail(
-            op, f"{{layer}} is a {count}D convolution, but its `kernel_size` has {len(kernel_size.items.values)} sizes"
-        )
+    given = len(kernel_size.items.values) if isinstance(kernel_size, Ordered) and kernel_size.items.exact else 0
+    if given > count:
+        fail(op, f"{{layer}} is a {count}D convolution, but its `kernel_size` has {given} sizes")
     weight = tensor(op, "weight").shape.with_rank(count + 2)
     if weight is None:
         raise Undecided

@@ -89,13 +89,10 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     known = names.attributes(owner.name if isinstance(owner, External) else TENSOR)
     if not known or event.name in known:
         return
-    if isinstance(owner, Tensor) and it.is_assuming and syntax.tests_around(event.at):
+    is_assumed = isinstance(owner, Tensor) and it.is_assuming
+    if is_assumed and syntax.tests_around(event.at):
         return  # the test may be what tells an array from a tensor
-    if (
-        isinstance(owner, Tensor)
-        and it.is_assuming
-        and (_is_declared_as_other(event.at) or _is_used_as_other(event.at))
-    ):
+    if is_assumed and (_is_declared_as_other(event.at) or _is_used_as_other(event.at)):
         return
     full = read_name(it, event)
     report = _report(it, full, event.at, isinstance(owner, External)) if full else None

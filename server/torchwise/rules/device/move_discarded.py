@@ -61,9 +61,9 @@ def _goes_to_its_leader(event: MoveDiscarded) -> bool:
 def _is_trial(at: Place, tensor: Place) -> bool:
     """A move that ends a `try`, of a variable that is not used again, only asks whether a device works."""
     block, function = at.statement.parent, syntax.function_around(at)
-    if block is None or not isinstance(block.node, ast.Try) or block.node.body[-1] is not at.statement.node:
+    if not (function and block and isinstance(block.node, ast.Try) and block.node.body[-1] is at.statement.node):
         return False
-    names = (node for node in walk(function.node if function else at.file.tree) if isinstance(node, ast.Name))
+    names = (node for node in walk(function.node) if isinstance(node, ast.Name))
     is_used = any(node.id == tensor.text and node.lineno > at.span.end_line for node in names)
     return isinstance(tensor.node, ast.Name) and not is_used
 
