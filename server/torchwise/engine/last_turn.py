@@ -59,7 +59,11 @@ class Turns:
             return False
         names = dotted_name(test.left), dotted_name(last.value)
         is_match = None not in names and names == (dotted_name(self._loop.target), dotted_name(self._source))
-        return is_match and any(getattr(node, "test", None) is test for node in ast.walk(self._loop))
+        if not is_match:
+            return False
+        holders = {dotted_name(store.target) for store in assignments_in(self._loop) if store.value is test} - {None}
+        tests = (node.test for node in ast.walk(self._loop) if isinstance(node, ast.If | ast.IfExp))
+        return any(other is test or dotted_name(other) in holders for other in tests)
 
     def _last_gap(self, mine: ast.expr, theirs: ast.expr) -> int | None:
         """By how much one side exceeds the other in the last turn, if it grows by one in each."""

@@ -55,7 +55,7 @@ from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.events import FunctionApplied
 from torchwise.project.assignments import assignments_in
-from torchwise.project.bindings import own_nodes
+from torchwise.project.bindings import dotted_name, own_nodes
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
@@ -100,9 +100,10 @@ def _check(event: FunctionApplied, judge: Judge) -> Iterator[Report]:
 
 def _gives_no_gradient(backward: ast.FunctionDef) -> bool:
     """Such a `backward` marks an op that is never differentiated, as a search for neighbours is."""
-    returned = backward.body[-1].value if isinstance(backward.body[-1], ast.Return) else None
-    is_alone = len(backward.body) == 1 + (ast.get_docstring(backward) is not None)
-    return is_alone and isinstance(returned, ast.Tuple) and {ast.unparse(item) for item in returned.elts} == {"None"}
+    nodes = [node for statement in backward.body for node in own_nodes(statement)]
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    own = {dotted_name(store.target) for store in assignments_in(backward)}
+    return read <= own - {parameter.arg for parameter in backward.args.args}
 
 
 def _pad(returned: Place, count: int, wanted: int) -> Fix | None:
