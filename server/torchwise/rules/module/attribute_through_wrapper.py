@@ -40,6 +40,7 @@ marked safe, because a method called that way runs on one device.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
@@ -65,22 +66,28 @@ def _wrapper(value: Value) -> Instance | None:
     return value if isinstance(value, Instance) and value.cls.api in (PARALLEL, DISTRIBUTED) else None
 
 
+def _asks_about(test: str, model: Place | None) -> bool:
+    """Whether a test may tell if the model is wrapped: `isinstance(model, Shared)`, or `is_parallel(model)`."""
+    return model is not None and re.search(rf"\w\({re.escape(model.code)}[,)]", test) is not None
+
+
 def _taken_off(event: AttributeRead) -> Iterator[Instance]:
-    """The wrappers that `model = model.module` removes, under a test of its class or the one that put them on."""
+    """The wrappers that `model = model.module` removes, under a test of the model or the one that put them on."""
     statement, owner = assignment(event.at.statement.node), _owner(event.at)
     if owner is None or statement is None or dotted_name(statement.target) != owner.text:
         return
     tests = set(syntax.conditions_around(event.at))
-    asks_class = any(test.startswith((f"isinstance({owner.text},", f"hasattr({owner.text},")) for test in tests)
+    is_asked = any(_asks_about(test, owner) for test in tests)
     for wrapper in map(_wrapper, event.owner.options() if isinstance(event.owner, Choice) else [event.owner]):
-        if wrapper is not None and (asks_class or tests.intersection(syntax.conditions_around(wrapper.at))):
+        if wrapper is not None and (is_asked or tests.intersection(syntax.conditions_around(wrapper.at))):
             yield wrapper
 
 
 def _bare_name(event: AttributeRead) -> str | None:
     """The variable in `bare = model.module`, where a test stands for whether the model is wrapped."""
     target = next(filter(None, (part.assigned_to for part in (event.at, *syntax.ancestors(event.at)))), None)
-    is_tested = isinstance(event.owner, Choice) and syntax.tests_around(event.at)
+    tests, owner = syntax.conditions_around(event.at), _owner(event.at)
+    is_tested = any(isinstance(event.owner, Choice) or _asks_about(test, owner) for test in tests)
     return target.code if target and is_tested and event.at.code != f"{target.code}.module" else None
 
 
@@ -127,7 +134,21 @@ def _check_store(event: AttributeStored, judge: Judge) -> Iterator[Report]:
 
 def _is_unwrapped_nearby(at: Place) -> bool:
     choices = [outer for outer in syntax.ancestors(at) if isinstance(outer.node, ast.If | ast.IfExp)]
-    return syntax.is_probed(at) or any(".module" in choice.text for choice in choices[:1])
+    return syntax.is_probed(at) or any(".module" in choice.text for choice in choices[:1]) or _is_past_exit(at)
+
+
+def _is_past_exit(at: Place) -> bool:
+    """Whether an earlier `if` tests the model, goes through `.module` and leaves, so that this is its `else`."""
+    owner = _owner(at)
+    statements = (outer for outer in (at, *syntax.ancestors(at)) if isinstance(outer.node, ast.stmt))
+    beside = (node for statement in statements for node in syntax.block_of(statement))
+    above = (node for node in beside if isinstance(node, ast.If) and at.to(node).span.end_line < at.span.line)
+    exits = (node for node in above if isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break))
+    return owner is not None and any(
+        f"{owner.code}.module" in at.to(node).code
+        and any(_asks_about(test.code, owner) for test in syntax.spelled_out(at.to(node.test)))
+        for node in exits
+    )
 
 
 def _owner(at: Place) -> Place | None:
