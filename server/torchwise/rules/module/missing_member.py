@@ -55,13 +55,14 @@ from torchwise.engine.place import Place
 from torchwise.library.api import names
 from torchwise.library.nn.members import MODULE
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.surroundings import is_users, kind_of, mentions, own_module, running_module
 
 RULE = Rule("TW512", "missing-member", __doc__)
-_ASSIGNED = r"\.{name}\b[\w., ]*(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
+_DEFINED = r"\.{name}\b[\w., ]*{assigned}|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
 _CONVERTED = r"\b(?:script|trace|compile|symbolic_trace)\("
 """These give a module more attributes, but are analysed as if they returned it as it was."""
 _DYNAMIC = r"setattr\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
@@ -127,7 +128,7 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 
 
 def _may_be_set(it: Interpreter, cls: Class, at: Place, name: str) -> bool:
-    if mentions(it, cls.at, _ASSIGNED.format(name=re.escape(name))):
+    if mentions(it, cls.at, _DEFINED.format(assigned=ASSIGNED, name=re.escape(name))):
         return True
     files = {at.file.path, *(base.at.file.path for base in cls.mro if isinstance(base, Class))}
     return any(it.reads.ask(reads.file_matches, path, _DYNAMIC) for path in files)

@@ -61,12 +61,13 @@ from torchwise.library.nn.members import MODULE
 from torchwise.library.nn.parallel import DISTRIBUTED
 from torchwise.library.tensor import HAS_GRAD, Tensor
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import syntax
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, about
 from torchwise.rules.surroundings import as_module, is_users, mentions, own_module
 
 RULE = Rule("TW507", "unused-layer", __doc__)
-_READ = r"\.{name}\b(?!\s*(?::[^=\n]+)?=[^=])|[\"']{name}[\"'.]"
+_READ = r"\.{name}\b(?!{assigned})|[\"']{name}[\"'.]"
 _REFLECTS = r"getattr\(\s*self\b|self\.(?:named_)?children\(|self\._modules|self\.__(?:dict|getattr)__|\beval\([^)]"
 
 
@@ -134,7 +135,7 @@ def _unused(it: Interpreter, module: Instance, holding: Tensor | None = None) ->
             continue
         if holding is not None and holding not in members.parameters(layer):
             continue
-        if mentions(it, record.at, _READ.format(name=re.escape(name))):
+        if mentions(it, record.at, _READ.format(assigned=ASSIGNED, name=re.escape(name))):
             continue
         files = {base.at.file.path for base in cls.mro if isinstance(base, Class)}
         if any(it.reads.ask(reads.file_matches, path, _REFLECTS) for path in files):
