@@ -43,6 +43,18 @@ def attributes(owner: Any) -> list[str]:
     return sorted(name for name in found if not name.startswith("_"))
 
 
+def is_borrowed(module: Any, name: str) -> bool:
+    """Whether a module only imports this for its own use, as `torch.nn.functional` does `math` and `Tensor`."""
+    member = inspect.getattr_static(module, name, None)
+    if name in getattr(module, "__all__", ()) or not (inspect.ismodule(member) or callable(member)):
+        return False
+    if inspect.ismodule(member):
+        return not member.__name__.startswith(f"{module.__name__}.")
+    home = getattr(member, "__module__", None) or "torch"
+    is_part = inspect.isclass(member) and not hasattr(module, "__path__")
+    return not home.startswith(module.__name__ if is_part else "torch")
+
+
 def stubbed(space: str) -> dict[str, set[str]]:
     """The parameters of every overload of the functions that are written in C++."""
     found: dict[str, set[str]] = defaultdict(set)
@@ -114,6 +126,8 @@ def main() -> None:
             if found is not None and not is_native and space.startswith(COUNTED) and inspect.ismodule(owner):
                 arities[f"{space}.{name}"] = arity(member)
     lines = [[space, "attributes", found] for space, found in listed.items()]
+    for space in filter(lambda space: inspect.ismodule(spaces[space]), spaces):
+        lines.append([space, "borrowed", [name for name in listed[space] if is_borrowed(spaces[space], name)]])
     lines += [[name, "keywords", keywords[name]] for name in sorted(keywords)]
     lines += [[name, "arity", arities[name]] for name in sorted(arities)]
     text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)

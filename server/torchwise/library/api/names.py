@@ -28,6 +28,12 @@ def has(namespace: str, name: str) -> bool:
 
 
 @cache
+def offered(namespace: str) -> frozenset[str]:
+    """The attributes that are meant to be used from there, without what a module only imports for itself."""
+    return attributes(namespace).difference(_value(namespace, "borrowed") or ())
+
+
+@cache
 def keywords(api: str) -> tuple[str, ...] | None:
     """Those of all its overloads. `None` if it is not listed, or takes any."""
     found = _value(api, "keywords")

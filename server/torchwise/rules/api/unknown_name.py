@@ -43,6 +43,7 @@ from torchwise.library.api.spelling import imported
 from torchwise.library.api.version import measured_version, spell, torch_version
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.project.bindings import walk
 from torchwise.rules import edits, syntax
 from torchwise.rules.api.uses import read_name
@@ -78,7 +79,7 @@ _FROM_NUMPY = {
     "torch.expand_dims": "unsqueeze", "torch.power": "pow", "torch.to_tensor": "as_tensor",
     "torch.reduce_sum": "sum", "torch.reduce_mean": "mean", "torch.nn.Dense": "Linear",
 }  # fmt: skip
-_DEFINED = r"\.{name} *(?::[^=\n]+)?=[^=]|[\"']{name}[\"']|\bdef {name}\b"
+_DEFINED = r"\.{name}{assigned}|[\"']{name}[\"']|\bdef {name}\b"
 
 
 @RULE.on(AttributeRead, about(Tensor, External))
@@ -158,7 +159,7 @@ def _report(it: Interpreter, full: str, at: Place, is_certain: bool, alias: ast.
     meant, home = _meant(full, is_measured)
     if not (meant or home or (is_measured and namespace in _CLOSED)):
         return None
-    if syntax.is_probed(at) or mentions(it, at, _DEFINED.format(name=re.escape(name))):
+    if syntax.is_probed(at) or mentions(it, at, _DEFINED.format(assigned=ASSIGNED, name=re.escape(name))):
         return None
     subject = "A tensor" if namespace == TENSOR else f"`{namespace}`"
     message = f"{subject} has no `{name}`"
@@ -186,9 +187,9 @@ def _meant(full: str, is_measured: bool) -> tuple[str | None, str | None]:
     namespace, _, name = full.rpartition(".")
     if full in _FROM_NUMPY:
         return _FROM_NUMPY[full], None
-    close = names.closest(name, names.attributes(namespace))
+    close = names.closest(name, names.offered(namespace))
     is_respelled = close is not None and close.lower().replace("_", "") == name.lower().replace("_", "")
-    homes = [f"{home}.{name}" for home in _HOMES if names.has(home, name)]
+    homes = [f"{home}.{name}" for home in _HOMES if name in names.offered(home)]
     if namespace == TENSOR or (homes == [f"torch.nn.init.{name}"] and not name.endswith("_")):
         homes = []
     if homes and is_measured and not (is_respelled and close and close[0] == name[0]):
