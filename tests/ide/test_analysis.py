@@ -1,18 +1,21 @@
 """Caching, buffers and containment in the analyzer."""
 
+import gc
 import json
 import logging
 import random
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support.fixtures import load_cases, write
 
 from torchwise.engine import expressions
 from torchwise.engine.entries import FUNCTION_BUDGET
-from torchwise.ide import previews, session
+from torchwise.ide import garbage, previews, session
 from torchwise.ide.analysis import Analyzer, CancelledError
+from torchwise.ide.hearing import Run
 from torchwise.ide.workspace import Options, Workspace
 from torchwise.project.project import Project
 from torchwise.source.document import Document
@@ -145,6 +148,25 @@ def test_an_analysis_can_be_cancelled_at_any_question_of_its_review(editor):
         assert editor.analyzer.runs == runs
     editor.analyzer.project.open(Document(path, MODEL))
     assert editor.analyze() == editor.fresh()
+
+
+@pytest.mark.parametrize("facts", [False, True])
+def test_a_finished_script_leaves_the_collector_little_to_trace(tmp_path, monkeypatch, facts):
+    steps = "".join(f"x{n} = torch.randn(4, {n + 1}).relu().sum(0)\n" for n in range(100))
+    write(tmp_path, {"script.py": f"import torch\n{steps}x0.cuda() + x1\n"})
+    monkeypatch.setattr(garbage, "gc", Mock(get_count=lambda: (0, 0, 0)))
+
+    def analyse():
+        analyzer = Analyzer(Project(tmp_path), facts=facts)
+        gc.collect()
+        return analyzer.analyze(tmp_path / "script.py").findings, gc.collect()
+
+    analyse()
+    findings, left = analyse()
+    monkeypatch.setattr(Run, "dismantle", lambda run: None)
+    same, otherwise = analyse()
+    assert findings and findings == same
+    assert left * 4 < otherwise
 
 
 def test_only_torch_names_are_recorded_as_apis(tmp_path):

@@ -30,6 +30,12 @@ class Run:
         if has_rules:
             it.listener = self._hear
 
+    def dismantle(self) -> None:
+        """Break the cycles that hold most of a finished run. Only what has been frozen can be used afterwards."""
+        vars(self.it).clear()
+        if self.recorder is not None:
+            vars(self.recorder).clear()
+
     def _hear(self, it: Interpreter, event: object) -> None:
         judge = self.judge
         for rule, check in hearers(event):

@@ -15,6 +15,7 @@ from torchwise.engine.entries import Entry
 from torchwise.engine.heap import Holder, Mark
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.ide import garbage
 from torchwise.ide.anchors import Anchor, name_span
 from torchwise.ide.facts.imported import LIBRARIES
 from torchwise.ide.facts.seen import Table
@@ -63,6 +64,8 @@ class Runner:
         """Runs the worlds that only the facts need, with instances of its own so that no finding can change."""
         self._project, self._file, self._answers, self._poll = project, file, answers, poll
         self._built: dict[tuple[ast.ClassDef, str | None], _Built] = {}
+        self._spent: list[Run] = []
+        """The runs of the present entry point that no other will start from."""
 
     def run(self, entry: Entry) -> Outcome:
         outcome = Outcome()
@@ -75,8 +78,17 @@ class Runner:
             self._built.clear()
             outcome = Outcome()
             reads.ask(_whole_text, self._file.path)
+        finally:
+            self._discard()
         outcome.asked, outcome.is_recorded = reads.asked, self._records_facts
         return outcome
+
+    def _discard(self) -> None:
+        """Tracing a script's dead heap takes several times as long, and no edit can interrupt it."""
+        while self._spent:
+            garbage.before_collecting(self._spent.pop().dismantle)
+        if self._aside is not None:
+            self._aside._discard()
 
     def _run_worlds(self, entry: Entry, outcome: Outcome, reads: Reads) -> None:
         worlds: list[str | None] = [None]
@@ -160,6 +172,7 @@ class Runner:
         if entry.cls is not None and entry.function is not None:
             return self._execute_method(entry.cls, entry.function, world, baseline)
         run = self._start(world, baseline)
+        self._spent.append(run)
         run.it.emit(Finished(is_complete=entries.run(run.it, entry)))
         return run
 
