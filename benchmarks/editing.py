@@ -21,8 +21,8 @@ from client import Client
 from measuring import cells, parse_seconds, show
 
 EDITS = int(os.environ.get("EDITS", "20"))
-PAUSE = 0.35
-"""Between edits. Keystrokes that come faster are debounced."""
+PAUSES = [0.2 + number / EDITS for number in range(EDITS)]
+"""Before each edit. They differ, so that edits meet every phase of the work that the server does in a pause."""
 
 
 def mismatch(indent: str, number: int) -> str:
@@ -56,7 +56,7 @@ def measure(client: Client, uri: str, line: int, indent: str, parse: float) -> N
     for label, tails in endings.items():
         first, last = [], []
         for number in range(EDITS):
-            time.sleep(PAUSE)
+            time.sleep(PAUSES[number])
             text, started = mismatch(indent, number + 1) + tails[number % len(tails)], time.perf_counter()
             client.published(uri, client.replace(uri, line, line + length, text), line)
             first.append(time.perf_counter() - started)

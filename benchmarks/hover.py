@@ -59,5 +59,7 @@ def main(root: Path, path: Path) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
     folder = Path(sys.argv[1]).resolve()
     call_deep(lambda: main(folder, folder / sys.argv[2]))

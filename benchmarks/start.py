@@ -87,4 +87,4 @@ def main(extension: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1])) if sys.argv[1:] else sys.exit(__doc__)
+    main(Path(sys.argv[1])) if sys.argv[1:] and Path(sys.argv[1]).exists() else sys.exit(__doc__)
