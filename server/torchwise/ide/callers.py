@@ -43,6 +43,9 @@ class Callers:
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
         if is_device and entry.cls is None and self._reads.ask(host.is_kept_for_demo, path, entry.function.name):
             return True
+        is_local_function = is_device and entry.cls is None and not users
+        if is_local_function and self._reads.ask(host.is_chosen_for_cpu, path, entry.function.name):
+            return True
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
             return True

@@ -27,6 +27,7 @@ from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.attributes import replay_fresh_stores, stays_placed, unsettle_flags
 from torchwise.library.unseen.calls import call_symbolic
+from torchwise.library.unseen.modes import enter_mode
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
 from torchwise.library.unseen.usage import usage_of_value
@@ -128,6 +129,7 @@ class TorchAssumptions:
             settle(it, instance)
             replay_fresh_stores(it, instance)
             unsettle_flags(it, instance)
+            enter_mode(it, instance, at)
         elif instance.cls.is_opaque or any(instance.cls.lookup(it, name) for name in ("cuda", "to")):
             # Its own method moves its members, or its unknown base is a module.
             for _, value in instance.attributes():

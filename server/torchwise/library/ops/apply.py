@@ -16,6 +16,7 @@ from torchwise.engine.scalars import Const, Plain
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value, is_none
 from torchwise.library import table
+from torchwise.library.api import names
 from torchwise.library.facts import dtypes
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.ops.op import Op, Operand
@@ -151,9 +152,20 @@ def _gather_one(op: Op, name: str, value: Value, source: Place | None, is_requir
         op.operands.append(Operand(name, tensor, source))
 
 
+def _is_namesake(api: str, call: Call) -> bool:
+    """A keyword that no overload takes shows that a value of unknown shape is no tensor, but has a method like one."""
+    receiver = call.get(0) if call.kwargs and api.startswith("torch.Tensor.") else None
+    if not isinstance(receiver, Tensor) or receiver.shape.rank is not None:
+        return False
+    if any(set(row.params).issuperset(call.kwargs) for row in table.rows(api)):
+        return False
+    taken = names.keywords(api)
+    return taken is not None and not {*taken, *_SYNONYMS}.issuperset(call.kwargs)
+
+
 def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> Value:
     found = select(it, api, call, {})
-    if found is None:
+    if found is None or _is_namesake(api, call):
         return unmodelled(it, api, call)
     row, args = found
     op = Op(it, short_name(api), api, call, args, row)

@@ -11,8 +11,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.nn.members import is_module
+from torchwise.library.unseen.modes import passed_tests
 from torchwise.project.assignments import ASSIGNED, last_assignment
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.index import is_test
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
@@ -29,6 +30,7 @@ _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
+_IS_CPU = r"""== ?(?:\w+\.device\()?["']cpu["']\)?"""
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
 )
@@ -122,6 +124,19 @@ def is_kept_for_demo(project: Project, path: Path, name: str) -> bool:
     library, _, demo = project.index.text(path).partition("\nif __name__ ==")
     is_unlisted = "\n__all__" in library and len(re.findall(rf"\b{name}\b[(\"']", library)) == 1
     return is_unlisted and f"{name}(" in demo and not re.search(_ANY_DEVICE, library + demo)
+
+
+def is_chosen_for_cpu(project: Project, path: Path, name: str) -> bool:
+    """Whether its file only names a function where it has just found the device to be the CPU."""
+    file = project.readable_module(path)
+    if file is None or not re.search(_IS_CPU, file.document.text):
+        return False
+    uses = [Place(file, node) for node in walk(file.tree) if isinstance(node, ast.Name) and node.id == name]
+    return bool(uses) and all(map(_is_under_cpu_test, uses))
+
+
+def _is_under_cpu_test(at: Place) -> bool:
+    return any(re.fullmatch(rf"[\w.()]+ {_IS_CPU}", ast.unparse(test)) for test in passed_tests(at))
 
 
 def constructor_uses(project: Project, path: Path, name: str) -> int | None:

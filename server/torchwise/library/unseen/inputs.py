@@ -32,10 +32,17 @@ def meet_weights(it: Interpreter, call: Call, weights: Device, model: Place) -> 
     given = call.get(0, "input_ids")
     if given is None or not weights.follows or device_if_tensor(it, given).how not in _LEFT_ON_HOST:
         return
+    if isinstance(given, Symbolic) and _has_replaced_fields(given):
+        return
     tensor = stand_in(it, given) if isinstance(given, Symbolic) else given
     if isinstance(tensor, Tensor) and tensor.shape.rank != 0:  # a CPU scalar may meet any device
         other = Operand("model", Tensor(unknown_facts().but(device=weights), model), model)
         _meet(it, "forward", call, Operand("input", tensor, call.source(given)), other)
+
+
+def _has_replaced_fields(batch: Symbolic) -> bool:
+    """It is then a container, and what was stored in it may have been moved."""
+    return any(isinstance(key, str) for key in batch.fields)
 
 
 def check_other_inputs(it: Interpreter, call: Call) -> None:

@@ -3,7 +3,8 @@
 `.cuda()` fails on a machine without a GPU, and means the wrong GPU when the model is on another. Under
 `DataParallel`, each replica runs on its own GPU, so a device stored on the module is right for one of them only.
 Where nothing shows that the project supports another device, where ten times as many of its files ask for a GPU as
-choose one, where an option guards the move, or beside a call of a CUDA extension, this is information.
+choose one, where an option guards the move, beside a call of a CUDA extension, or in a file that always imports a
+library of CUDA kernels, this is information.
 
 ## Bad
 
@@ -57,6 +58,10 @@ _CHOOSES_DEVICE = (
     r"""is_available\(\).*(?:\n\s*)?\belse\b.*cpu|["']cpu["']\s+if not .*is_available\("""
     r"""|device\(["']cpu["']\).*\bif\b|else \w+\.device\(\s*["']cpu"""
 )
+_IMPORTS_KERNELS = (
+    r"(?m)^(?:import|from) (?:nvdiffrast|neural_renderer|soft_renderer|diff_gaussian_rasterization|simple_knn"
+    r"|tinycudann|flash_attn|cupy|pycuda|pointnet2_ops|knn_cuda)\b"
+)
 
 
 @dataclass
@@ -87,7 +92,7 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
             f"{sentence(name)} is always put on a GPU, but {follows}. This fails on the CPU, and on any other GPU."
         )
         is_loud = not is_under_device_option(origin.at) and it.reads.ask(_supports_other_devices)
-        severity = WARNING if is_loud and not _calls_gpu_kernel(origin.at) else INFORMATION
+        severity = WARNING if is_loud and not _uses_gpu_kernel(origin.at, it.reads) else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
 
@@ -97,8 +102,10 @@ def _supports_other_devices(project: Project) -> bool:
     return len(project.index.files_matching(syntax.TO_GPU)) < 10 * choosing
 
 
-def _calls_gpu_kernel(at: Place) -> bool:
-    """A function that calls into a CUDA extension runs nowhere else."""
+def _uses_gpu_kernel(at: Place, asker: reads.Reads) -> bool:
+    """A function that calls into a CUDA extension runs nowhere else, and nor does a file that needs one to load."""
+    if asker.ask(reads.file_matches, at.file.path, _IMPORTS_KERNELS):
+        return True
     function = syntax.function_around(at)
     return function is not None and re.search(r"\w_cuda\.\w+\(", function.code) is not None
 

@@ -4,8 +4,8 @@
 training slows down or diverges with no error. Updates written by hand (`w -= rate * w.grad`) are checked too, and so
 are gradients that another optimizer's loss leaves behind. A method that steps its object's optimizer is taken to be
 called again, if nothing in the program could clear it. The closure of L-BFGS has to clear them itself, as one step
-calls it many times. Accumulating several backward passes for one step is not reported, and a loop that only times
-the same batch gets information.
+calls it many times. Accumulating several backward passes for one step is not reported, and a loop that only measures
+the time or memory of one batch gets information.
 
 ## Bad
 
@@ -54,6 +54,7 @@ from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.training.branches import is_periodic, tests_before
+from torchwise.rules.training.measuring import is_only_measured
 from torchwise.rules.training.recording import keep_timeline
 from torchwise.rules.training.timeline import Act, Kind, Timeline, optimizer_text, timeline_of
 from torchwise.rules.wording import named
@@ -218,19 +219,6 @@ def _closure_never_clears(timeline: Timeline, step: Act, judge: Judge) -> Report
     return Report(WARNING, message, step.at, notes, [_clear(step, backward)], raises=False)
 
 
-def _is_only_timed(step: Act) -> bool:
-    """A loop that repeats one batch and then waits for the GPU measures speed, and what it learns does not matter."""
-    loop = step.loops[-1] if step.turns else None
-    if loop is None or not isinstance(loop.node, ast.For) or not isinstance(loop.node.target, ast.Name):
-        return False
-    block = syntax.block_of(loop.at)
-    following = block[block.index(loop.node) + 1 :][:1] if block else []
-    if not any(loop.at.to(statement).text.endswith("synchronize()") for statement in following):
-        return False
-    names = {node.id for statement in loop.node.body for node in walk(statement) if isinstance(node, ast.Name)}
-    return loop.at.to(loop.node.iter).text.startswith("range(") and names.isdisjoint({loop.node.target.id, "next"})
-
-
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline, reported = timeline_of(judge), set()
@@ -264,5 +252,5 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             (step.loops[-1].at if step.turns else None, "The loop that repeats it"),
         ]
         cause = backward.at if by_hand else step.at
-        severity = INFORMATION if _is_only_timed(step) else WARNING
+        severity = INFORMATION if is_only_measured(again, backward) else WARNING
         yield Report(severity, message, step.at, notes, [_clear(step, backward)], cause, raises=False)
