@@ -14,6 +14,7 @@ to raise too; `static` is for programs that cannot run here; `no-fix` is for fin
 leaves the imports out.
 """
 
+import contextlib
 import logging
 import os
 import re
@@ -132,10 +133,12 @@ def failure(root, files):
             mock.patch.object(sys, "dont_write_bytecode", True),
             # Importing torch's own test samples freezes the backend flags for the whole process.
             torch.backends.__allow_nonbracketed_mutation(),
+            contextlib.ExitStack() as restoring,
             warnings.catch_warnings(),
             torch.enable_grad(),
             simulate(gpus=2),
         ):
+            restoring.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
             warnings.simplefilter("ignore")
             torch.manual_seed(0)
             runpy.run_path(str(root / "main.py"), run_name="__main__")
