@@ -28,7 +28,7 @@ CHECKED_BY_HAND = {
 KNOWN_RULES = {
     **dict.fromkeys(("copy", "fill", "to", "type_as", "new_tensor", "module_load", "ctc_loss", "CTCLoss"), "any"),
     **dict.fromkeys(("view_as", "expand_as", "reshape_as", "is_same_size", "result_type"), "any"),
-    **dict.fromkeys(("RNN", "LSTM", "GRU"), "strict"),
+    **dict.fromkeys(("RNN", "LSTM", "GRU", "meshgrid", "block_diag"), "strict"),
     "scaled_dot_product_attention": "elementwise",
 }
 COMPOSITES = (

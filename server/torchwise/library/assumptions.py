@@ -25,7 +25,12 @@ from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.attributes import replay_fresh_stores, stays_placed, unsettle_flags
+from torchwise.library.unseen.attributes import (
+    replay_fresh_stores,
+    stays_placed,
+    unsettle_distributions,
+    unsettle_flags,
+)
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.modes import enter_mode
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
@@ -129,6 +134,7 @@ class TorchAssumptions:
             settle(it, instance)
             replay_fresh_stores(it, instance)
             unsettle_flags(it, instance)
+            unsettle_distributions(it, instance)
             enter_mode(it, instance, at)
         elif instance.cls.is_opaque or any(instance.cls.lookup(it, name) for name in ("cuda", "to")):
             # Its own method moves its members, or its unknown base is a module.

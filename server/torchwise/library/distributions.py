@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.heap import Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
@@ -18,38 +21,84 @@ from torchwise.library.ops.apply import gather
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
+from torchwise.library.ops.sizes import shape_from
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_facts
 
-_MODULES = {
-    "Normal": "normal", "Uniform": "uniform", "Laplace": "laplace", "Bernoulli": "bernoulli", "Beta": "beta",
-    "Gamma": "gamma", "Exponential": "exponential", "Categorical": "categorical", "Dirichlet": "dirichlet",
-    "MultivariateNormal": "multivariate_normal", "OneHotCategorical": "one_hot_categorical", "Gumbel": "gumbel",
-}  # fmt: skip
+FAMILIES = (
+    "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Chi2", "ContinuousBernoulli", "Dirichlet",
+    "Exponential", "Gamma", "Geometric", "Gumbel", "HalfCauchy", "HalfNormal", "Kumaraswamy", "Laplace", "LogNormal",
+    "LowRankMultivariateNormal", "MultivariateNormal", "NegativeBinomial", "Normal", "OneHotCategorical", "Poisson",
+    "StudentT", "Uniform", "VonMises", "Weibull",
+)  # fmt: skip
+DISTRIBUTION = "distribution"
+"""The name of an operand that stands for a distribution's parameters. Its source is no tensor."""
+_ODD_MODULES = {"StudentT": "studentT", "LowRankMultivariateNormal": "lowrank_multivariate_normal"}
+_SAMPLERS = ("sample", "rsample", "sample_n")
+_OF_A_VALUE = ("log_prob", "cdf", "icdf")
+_MOMENTS = ("mean", "mode", "stddev", "variance")
+_PARAMETERS = "parameters"
 
 
-class Distribution(Value):
-    def __init__(self, parameters: Tensor) -> None:
-        self._parameters = parameters
-        """One tensor that stands for all of them."""
+class Distribution(Value, Holder):
+    is_mutable = True
+
+    def __init__(self, parameters: Tensor, given: Sequence[Tensor] = ()) -> None:
+        Holder.__init__(self)
+        self._given = [(tensor, tensor.facts.device) for tensor in given]
+        self.fields[_PARAMETERS] = Learned(parameters)
+
+    @property
+    def parameters(self) -> Tensor | None:
+        """One tensor that stands for all of them, until any may have been replaced or moved with its module."""
+        found: Tensor | None = learned(self, _PARAMETERS)
+        return found if all(tensor.facts.device.kind == first.kind for tensor, first in self._given) else None
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        if name in ("sample", "rsample", "entropy", "log_prob"):
-            return Builtin(lambda it, call: self._compute(it, name, call))
+        own = self.parameters
+        if own is None:
+            return Unknown()
+        if name in (*_SAMPLERS, *_OF_A_VALUE, "entropy"):
+            return Builtin(partial(_compute, own, name))
+        if name in _MOMENTS:
+            return _on(own.facts.device, Shape.unknown(own.shape.has_dimensions), at)
+        if name == "expand":
+            return Builtin(partial(_expand, own))
+        if name == "base_dist":
+            return self
+        if name not in ("batch_shape", "event_shape"):  # a parameter can be moved through its `.data`
+            it.forget(self)
         return Unknown()
 
-    def _compute(self, it: Interpreter, name: str, call: Call) -> Value:
-        own = self._parameters
-        op = Op(it, name, f"torch.distributions.Distribution.{name}", call, {})
-        source = getattr(getattr(call.at.node, "func", None), "value", None)
-        op.operands.append(Operand("distribution", own, source and call.at.to(source)))
-        if name == "log_prob":
-            gather(op, "value", call.arg(0, "value"), is_required=True)
-        shape = Shape.unknown(name.endswith("sample") and (own.shape.has_dimensions or bool(call.values())))
-        device = meet(op, op.operands, allows_scalars=True)
-        if device.origin and device.how is How.HOST and device.origin.at == own.at:
-            device = device.from_(Origin(How.HOST, call.at, f"{device.origin.name}.{name}"))
-        return _result(op, device, shape, is_differentiable=name != "sample")
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        """A distribution has no `to`, so programs move it with `prior.loc = prior.loc.cuda()`."""
+        it.forget(self, value)
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        it.heap.write(self, _PARAMETERS, None)
+        return ()
+
+
+def _on(device: Device, shape: Shape, at: Place) -> Tensor:
+    return Tensor(unknown_facts().but(device=device, shape=shape), at)
+
+
+def _expand(own: Tensor, it: Interpreter, call: Call) -> Value:
+    shape = Shape.unknown(own.shape.has_dimensions or shape_from(it, call.arg(0, "batch_shape")).has_dimensions)
+    return Distribution(Tensor(own.facts.but(shape=shape), own.at))
+
+
+def _compute(own: Tensor, name: str, it: Interpreter, call: Call) -> Value:
+    op = Op(it, name, f"torch.distributions.Distribution.{name}", call, {})
+    source = getattr(getattr(call.at.node, "func", None), "value", None)
+    op.operands.append(Operand(DISTRIBUTION, own, source and call.at.to(source)))
+    if name in _OF_A_VALUE:
+        gather(op, "value", call.arg(0, "value"), is_required=True)
+    shape = Shape.unknown(name in _SAMPLERS and (own.shape.has_dimensions or bool(call.values())))
+    device = meet(op, op.operands, allows_scalars=True)
+    if device.origin and device.how is How.HOST and device.origin.at == own.at:
+        device = device.from_(Origin(How.HOST, call.at, f"{device.origin.name}.{name}"))
+    return _result(op, device, shape, is_differentiable=name not in ("sample", "sample_n"))
 
 
 def _result(op: Op, device: Device, shape: Shape, is_differentiable: bool = True) -> Tensor:
@@ -59,7 +108,7 @@ def _result(op: Op, device: Device, shape: Shape, is_differentiable: bool = True
     return Tensor(unknown_facts().but(device=device, shape=shape, grad=grad), op.at)
 
 
-def _create(it: Interpreter, call: Call, name: str) -> Value:
+def _create(name: str, it: Interpreter, call: Call) -> Value:
     op = Op(it, name, f"torch.distributions.{name}", call, {})
     for value in call.values():
         gather(op, "parameter", value, is_required=False)
@@ -68,7 +117,7 @@ def _create(it: Interpreter, call: Call, name: str) -> Value:
     if not op.operands:
         return Distribution(_result(op, device_for(it, Call(call.at, []), name, how=How.HOST), SCALAR))
     parameters = _result(op, meet(op, op.operands, allows_scalars=True), _shape(name, op.operands))
-    return Distribution(parameters)
+    return Distribution(parameters, [operand.tensor for operand in op.operands])
 
 
 def _shape(name: str, operands: Sequence[Operand]) -> Shape:
@@ -78,6 +127,30 @@ def _shape(name: str, operands: Sequence[Operand]) -> Shape:
     return Shape.unknown(any(len(shape.dims) >= needed or (needed == 1 and shape.has_dimensions) for shape in shapes))
 
 
-for _name, _module in _MODULES.items():
-    function(f"torch.distributions.{_name}")(lambda it, call, name=_name: _create(it, call, name))  # type: ignore[misc]
-    REGISTRY.aliases[f"torch.distributions.{_module}.{_name}"] = f"torch.distributions.{_name}"
+@function("torch.distributions.Independent")
+def _independent(it: Interpreter, call: Call) -> Value:
+    """It only sums log-probabilities, whose shape is not followed."""
+    base = call.arg(0, "base_distribution").current(it)
+    return base if isinstance(base, Distribution) else it.unknown_call(call)
+
+
+@function("torch.distributions.kl_divergence")
+def _divergence(it: Interpreter, call: Call) -> Value:
+    op = Op(it, "kl_divergence", "torch.distributions.kl_divergence", call, {})
+    for given in (call.arg(0, "p"), call.arg(1, "q")):
+        side = given.current(it)
+        if not isinstance(side, Distribution) or side.parameters is None:
+            return it.unknown_call(call)
+        op.operands.append(Operand(DISTRIBUTION, side.parameters, call.source(given)))
+    return _result(op, meet(op, op.operands, allows_scalars=True), Shape.unknown())
+
+
+def module_of(name: str) -> str:
+    return _ODD_MODULES.get(name) or re.sub(r"\B(?=[A-Z])", "_", name).lower()
+
+
+for _name in FAMILIES:
+    function(f"torch.distributions.{_name}")(partial(_create, _name))
+for _name in (*FAMILIES, "Independent"):
+    REGISTRY.aliases[f"torch.distributions.{module_of(_name)}.{_name}"] = f"torch.distributions.{_name}"
+REGISTRY.aliases["torch.distributions.kl.kl_divergence"] = "torch.distributions.kl_divergence"

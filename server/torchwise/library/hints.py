@@ -44,6 +44,8 @@ class Hint(NamedTuple):
     """2 for a batch, and 1 for a field of one. Should they be tensors, they have dimensions."""
     is_collated: bool = False
     """A loader's default collation made it, so it is no number."""
+    is_moved: bool = False
+    """It is what a move to a device returned, so it is no number either, though its members may be."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:

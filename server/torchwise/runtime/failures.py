@@ -17,7 +17,7 @@ from .places import Place, describe
 from .records import Tensor, dtype_name, record_of, shape_of, unwatched
 
 _MISMATCH = re.compile(
-    r"(on|at) the same device|on a different device|found at least two devices"
+    r"(on|at|to have) the same device|on a different device|found at least two devices"
     r"|Input type \((torch\.cuda\.|CUDA)\w+\) and \w+ type \((?!torch\.cuda\.|CUDA)"
     r"|Input type \((?!torch\.cuda\.|CUDA)[\w.]+\) and \w+ type \((torch\.cuda\.|CUDA)"
     r"|can't convert cuda\S* device type tensor to numpy|argument should be a 1D CPU int64 tensor, but got 1D cuda"

@@ -22,6 +22,8 @@ class Breaks(NamedTuple):
     """Whether its dimensions before the last cannot be merged."""
     is_swapped: bool = False
     """Whether two dimensions changed places. The only matrix that it can be viewed as is then itself."""
+    undone_by: tuple[int, int] | None = None
+    """The dimensions to transpose, if that makes it contiguous again."""
 
 
 class Layout(NamedTuple):

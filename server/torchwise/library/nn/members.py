@@ -12,7 +12,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Value
+from torchwise.engine.values import Choice, Unknown, Value
+from torchwise.library.devices import DeviceValue, device_of, is_spelling
+from torchwise.library.distributions import Distribution
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.graph import Grad, Node
@@ -152,6 +154,8 @@ def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) 
     moves_them_itself = any(
         isinstance(cls, Class) and cls.member(it, name) for cls in module.cls.mro for name in MOVE_METHODS
     )
+    if moves_them_itself:
+        _doubt_what_it_moves(it, module)
     for name, value in module.attributes():
         record = stored(module, name)
         for leaf in leaves(value) if record and not record.is_buffer else ():
@@ -171,6 +175,16 @@ def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) 
                     made = before.origin.made if before.origin and before.origin.moved_at else before.origin
                     origin = Origin(how, record.at, name, made, at, not is_contained, wrapper_for(value, leaf))
                     tensor.change(it, device=UNKNOWN if moves_them_itself else before.from_(origin))
+
+
+def _doubt_what_it_moves(it: Interpreter, module: Instance) -> None:
+    """A module's own way to move may take its distributions along, and note the new device in an attribute."""
+    stores = module.cls.stores(it) if isinstance(module.cls, Class) else ()
+    noted = {name for method, names in stores if method in MOVE_METHODS for name in names}
+    for name, value in module.attributes():
+        it.forget(*(leaf for leaf in leaves(value) if isinstance(leaf, Distribution)))
+        if name in noted and (isinstance(value, DeviceValue) or is_spelling(value)) and device_of(it, value).is_cpu:
+            it.heap.write(module, name, Unknown())
 
 
 def wrapper_for(container: Value, item: Value) -> str:

@@ -7,23 +7,25 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import Dict, List, Tuple, leaves
 from torchwise.engine.heap import Guard, Holder, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import NONE, TRUE, Const, Plain, constant
+from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAsModel
 from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed
 from torchwise.library.facts import dtypes
-from torchwise.library.facts.device import Device
+from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import hint
 from torchwise.library.methods import method
+from torchwise.library.nn.members import tensors
 from torchwise.library.optim import note_step
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
@@ -259,6 +261,9 @@ def _load(it: Interpreter, module: Value, call: Call) -> Value:
     state = given.current(it)
     if not (isinstance(state, Choice) and it.is_conditional):  # the open branch may have picked a side
         announce(state)
+    if isinstance(module, Instance) and condition_of(it, call.arg(2, "assign", default=FALSE)).truth is not False:
+        for member in tensors(module):  # it takes the given tensors as they are, rather than their values
+            member.tensor.change(it, device=UNKNOWN, dtype=None)
     return Unknown() if isinstance(module, Symbolic) else LoadResult(call)
 
 

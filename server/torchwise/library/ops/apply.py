@@ -145,7 +145,7 @@ def _item_sources(source: Place | None, count: int) -> Sequence[Place | None]:
 def _gather_one(op: Op, name: str, value: Value, source: Place | None, is_required: bool) -> None:
     if isinstance(value, Symbolic) and (name == "target" or op.name in ("eq", "ne")):
         is_required = is_required or hint(op.it, value).batch_levels > 0  # labels, where other fields may be counts
-    tensor = as_tensor(op.it, value, is_required)
+    tensor = as_tensor(op.it, value, is_required or (isinstance(value, Symbolic) and hint(op.it, value).is_moved))
     if tensor is None:
         op.others.append((name, value))
     else:

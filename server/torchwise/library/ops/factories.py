@@ -20,6 +20,7 @@ from torchwise.library.facts.graph import Grad
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
+from torchwise.library.ops.apply import apply
 from torchwise.library.ops.data import data_shape
 from torchwise.library.ops.moves import placed
 from torchwise.library.ops.sizes import dimension, shape_from
@@ -148,8 +149,10 @@ def _new(name: str) -> Model:
         model = as_tensor(it, call.arg(0))
         if model is None:
             return Unknown()
-        if name in ("new_tensor", "new"):
-            shape = data_shape(it, call.arg(1, "data")) if name == "new_tensor" else Shape.unknown()
+        if name == "new":
+            shape = Shape.unknown(has_dimensions=all(isinstance(value, Plain) for value in call.args[1:]))
+        elif name == "new_tensor":
+            shape = data_shape(it, call.arg(1, "data"))
         else:
             shape = shape_from(it, call.arg(1, "size")) if name == "new_full" else _sizes(it, call, 1)
         tensor = create(it, call, device_for(it, call, name, model.facts.device), model.facts.dtype, shape)
@@ -172,5 +175,6 @@ for _name in ("new_zeros", "new_ones", "new_empty", "new_full", "new_tensor", "n
 def _normal(it: Interpreter, call: Call) -> Value:
     size = call.get(2, "size")
     if size is None:
-        return Unknown()
+        has_tensor = isinstance(call.arg(0, "mean").current(it), Tensor)
+        return apply(it, "torch.normal", call) if has_tensor else Unknown()
     return create(it, call, device_for(it, call, "torch.normal"), process.default_dtype(it), shape_from(it, size))

@@ -10,7 +10,7 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.heap import contradict
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import FALSE, Number, Plain, constant
+from torchwise.engine.scalars import FALSE, NONE, Number, Plain, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library import autograd, process
@@ -26,7 +26,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Facts, Tensor
+from torchwise.library.tensor import Facts, Tensor, unknown_facts
 from torchwise.library.unseen.usage import usage_of_value
 
 SAME = "same"
@@ -218,6 +218,14 @@ def _mover(method: str) -> Model:
         return result
 
     return move
+
+
+@function("torch.utils.swap_tensors")
+def _swap(it: Interpreter, call: Call) -> Value:
+    for value in call.values():
+        if isinstance(tensor := value.current(it), Tensor):
+            tensor.redefine(it, **vars(unknown_facts()))
+    return NONE
 
 
 for _name in ("to", "cuda", "cpu", "type", "type_as", *dtypes.CASTS):

@@ -35,7 +35,11 @@ _ONE_KERNEL = frozenset(
 )
 """Binary ops in which the first operand decides the stride order. Others may combine theirs in any order."""
 _BROADCASTS_IN_PLACE = _ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv", "lerp"}
-_GIVE_DIMENSIONS = frozenset({"unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm"})
+GIVE_DIMENSIONS = frozenset({
+    "unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm", "spmm", "block_diag",
+    "cartesian_prod", "combinations", "vander", "affine_grid", "histc", "qr", "svd", "eigh", "meshgrid",
+})  # fmt: skip
+"""Ops whose results are never scalars, which could meet any device."""
 _RESIZES = frozenset({"addbmm", "resize", "resize_as"})
 
 
@@ -49,7 +53,8 @@ def run(op: Op) -> Value:
     if row.returns == "other" or not row.outputs:
         return Plain("bool") if op.name in ("allclose", "equal") else Unknown()
     if row.returns == "list":
-        parts = shapes if isinstance(shapes, Parts) else Parts([None, None], exact=False)
+        some = Shape.unknown(has_dimensions=True) if op.name in GIVE_DIMENSIONS else None
+        parts = shapes if isinstance(shapes, Parts) else Parts([some, some], exact=False)
         results = [_output(op, row, row.outputs[0], device, shape) for shape in parts.shapes]
         return Tuple(Items(tuple(results), parts.exact, uniform=True))
     each = shapes.shapes if isinstance(shapes, Parts) else [shapes] * len(row.outputs)
@@ -93,7 +98,7 @@ def _shapes(op: Op, row: Row) -> Result:
             return None if _has_unprobed_option(op, row) else broadcast_all(op)
     except Undecided:
         pass
-    return Shape.unknown(has_dimensions=True) if op.name in _GIVE_DIMENSIONS and not op.has_failed else None
+    return Shape.unknown(has_dimensions=True) if op.name in GIVE_DIMENSIONS and not op.has_failed else None
 
 
 def _has_unprobed_option(op: Op, row: Row) -> bool:

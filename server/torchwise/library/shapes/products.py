@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
-from torchwise.engine.sizes import Size, differ
+from collections.abc import Sequence
+
+from torchwise.engine.sizes import Size, differ, may_be_one
+from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand, Undecided
-from torchwise.library.shapes.base import broadcast, check_fits, clash, described, fail, ranked, rule, tensor, trailing
+from torchwise.library.shapes.base import (
+    View,
+    broadcast,
+    check_fits,
+    clash,
+    described,
+    fail,
+    ranked,
+    rule,
+    tensor,
+    trailing,
+)
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "dot": (1, 1), "vdot": (1, 1), "mv": (2, 1)}
 _ADDED_TO = {"addmm": "mm", "baddbmm": "bmm", "addbmm": "bmm", "addmv": "mv"}
@@ -85,7 +99,7 @@ def _bilinear(op: Op) -> Shape:
 
 
 @rule("einsum")
-def _einsum(op: Op) -> Shape:
+def _einsum(op: Op) -> Shape | View:
     equation = op.constant("equation")
     if not isinstance(equation, str) or "." in equation or op.others:
         raise Undecided
@@ -106,4 +120,22 @@ def _einsum(op: Op) -> Shape:
     letters = output if arrow else sorted(letter for letter in sizes if inputs.count(letter) == 1)
     if any(letter not in sizes for letter in letters):
         raise Undecided
-    return Shape.of(sizes[letter] for letter in letters)
+    shape = Shape.of(sizes[letter] for letter in letters)
+    order, samples = _product_order(terms, letters), layouts.sampled(shape)
+    has_ones = any(may_be_one(size) for operand in op.operands for size in operand.tensor.shape.dims)
+    if order is None or samples is None or has_ones:
+        return shape
+    return View(shape, layouts.strided(shape, layouts.dense(samples, order), op.at), object())
+
+
+def _product_order(terms: Sequence[str], letters: Sequence[str]) -> list[int] | None:
+    """The result's dimensions as they lie in memory. A contraction of two tensors is one `bmm`, then permuted."""
+    if len(terms) != 2 or any(len(set(term)) < len(term) for term in (*terms, letters)):
+        return None
+    left, right = map(set, terms)
+    batch, rows, columns = (
+        [axis for axis, letter in enumerate(letters) if letter in group]
+        for group in (left & right, left - right, right - left)
+    )
+    may_be_swapped = bool(rows and columns) and columns[-1] < rows[0]  # torch may then multiply the other way round
+    return None if may_be_swapped or (left & right).issubset(letters) else [*batch, *rows, *columns]

@@ -59,8 +59,11 @@ def _transposed_in_front(op: Op, first: int, second: int) -> View | Shape:
     source, shape = tensor(op), Shape.unknown(has_dimensions=True)
     if first < 0 or first == second:
         return shape
+    axes, before = (first, second), source.facts.layout.breaks
+    if before is not None and before.shape == source.shape and before.undone_by == axes:
+        return View(shape, layouts.CONTIGUOUS, object())
     runs = len({first, first + 1, second} - {0}) + 1
-    breaks = layouts.Breaks(shape, runs, is_between_rows=False, is_swapped=not _may_be_scores(source))
+    breaks = layouts.Breaks(shape, runs, is_between_rows=False, is_swapped=not _may_be_scores(source), undone_by=axes)
     return View(shape, layouts.broken(source.shape, source.facts.layout, breaks, op.at), object())
 
 

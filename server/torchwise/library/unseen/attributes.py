@@ -13,6 +13,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, Plain, constant
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Choice, Unknown
+from torchwise.library.distributions import Distribution
 from torchwise.library.facts.device import How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.members import MOVE_METHODS, modules
@@ -53,6 +54,14 @@ def unsettle_flags(it: Interpreter, root: Instance) -> None:
         for name in flags & module.fields.keys() if isinstance(module.cls, Class) else ():
             if type(constant(module.fields[name])) is bool:
                 it.heap.write(module, name, Plain("bool"))
+
+
+def unsettle_distributions(it: Interpreter, module: Instance) -> None:
+    """Another method may have moved a distribution, by assigning to its parameters."""
+    for name, value in module.attributes():
+        store = rf"\.{name}(?:\.\w+)+{ASSIGNED}"
+        if isinstance(value, Distribution) and it.reads.ask(reads.file_matches, it.file.path, store):
+            it.forget(value)
 
 
 def _flags_set_from_outside(project: Project) -> frozenset[str]:

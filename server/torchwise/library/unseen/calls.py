@@ -107,6 +107,7 @@ def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
     if target is not None and target.device is not None:
         device = placed(it, call, receiver, target.device)
         device = vague_device(known.device, target) if target.is_vague else device
+        known = known._replace(is_moved=not target.is_vague)
         if not target.is_vague and (device.is_gpu or device.is_chosen):
             note_loaded(it, receiver)
         if call.at.is_discarded and name in ("to", "cuda", "cpu"):

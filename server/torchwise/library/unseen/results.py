@@ -11,11 +11,12 @@ from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import constant
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
 from torchwise.library import process
-from torchwise.library.facts.device import Device, How, Origin
+from torchwise.library.facts.device import CPU, Device, How, Origin
 from torchwise.library.hints import Hint, hint, set_hint
 from torchwise.library.ops.moves import read_target
 from torchwise.library.registry import getter
@@ -27,8 +28,8 @@ MOVED_MODEL = "moved model"
 """Where the statement `name.to(device)` put an unknown value, should that be called as a model."""
 
 
-def somewhere(it: Interpreter, at: Place, device: Device) -> Symbolic:
-    return set_hint(it, Symbolic("it", at).derive("op", at), Hint(device))
+def somewhere(it: Interpreter, at: Place, device: Device, is_moved: bool = False) -> Symbolic:
+    return set_hint(it, Symbolic("it", at).derive("op", at), Hint(device, is_moved=is_moved))
 
 
 def result_of_library(it: Interpreter, call: Call) -> Value:
@@ -54,11 +55,13 @@ def _gives_tensors(it: Interpreter, call: Call) -> bool:
 
 def _move(name: str, it: Interpreter, call: Call) -> Value:
     target = read_target(it, name, call)
+    if (name == "cpu" or constant(call.arg(0, "device")) == "cpu") and not call.at.is_discarded:
+        return somewhere(it, call.at, CPU.from_(Origin(How.PLACED, call.at)), is_moved=True)
     if target.device is None or target.is_vague or not (target.device.is_gpu or target.device.follows):
         return Unknown()
     device = process.if_present(it, process.resolve(it, target.device).from_(Origin(How.PLACED, call.at)))
     if not call.at.is_discarded:
-        return somewhere(it, call.at, device)
+        return somewhere(it, call.at, device, is_moved=True)
     receiver = getattr(getattr(call.at.node, "func", None), "value", None)
     if receiver is not None and (label := _own_name(it, receiver)):
         model = Symbolic(label, call.at).derive("op", call.at)
@@ -76,5 +79,5 @@ def _own_name(it: Interpreter, node: ast.expr) -> str | None:
     return dotted_name(node) if isinstance(holder, Holder) and type(holder.fields.get(name)) is Unknown else None
 
 
-for _name in ("to", "cuda"):
+for _name in ("to", "cuda", "cpu"):
     getter(f"<unknown>.{_name}")(lambda it, at, name=_name: Builtin(partial(_move, name)))  # type: ignore[misc]

@@ -10,6 +10,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.devices import CHOSEN, is_device_tested
+from torchwise.library.distributions import DISTRIBUTION
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origin
 from torchwise.library.nn.members import WEIGHTS
@@ -119,7 +120,7 @@ def move_here(event: DevicesMeet) -> Fix | None:
     """Move the stray operand where it is used."""
     op, stray = event.op, event.stray
     is_written = op.is_in_place and stray is op.operands[0]
-    is_collection = sum(other.source == stray.source for other in op.operands) > 1 or stray.name == "distribution"
+    is_collection = sum(other.source == stray.source for other in op.operands) > 1 or stray.name == DISTRIBUTION
     text = None if is_written or is_collection else device_text(op, event.other, op.at)
     changes = edits.suffix(stray.source, f".to({text})") if text else None
     return edits.fix(f"Move {operand_name(op, stray)} to `{text}`", changes, safe=True)

@@ -13,6 +13,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import process
 from torchwise.library.devices import DeviceValue, device_of, is_spelling
+from torchwise.library.distributions import DISTRIBUTION
 from torchwise.library.facts.device import REPLICA, Device, How
 from torchwise.library.hints import hint
 from torchwise.library.nn.members import is_module
@@ -36,7 +37,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
     if (
         name
         and source
-        and other.name != "model"
+        and other.name not in ("model", DISTRIBUTION)
         and (at == op.at or not is_rebound(root_name(source.node), at, source))
     ):
         yield f"{name}.device"

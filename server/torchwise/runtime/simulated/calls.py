@@ -22,7 +22,11 @@ _RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _HOST_SECOND_RESULT = {"_pack_padded_sequence", "_pad_packed_sequence"}
 _BUILT_IN = {types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType}
 _PLAIN = {Tensor, torch.nn.Parameter}
-_CHECKED_WHOLE = {*_RECURRENT, "_pack_padded_sequence", "scaled_dot_product_attention", "tensor_split"}
+_ON_ONE_DEVICE = {
+    **dict.fromkeys(("meshgrid", "cartesian_prod"), "meshgrid expects all tensors to have the same device"),
+    "block_diag": "Input tensors must all be on the same device.",
+}
+_CHECKED_WHOLE = {*_RECURRENT, *_ON_ONE_DEVICE, "_pack_padded_sequence", "scaled_dot_product_attention", "tensor_split"}
 
 
 class Calls:
@@ -109,6 +113,9 @@ def _check_whole(name: str, args: Any, operands: list[Tensor]) -> None:
     """Operators that are taken apart before the dispatch mode sees them, and differently on the CPU."""
     if name == "scaled_dot_product_attention":
         rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
+    elif name in _ON_ONE_DEVICE:
+        if len({operand.device for operand in rules.unnamed(operands)} - {ANY}) > 1:
+            raise RuntimeError(_ON_ONE_DEVICE[name])
     elif name in _RECURRENT:
         packed = isinstance(args[3], list | tuple)
         source = label(args[0])
