@@ -256,6 +256,7 @@ class Instance(Value, Holder):
             return Unknown()
         if self.stand_in is not None:
             return self.stand_in.attribute(it, name, at)
+        self.hook(it, "__reached__", at, Const(name))
         return self.hook(it, "__getattr__", at, Const(name)) or _Inherited(self)
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:

@@ -14,6 +14,7 @@ from torchwise.engine.events import ImportRun
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
+from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE
 from torchwise.engine.values import Unknown, Value
 from torchwise.project.bindings import dotted_name
@@ -199,7 +200,10 @@ def _declare(it: Interpreter, node: ast.Global | ast.Nonlocal) -> bool:
 def _delete(it: Interpreter, node: ast.Delete) -> bool:
     for target in node.targets:
         if isinstance(target, ast.Subscript):
-            it.evaluate(target.value).forget(it)
+            owner = it.evaluate(target.value)
+            if isinstance(owner, Instance):
+                owner.hook(it, "__delitem__", Place(it.frame.file, target), Unknown())
+            owner.forget(it)
         else:
             assign(it, target, Unknown())
     return True

@@ -122,7 +122,8 @@ def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
     """A child assigned by name joins the sequence. One that replaces another leaves the order unknown."""
     name, child, contents = constant(call.args[1]), call.args[2], _contents(it, module)
     if isinstance(contents, List) and not isinstance(child, Tensor) and (child.types is None or is_module(child)):
-        if is_module(child) and ("stored", name) not in module.fields:
+        is_position = str(name).isdecimal() and int(name) < len(contents.items.values)
+        if is_module(child) and ("stored", name) not in module.fields and not is_position:
             contents.update(it, "add", List(Items((child,)), call.at), call.at)
         else:
             it.forget(contents, child)

@@ -6,12 +6,13 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Builtin
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
+from torchwise.engine.scalars import NONE, Const, Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value, is_none
@@ -26,6 +27,7 @@ from torchwise.library.ops.sizes import rank_of, shape_value
 from torchwise.library.shapes.base import broadcast
 from torchwise.library.shapes.indexing import indexed
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
 
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 
@@ -53,6 +55,8 @@ class Array(Value):
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name == "shape":
             return shape_value(self.shape)
+        if name == "resize":
+            return Builtin(lambda it, call: _reinterpret(it, at))
         if name == "ndim":
             return integer(rank_of(it, self.shape))
         if name == "T":
@@ -60,6 +64,10 @@ class Array(Value):
         return it.registry.method(self, f"numpy.ndarray.{name}") or (
             Plain() if name in ("size", "dtype") else Builtin(lambda it, call: Unknown())
         )
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        if name in ("shape", "dtype", "strides"):
+            _reinterpret(it, at)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         parts = parts_of(index)
@@ -129,6 +137,14 @@ class Array(Value):
         if final and isinstance(later, Array) and later.shape != self.shape:
             return replace(later, shape=self.shape.join(later.shape))
         return later
+
+
+def _reinterpret(it: Interpreter, attribute: Place) -> Value:
+    """An array's facts never change, so the name of one that is reshaped in place gets an unknown value."""
+    array = getattr(attribute.node, "value", None)
+    if array is not None and dotted_name(array):
+        it.quietly(lambda: assign(it, array, Unknown()))
+    return NONE
 
 
 def _result_type(operator: str, array: Array, other: Array | Plain) -> str | None:

@@ -38,6 +38,13 @@ def _check_batch(op: Op, shape: Shape) -> None:
         fail(op, f"{described(op)}, which gives {{layer}} only one value per channel to take statistics of in training")
 
 
+def _check_held(op: Op, shape: Shape, axis: int, option: str) -> None:
+    """The layer's tensors decide, as pruning replaces them. Without any, every number of channels will do."""
+    channels = shape_of(op, "running_mean", "weight").count
+    if channels is not None:
+        check_channels(op, shape, axis, channels, option)
+
+
 @rule(*in_each_rank("batch_norm"))
 def _batch_norm_layer(op: Op) -> Shape:
     source, ranks = tensor(op), (2, 3) if spatial_rank(op) == 1 else (spatial_rank(op) + 2,)
@@ -46,18 +53,16 @@ def _batch_norm_layer(op: Op) -> Shape:
     shape = source.shape
     _check_rank(op, shape, ranks)
     if shape.rank is not None:
-        if len(op.operands) > 1:  # without weights or running statistics, any number of channels will do
-            check_channels(op, shape, 1, op.size("num_features"), "num_features")
+        _check_held(op, shape, 1, "num_features")
         _check_batch(op, shape)
     return shape
 
 
 @rule("batch_norm")
 def _batch_norm(op: Op) -> Shape:
-    shape, channels = tensor(op).shape, shape_of(op, "running_mean", "weight").count
+    shape = tensor(op).shape
     if (shape.rank or 0) > 1:
-        if channels is not None:
-            check_channels(op, shape, 1, channels, "num_features")
+        _check_held(op, shape, 1, "num_features")
         if op.api.startswith("torch.nn"):
             _check_batch(op, shape)
     return shape
@@ -69,7 +74,7 @@ def _instance_norm(op: Op) -> Shape:
     _check_rank(op, shape, (count + 1, count + 2))
     if shape.rank is not None:
         if op.flag("affine"):
-            check_channels(op, shape, -count - 1, op.size("num_features"), "num_features")
+            _check_held(op, shape, -count - 1, "num_features")
         if _measures_input(op) and product(shape.dims[-count:]) == 1:
             fail(op, f"{described(op)}, which gives {{layer}} only one value per channel to take statistics of")
     return shape
@@ -83,7 +88,7 @@ def _group_norm(op: Op) -> Shape:
     if shape.rank is None:
         return shape
     if op.layer and op.tensor("weight"):
-        check_channels(op, shape, 1, op.size("num_channels"), "num_channels")
+        _check_held(op, shape, 1, "num_channels")
     channels = shape.dims[1]
     if isinstance(channels, int) and isinstance(groups, int) and groups > 0 and channels % groups:
         fail(op, f"{{input}} has {channels} channels, which {{layer}} cannot split into {groups} groups")

@@ -78,10 +78,11 @@ def _convolution(op: Op) -> Shape:
     if weight is None:
         raise Undecided
     rows, columns, *kernel = weight.dims
-    if op.layer:
-        grouped = op.size("out_channels" if is_transposed else "in_channels")
-    else:
-        grouped = columns * op.size("groups", default=1)
+    groups = op.size("groups", default=1)
+    declared = op.size("out_channels" if is_transposed else "in_channels") if op.layer else None
+    # The weight decides, as it may have been replaced. Only a symbolic size does not survive dividing by the groups.
+    is_exact = groups == 1 or (isinstance(declared, int) and isinstance(groups, int))
+    grouped = columns * groups if declared is None or is_exact else declared
     inputs, outputs = (rows, grouped) if is_transposed else (grouped, rows)
     shape, stride = batched(op, count), op.sizes("stride", count=count, default=1)
     check_channels(op, shape, -count - 1, inputs, "in_channels")

@@ -157,6 +157,8 @@ def _resize(event: SizeMismatch, built: Place) -> Fix | None:
     is_literal = given is not None and all(
         isinstance(node, ast.Constant | ast.BinOp | ast.operator) for node in ast.walk(given.node)
     )
+    if given is not None and given.text == str(event.wanted):
+        return None  # its weight was replaced since
     return edits.fix(
         f"Set `{event.option}` to {event.wanted}",
         edits.replace(given, str(event.wanted)) if given and is_literal else None,
