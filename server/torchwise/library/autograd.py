@@ -131,6 +131,9 @@ def _backward(it: Interpreter, call: Call) -> Value:
     nodes, is_whole = _reached(it, root), not call.partial and call.get(4, "inputs") is None
     it.emit(Backward(call.at, root, nodes, call, is_whole))
     _check_gradient(it, call, root)
+    for wanted in leaves(call.arg(4, "inputs", default=NONE)):  # each gets a `.grad`, leaf or not
+        if isinstance(wanted, Tensor) and wanted.grad.is_computed:
+            wanted.change(it, grad=wanted.grad._replace(is_retained=True))
     if root.grad.requires is None:  # it would have raised otherwise
         root.change(it, grad=Grad(True, Node("either", root.at), call.at, assumed="weights"))
     keeps = _keeps_graph(it, call, 2)

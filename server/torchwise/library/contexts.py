@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from torchwise.engine.calls import Call
+from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.functions import Function
+from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, boolean
-from torchwise.engine.values import Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import process
-from torchwise.library.registry import function
+from torchwise.library.registry import REGISTRY, function
 
 
 class Context(Value):
@@ -24,9 +26,28 @@ class Context(Value):
         it.contexts.update(self._settings)
         return NONE
 
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        """One that is entered by hand, as notebooks do, holds for a stretch that no block shows."""
+        if name == "__enter__" and "grad" in self._settings:
+            process.put(it, "grad", None)
+        if name == "__enter__" and "autocast" in self._settings:
+            process.put(it, process.MAY_AUTOCAST, True)
+        return Unknown()
+
     def call(self, it: Interpreter, call: Call) -> Value:
         wrapped = call.arg(0)
-        return wrapped.within(**self._settings) if isinstance(wrapped, Function) else wrapped
+        if isinstance(wrapped, Function):
+            return wrapped.within(**self._settings)
+        is_callable_object = isinstance(wrapped, Partial | Instance | Builtin) and call.source(wrapped) is not None
+        return Builtin(partial(self._run, wrapped)) if is_callable_object and self._settings else wrapped
+
+    def _run(self, wrapped: Value, it: Interpreter, call: Call) -> Value:
+        outer = it.contexts
+        it.contexts = {**outer, **self._settings}
+        try:
+            return wrapped.call(it, call)
+        finally:
+            it.contexts = outer
 
 
 def _context(it: Interpreter, call: Call, **settings: Any) -> Value:
@@ -45,13 +66,13 @@ def _enable_grad(it: Interpreter, call: Call) -> Value:
     return _context(it, call, grad=True)
 
 
-@function("torch.inference_mode")
+@function("torch.inference_mode", "torch.autograd.inference_mode")
 def _inference_mode(it: Interpreter, call: Call) -> Value:
     is_on = condition_of(it, call.arg(0, "mode", default=TRUE)).truth
     return _context(it, call, grad=False if is_on else None, grad_at=call.at, inference=call.at if is_on else None)
 
 
-@function("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
+@function("torch.set_grad_enabled", "torch.autograd.set_grad_enabled", "torch._C._set_grad_enabled")
 def _set_grad_enabled(it: Interpreter, call: Call) -> Value:
     mode = condition_of(it, call.arg(0, "mode")).truth
     if call.at.is_discarded:
@@ -69,6 +90,12 @@ def _is_grad_enabled(it: Interpreter, call: Call) -> Value:
 @function("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
 def _autocast(it: Interpreter, call: Call) -> Value:
     return Context(autocast=True)
+
+
+@function("torch.set_autocast_enabled", "torch.set_autocast_cpu_enabled")
+def _set_autocast_enabled(it: Interpreter, call: Call) -> Value:
+    process.put(it, process.MAY_AUTOCAST, True)
+    return NONE
 
 
 @function(
@@ -95,3 +122,7 @@ def _is_compiling(it: Interpreter, call: Call) -> Value:
 @function("torch.compile", "torch.jit.script")
 def _compile(it: Interpreter, call: Call) -> Value:
     return call.get(0, "model", "obj") or Context()
+
+
+for _name in ("no_grad", "enable_grad", "set_grad_enabled", "inference_mode"):
+    REGISTRY.aliases[f"torch.autograd.grad_mode.{_name}"] = f"torch.{_name}"

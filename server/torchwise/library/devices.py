@@ -13,6 +13,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Const, Number, Plain, Text, boolean, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value, is_none
+from torchwise.library import process
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How, Origin
 from torchwise.library.registry import function, getter
 from torchwise.project.bindings import dotted_name
@@ -35,6 +36,8 @@ class DeviceValue(Value):
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name == "type" and (self.device.is_cpu or self.device.is_gpu):
             return Const(self.device.kind)
+        if name == "__enter__":
+            process.put(it, "default device", None)
         note_device_test(it)
         return Unknown()
 

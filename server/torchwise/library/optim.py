@@ -21,6 +21,8 @@ CUDA_SCALER = "torch.cuda.amp.GradScaler"
 HELD, IS_FUSED = ("held",), ("is fused",)
 HOLDS_MORE = ("holds more",)
 """Set on an optimizer that may hold tensors which we have not seen."""
+HAS_HOOKS = ("has hooks",)
+"""Set on an optimizer whose steps run a function, which may clear the gradients."""
 OPTIONS = ("options",)
 """The field with the call that built a scaler or a scheduler."""
 _NAMES = (
@@ -119,6 +121,12 @@ def _zero_grad(it: Interpreter, optimizer: Instance, call: Call) -> Value:
     for tensor in entries(optimizer, HELD):
         it.heap.write(tensor, HAS_GRAD, None)
     return NONE
+
+
+@method("register_step_pre_hook", "register_step_post_hook", owner=OPTIMIZER)
+def _add_hook(it: Interpreter, optimizer: Instance, call: Call) -> Value:
+    it.heap.write(optimizer, HAS_HOOKS, Const(True))
+    return it.unknown_call(call.without_receiver())
 
 
 method("load_state_dict", "state_dict", owner=OPTIMIZER)(lambda it, optimizer, call: Unknown())

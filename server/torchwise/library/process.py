@@ -13,9 +13,11 @@ from torchwise.project import reads
 
 NO_GPU = "no-gpu"
 """The switch for a machine without a GPU."""
+MAY_AUTOCAST = "may autocast"
 
 _SETS_DEVICE = r"(?m)^[^#\n(]*\.set_default_(?:device\(|tensor_type\((?!\W*\w+\.\w+Tensor))"
-_SETS_GRAD = r"(?m)^(?:\w+\.)*set_grad_enabled\(\s*(?!\s|(?:mode=)?True)"
+_SETS_GRAD = r"(?m)^(?:\w+\.)*(?:set_grad_enabled\(\s*(?!\s|(?:mode=)?True)|no_grad\(\)\.__enter__)"
+_SETS_AUTOCAST = r"autocast\((?:[^()]|\([^()]*\))*\)\.__enter__"
 _SETS_DTYPE = r"(?m)^[^#\n(]*\.set_default_(?:dtype|tensor_type)\("
 
 
@@ -36,7 +38,9 @@ def grad_mode(it: Interpreter) -> bool | None:
 
 
 def is_autocast(it: Interpreter) -> bool:
-    return bool(it.contexts.get("autocast") or it.contexts.get("opaque"))
+    if it.contexts.get("autocast") or it.contexts.get("opaque") or learned(it.state, MAY_AUTOCAST):
+        return True
+    return bool(it.remember(_SETS_AUTOCAST, lambda: it.reads.ask(reads.file_matches, it.file.path, _SETS_AUTOCAST)))
 
 
 def _changed_unseen(it: Interpreter, pattern: str) -> bool:

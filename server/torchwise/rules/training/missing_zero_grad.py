@@ -47,6 +47,7 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
+from torchwise.library.optim import HAS_HOOKS
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.bindings import walk
@@ -223,7 +224,7 @@ def _closure_never_clears(timeline: Timeline, step: Act, judge: Judge) -> Report
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     timeline, reported = timeline_of(judge), set()
     for step in timeline.of(Kind.STEP):
-        if step.subject is None or step.at in reported:
+        if step.subject is None or step.at in reported or HAS_HOOKS in getattr(step.subject, "fields", ()):
             continue
         if isinstance(step.subject, Symbolic) and not _seems_an_optimizer(timeline, step):
             continue
