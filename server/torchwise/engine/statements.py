@@ -14,7 +14,6 @@ from torchwise.engine.events import ImportRun
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
-from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE
 from torchwise.engine.values import Unknown, Value
 from torchwise.project.bindings import dotted_name
@@ -202,7 +201,7 @@ def _delete(it: Interpreter, node: ast.Delete) -> bool:
         if isinstance(target, ast.Subscript):
             owner = it.evaluate(target.value)
             if isinstance(owner, Instance):
-                owner.hook(it, "__delitem__", Place(it.frame.file, target), Unknown())
+                owner.hook(it, "__delitem__", it.at(target), Unknown())
             owner.forget(it)
         else:
             assign(it, target, Unknown())

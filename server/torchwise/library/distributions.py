@@ -23,7 +23,7 @@ from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.sizes import shape_from
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 
 FAMILIES = (
     "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Chi2", "ContinuousBernoulli", "Dirichlet",
@@ -61,7 +61,7 @@ class Distribution(Value, Holder):
         if name in (*_SAMPLERS, *_OF_A_VALUE, "entropy"):
             return Builtin(partial(_compute, own, name))
         if name in _MOMENTS:
-            return _on(own.facts.device, Shape.unknown(own.shape.has_dimensions), at)
+            return unknown_tensor(at, device=own.facts.device, shape=Shape.unknown(own.shape.has_dimensions))
         if name == "expand":
             return Builtin(partial(_expand, own))
         if name == "base_dist":
@@ -77,10 +77,6 @@ class Distribution(Value, Holder):
     def forget(self, it: Interpreter) -> Iterable[Value]:
         it.heap.write(self, _PARAMETERS, None)
         return ()
-
-
-def _on(device: Device, shape: Shape, at: Place) -> Tensor:
-    return Tensor(unknown_facts().but(device=device, shape=shape), at)
 
 
 def _expand(own: Tensor, it: Interpreter, call: Call) -> Value:
@@ -105,7 +101,7 @@ def _result(op: Op, device: Device, shape: Shape, is_differentiable: bool = True
     inputs = [operand.tensor.grad for operand in op.operands]
     has_unknown = any(not isinstance(value, Plain) for _, value in op.others)
     grad = autograd.derived(op.it, op.name, op.at, inputs, has_unknown) if is_differentiable else graph.NO_GRAD
-    return Tensor(unknown_facts().but(device=device, shape=shape, grad=grad), op.at)
+    return unknown_tensor(op.at, device=device, shape=shape, grad=grad)
 
 
 def _create(name: str, it: Interpreter, call: Call) -> Value:

@@ -29,7 +29,7 @@ from torchwise.library.ops.apply import apply
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.library.unseen.parameters import uses_torch
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project import reads
@@ -93,7 +93,7 @@ def _unpack(it: Interpreter, call: Call) -> Value:
 def _loosely_from(it: Interpreter, call: Call, sources: list[Tensor], device: Device) -> Tensor:
     grads = [source.grad for source in sources]
     grad = graph.UNKNOWN if any(grad.is_leaf for grad in grads) else autograd.derived(it, "einops", call.at, grads)
-    return Tensor(unknown_facts().but(device=device, grad=grad), call.at)
+    return unknown_tensor(call.at, device=device, grad=grad)
 
 
 def _layer(name: str) -> None:

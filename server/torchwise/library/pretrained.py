@@ -23,7 +23,7 @@ from torchwise.library.methods import method
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.library.unseen.results import somewhere
 from torchwise.library.vision import ALL_WEIGHTS, meet_weights, opaque_network
 
@@ -94,7 +94,7 @@ def _token_ids(it: Interpreter, call: Call) -> Value:
     if constant(call.kwargs.get("return_tensors")) != "pt":
         return it.unknown_call(call)
     device = CPU.from_(Origin(How.HOST, call.at, 'return_tensors="pt"'))
-    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(True), grad=graph.NO_GRAD), call.at)
+    return unknown_tensor(call.at, device=device, shape=Shape.unknown(True), grad=graph.NO_GRAD)
 
 
 class _Encoding(Dict):

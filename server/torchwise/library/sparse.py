@@ -12,12 +12,10 @@ from torchwise.library import process
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.numpy.array import Array
-from torchwise.library.ops.apply import gather
+from torchwise.library.ops.apply import combine
 from torchwise.library.ops.factories import device_for
-from torchwise.library.ops.meeting import meet
-from torchwise.library.ops.op import Op
 from torchwise.library.registry import function
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 
 _PARTS = {
     "torch.sparse_coo_tensor": ("indices", "values"),
@@ -25,10 +23,6 @@ _PARTS = {
     "torch.sparse_csc_tensor": ("ccol_indices", "row_indices", "values"),
     **{f"torch.sparse.{kind}Tensor": ("indices", "values") for kind in ("Float", "Double", "Long")},
 }
-
-
-def _matrix(device: Device, call: Call) -> Tensor:
-    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(has_dimensions=True)), call.at)
 
 
 def _part_device(part: Value) -> Device:
@@ -43,15 +37,13 @@ def _assemble(api: str, it: Interpreter, call: Call) -> Value:
     devices = [_part_device(call.arg(position, name).current(it)) for position, name in enumerate(_PARTS[api])]
     is_agreed = len({device.kind for device in devices}) == 1 and process.default_device(it) is CPU
     how = How.HOST if api.endswith("Tensor") else How.FACTORY  # the legacy classes take no GPU as `device`
-    return _matrix(device_for(it, call, api, devices[-1] if is_agreed else UNKNOWN, how), call)
+    device = device_for(it, call, api, devices[-1] if is_agreed else UNKNOWN, how)
+    return unknown_tensor(call.at, device=device, shape=Shape.unknown(has_dimensions=True))
 
 
 @function("torch.sparse.mm")
 def _multiply(it: Interpreter, call: Call) -> Value:
-    op = Op(it, "mm", "torch.sparse.mm", call, {})
-    for position, name in enumerate(("mat1", "mat2")):
-        gather(op, name, call.arg(position, name), is_required=True)
-    return _matrix(meet(op, op.operands, allows_scalars=False), call)
+    return combine(it, "torch.sparse.mm", call, ("mat1", "mat2"))
 
 
 for _api in _PARTS:

@@ -273,5 +273,5 @@ class SameTensor(Tensor):
         self._original.change(it, **changes)
 
 
-def unknown_tensor(at: Place) -> Tensor:
-    return Tensor(unknown_facts(), at)
+def unknown_tensor(at: Place, **known: Any) -> Tensor:
+    return Tensor(unknown_facts().but(**known), at)

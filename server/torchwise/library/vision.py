@@ -25,7 +25,7 @@ from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_facts, unknown_tensor
 
 _DATASETS = {
     "MNIST": (1, 28), "FashionMNIST": (1, 28), "KMNIST": (1, 28), "CIFAR10": (3, 32), "CIFAR100": (3, 32),
@@ -96,7 +96,7 @@ def _part(it: Interpreter, network: Instance, call: Call) -> Value:
 @method("forward", owner=NETWORK)
 def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     device = meet_weights(it, network, call, as_tensor(it, call.arg(1, "x")), allows_scalars=True)
-    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(True)), call.at)
+    return unknown_tensor(call.at, device=device, shape=Shape.unknown(True))
 
 
 @function("torchvision.utils.make_grid")
@@ -104,7 +104,7 @@ def _grid(it: Interpreter, call: Call) -> Value:
     images = as_tensor(it, call.arg(0, "tensor"), is_required=False)
     if images is None:
         return Unknown()
-    return Tensor(unknown_facts().but(device=images.facts.device, shape=Shape.of_rank(3)), call.at)
+    return unknown_tensor(call.at, device=images.facts.device, shape=Shape.of_rank(3))
 
 
 def _by_name(name: str) -> Model | None:

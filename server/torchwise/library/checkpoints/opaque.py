@@ -19,7 +19,7 @@ from torchwise.library.methods import method
 from torchwise.library.nn import members
 from torchwise.library.ops.moves import read_target
 from torchwise.library.registry import REGISTRY
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_facts, unknown_tensor
 from torchwise.library.unseen.inputs import as_followed, meet_weights
 from torchwise.library.unseen.results import somewhere
 
@@ -110,6 +110,6 @@ def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
     grad = autograd.derived(it, "forward", call.at, [weight.grad for weight in members.parameters(model)], True)
     if not grad.requires:
         return somewhere(it, call.at, device) if device.follows else Unknown()
-    output = Tensor(unknown_facts().but(grad=grad, device=device), call.at)
+    output = unknown_tensor(call.at, grad=grad, device=device)
     output.types = None
     return output

@@ -22,7 +22,7 @@ from torchwise.library.methods import MethodModel, method
 from torchwise.library.nn import members
 from torchwise.library.nn.members import Stored
 from torchwise.library.nn.stack import MODULE_CALLS, module_calls
-from torchwise.library.nn.surgery import is_own_code, lose_children
+from torchwise.library.nn.surgery import note_store
 from torchwise.library.ops.attributes import set_requires_grad
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import function
@@ -54,11 +54,7 @@ def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
     name, before = constant(call.args[1]), members.stored(module, constant(call.args[1]))
     is_buffer = (before is not None and before.is_buffer) or "is buffer" in getattr(call.args[2], "fields", ())
     it.heap.write(module, ("stored", name), Stored(call.at, is_buffer))
-    if str(name).startswith("<") and not is_own_code(it, module):  # `setattr(model, name, layer)` in a helper
-        lose_children(it, module, kept=call.args[2])
-    if name == "__class__":  # a patch that swaps the class brings a `forward` of its own
-        it.heap.write(module, "forward", Unknown())
-        it.forget(module)
+    note_store(it, module, str(name), call.args[2])
     return NONE
 
 

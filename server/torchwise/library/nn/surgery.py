@@ -1,4 +1,4 @@
-"""Ways to swap a module's members, other than by assigning an attribute or an item."""
+"""Ways to swap a module's members, other than by assigning one under a known name or index."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from torchwise.library.tensor import Tensor
 _CHANGING = frozenset({"pop", "popitem", "clear", "update", "move_to_end"})
 
 
-def is_own_code(it: Interpreter, module: Instance) -> bool:
+def _is_own_code(it: Interpreter, module: Instance) -> bool:
     function = it.frame.function
     return function is not None and function.owner is not None and it.frame.receiver is module
 
 
-def lose_children(it: Interpreter, module: Instance, named: str | None = None, kept: Value | None = None) -> None:
+def _lose_children(it: Interpreter, module: Instance, named: str | None = None, kept: Value | None = None) -> None:
     """The child of that name, or any child, may have been replaced."""
     for name, child in module.attributes():
         if is_module(child) and named in (None, name) and child is not kept:
@@ -32,17 +32,25 @@ def lose_children(it: Interpreter, module: Instance, named: str | None = None, k
         it.forget(module.fields[CHILDREN])
 
 
+def note_store(it: Interpreter, module: Instance, name: str, value: Value) -> None:
+    if name.startswith("<") and not _is_own_code(it, module):  # `setattr(model, name, layer)` in a helper
+        _lose_children(it, module, kept=value)
+    if name == "__class__":  # a patch that swaps the class brings a `forward` of its own
+        it.heap.write(module, "forward", Unknown())
+        it.forget(module)
+
+
 @method("set_submodule")
 def _set_submodule(it: Interpreter, module: Instance, call: Call) -> Value:
     path = constant(call.arg(1, "target"))
-    lose_children(it, module, path.partition(".")[0] if isinstance(path, str) else None)
+    _lose_children(it, module, path.partition(".")[0] if isinstance(path, str) else None)
     it.forget(module, call.arg(2, "module"))
     return NONE
 
 
 @method("__delitem__")
 def _delete(it: Interpreter, module: Instance, call: Call) -> Value:
-    lose_children(it, module)
+    _lose_children(it, module)
     return NONE
 
 
@@ -53,12 +61,12 @@ def _reached(it: Interpreter, module: Instance, call: Call) -> Value:
     if name not in ("_modules", "_parameters"):
         return NONE
     if name == "_modules" and _is_changed(call.at):
-        lose_children(it, module)
+        _lose_children(it, module)
     elif _is_changed(call.at):
         for field, value in module.attributes():
             if isinstance(value, Tensor) and value.is_parameter:
                 it.heap.write(module, field, Unknown())
-    if not is_own_code(it, module):
+    if not _is_own_code(it, module):
         it.forget(module)
     return NONE
 

@@ -18,12 +18,14 @@ from torchwise.engine.values import Choice, Items, Unknown, Value, is_none
 from torchwise.library import table
 from torchwise.library.api import names
 from torchwise.library.facts import dtypes
+from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, hint
+from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.results import run
 from torchwise.library.ops.sizes import spread_sizes
 from torchwise.library.table import Row
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import Tensor, unknown_tensor
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "x": "input", "self": "input"}
 _LISTS = frozenset({"tensors", "operands", "sequences", "hx"})
@@ -143,9 +145,11 @@ def _item_sources(source: Place | None, count: int) -> Sequence[Place | None]:
 
 
 def _gather_one(op: Op, name: str, value: Value, source: Place | None, is_required: bool) -> None:
-    if isinstance(value, Symbolic) and (name == "target" or op.name in ("eq", "ne")):
-        is_required = is_required or hint(op.it, value).batch_levels > 0  # labels, where other fields may be counts
-    tensor = as_tensor(op.it, value, is_required or (isinstance(value, Symbolic) and hint(op.it, value).is_moved))
+    if isinstance(value, Symbolic) and not is_required:
+        known = hint(op.it, value)
+        takes_labels = name == "target" or op.name in ("eq", "ne")  # other fields of a batch may be counts
+        is_required = known.is_moved or (takes_labels and known.batch_levels > 0)
+    tensor = as_tensor(op.it, value, is_required)
     if tensor is None:
         op.others.append((name, value))
     else:
@@ -214,6 +218,15 @@ def apply_layer(it: Interpreter, layer: Instance, api: str, name: str, call: Cal
             gather(op, parameter, args[parameter], True)
     op.operands += weights
     return run(_narrowed(op, row))
+
+
+def combine(it: Interpreter, api: str, call: Call, parameters: Sequence[str]) -> Tensor:
+    """For a function outside the table, whose first arguments share a device with its result, which is no scalar."""
+    op = Op(it, short_name(api), api, call, {})
+    for position, name in enumerate(parameters):
+        gather(op, name, call.arg(position, name), is_required=True)
+    device = meet(op, op.operands, allows_scalars=False)
+    return unknown_tensor(call.at, device=device, shape=Shape.unknown(has_dimensions=True))
 
 
 def unmodelled(it: Interpreter, api: str, call: Call) -> Value:

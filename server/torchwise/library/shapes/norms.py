@@ -87,7 +87,7 @@ def _group_norm(op: Op) -> Shape:
         fail(op, f"{{layer}} expects at least 2 dimensions, but {described(op)}")
     if shape.rank is None:
         return shape
-    if op.layer and op.tensor("weight"):
+    if op.layer:
         _check_held(op, shape, 1, "num_channels")
     channels = shape.dims[1]
     if isinstance(channels, int) and isinstance(groups, int) and groups > 0 and channels % groups:

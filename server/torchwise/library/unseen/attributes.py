@@ -17,7 +17,7 @@ from torchwise.library.distributions import Distribution
 from torchwise.library.facts.device import How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.nn.members import MOVE_METHODS, modules
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED, Assignment, assignment, assignments_in
 from torchwise.project.bindings import children, dotted_name, walk
@@ -59,8 +59,9 @@ def unsettle_flags(it: Interpreter, root: Instance) -> None:
 def unsettle_distributions(it: Interpreter, module: Instance) -> None:
     """Another method may have moved a distribution, by assigning to its parameters."""
     for name, value in module.attributes():
-        store = rf"\.{name}(?:\.\w+)+{ASSIGNED}"
-        if isinstance(value, Distribution) and it.reads.ask(reads.file_matches, it.file.path, store):
+        if not isinstance(value, Distribution):
+            continue
+        if it.reads.ask(reads.file_matches, it.file.path, rf"\.{name}(?:\.\w+)+{ASSIGNED}"):
             it.forget(value)
 
 
@@ -125,7 +126,7 @@ def _made_by(it: Interpreter, module: Instance, cls: Class, method: FunctionNode
     device = value.facts.device
     if not device.is_cpu or device.how is not How.FACTORY:
         return None
-    return Tensor(unknown_facts().but(device=device, shape=Shape.unknown(has_dimensions=True)), value.at)
+    return unknown_tensor(value.at, device=device, shape=Shape.unknown(has_dimensions=True))
 
 
 def _stored_name(node: ast.AST) -> str | None:

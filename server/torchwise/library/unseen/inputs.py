@@ -14,7 +14,7 @@ from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How
 from torchwise.library.hints import as_tensor, hint, stand_in
 from torchwise.library.ops.op import Op, Operand
-from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.project.bindings import dotted_name
 
 _LEFT_ON_HOST = (How.FACTORY, How.HOST, How.BATCH)
@@ -36,7 +36,7 @@ def meet_weights(it: Interpreter, call: Call, weights: Device, model: Place) -> 
         return
     tensor = stand_in(it, given) if isinstance(given, Symbolic) else given
     if isinstance(tensor, Tensor) and tensor.shape.rank != 0:  # a CPU scalar may meet any device
-        other = Operand("model", Tensor(unknown_facts().but(device=weights), model), model)
+        other = Operand("model", unknown_tensor(model, device=weights), model)
         _meet(it, "forward", call, Operand("input", tensor, call.source(given)), other)
 
 
@@ -52,7 +52,7 @@ def check_other_inputs(it: Interpreter, call: Call) -> None:
         return
     for given in call.values():
         if isinstance(given, Tensor) and _is_fresh_data(given):
-            other = Operand("input", Tensor(unknown_facts().but(device=device), call.at), call.source(call.args[0]))
+            other = Operand("input", unknown_tensor(call.at, device=device), call.source(call.args[0]))
             _meet(it, "forward", call, Operand("argument", given, call.source(given)), other)
 
 

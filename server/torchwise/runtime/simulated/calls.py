@@ -114,7 +114,7 @@ def _check_whole(name: str, args: Any, operands: list[Tensor]) -> None:
     if name == "scaled_dot_product_attention":
         rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
     elif name in _ON_ONE_DEVICE:
-        if len({operand.device for operand in rules.unnamed(operands)} - {ANY}) > 1:
+        if len({operand.device for operand in rules.unnamed(operands)}) > 1:
             raise RuntimeError(_ON_ONE_DEVICE[name])
     elif name in _RECURRENT:
         packed = isinstance(args[3], list | tuple)
