@@ -13,6 +13,7 @@ from torchwise.engine.events import Constructed
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.heap import Holder
 from torchwise.engine.modules import External
+from torchwise.engine.patches import patch, patched
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant, literal
 from torchwise.engine.scopes import Scope
@@ -96,7 +97,10 @@ class NativeClass(AnyClass):
     def member(self, it: Interpreter, name: str) -> Value | None:
         if name not in self._members:
             self._members[name] = self._model(it, f"{self.name}.{name}")
-        return self._members[name]
+        return patched(it, self.name, name) or self._members[name]
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        patch(it, self.name, name, self.lookup(it, name) or Unknown(), value)
 
     def _model(self, it: Interpreter, full: str) -> Value | None:
         model = it.registry.functions.get(full)
@@ -106,6 +110,10 @@ class NativeClass(AnyClass):
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         return self
+
+
+_SOME_CLASS = NativeClass("object")
+_SOME_CLASS.is_opaque = True
 
 
 class Class(AnyClass, Holder):
@@ -269,6 +277,10 @@ class Instance(Value, Holder):
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
         """A class's own `__setattr__` runs after the store, which so holds even if that cannot be followed."""
+        if name == "__class__":  # for good, as a class is not kept in the heap
+            it.forget(self)
+            self.cls, self.types = _SOME_CLASS, None
+            return
         self.store(it, name, value, at)
         custom = self.cls.lookup(it, "__setattr__") if self.cls.intercepts_stores else None
         if isinstance(custom, Function) and custom.node not in it.running:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchwise.engine.calls import Call
+from torchwise.engine.patches import patch, patched
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
@@ -31,7 +32,12 @@ class External(Value):
         self.name = self.api = name
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        return external(it, f"{self.name}.{name}", at) if self.name.count(".") < 8 else Unknown()
+        if self.name.count(".") >= 8:
+            return Unknown()
+        return patched(it, self.name, name) or external(it, f"{self.name}.{name}", at)
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        patch(it, self.name, name, self.attribute(it, name, at), value)
 
     def call(self, it: Interpreter, call: Call) -> Value:
         model = it.registry.model(self.name)

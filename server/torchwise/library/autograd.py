@@ -82,7 +82,7 @@ def write(
     value: Value | None = None,
     is_certain: bool = True,
 ) -> Write:
-    is_versioned = memory.is_versioned and isinstance(target, Tensor)
+    is_versioned = memory.is_versioned and isinstance(target, Tensor) and "keeps versions" not in it.contexts
     record = Write(at, how, source, now(), it.path, is_versioned, is_certain, op.layer if op else None, memory.bridge)
     it.emit(Written(record, target, memory, op, value))
     for storage, conditions in memory.storages:

@@ -82,6 +82,11 @@ def _set_grad_enabled(it: Interpreter, call: Call) -> Value:
     return Context(grad=mode, grad_at=call.at)
 
 
+@function("torch.autograd._unsafe_preserve_version_counter")
+def _preserve_versions(it: Interpreter, call: Call) -> Value:
+    return Context(**{"keeps versions": True})
+
+
 @function("torch.is_grad_enabled")
 def _is_grad_enabled(it: Interpreter, call: Call) -> Value:
     return boolean(None if it.entry else it.contexts.get("grad", learned(it.state, "grad")))

@@ -141,6 +141,8 @@ def _batches(it: Interpreter, loader: Instance, call: Call) -> Value:
 def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
     """The first batch and the last."""
     dataset, collate, at = options["dataset"], options.written("collate_fn"), options.at
+    if options.samples_many:
+        dataset = Unknown()
     sizes = _batch_sizes(it, options.call, dataset)
     samples = [draw(it, dataset, at) for _ in sizes]
     firsts = first_samples(it, dataset, samples[0], at) if collate is None and options.is_batched else []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.containers import Dict, List, Ordered, contents, leaves
@@ -25,6 +27,7 @@ HAS_HOOKS = ("has hooks",)
 """Set on an optimizer whose steps run a function, which may clear the gradients."""
 OPTIONS = ("options",)
 """The field with the call that built a scaler or a scheduler."""
+_MOVES_DATA = re.compile(r"\.data(: \S+)? = .*\.(to|cuda|cpu|type|half|float|double|bfloat16)\(")
 _NAMES = (
     "ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam",
     "RMSprop", "Rprop", "SGD", "SparseAdam",
@@ -102,11 +105,13 @@ def _step(it: Interpreter, optimizer: Instance, call: Call) -> Value:
 
 @method("__getattr__", owner=OPTIMIZER)
 def _attribute(it: Interpreter, optimizer: Instance, call: Call) -> Value:
-    """A group's list of tensors can be changed from outside."""
+    """A group's list of tensors, and the tensors in it, can be changed from outside."""
     if constant(call.args[1]) == "param_groups":
         line = call.at.file.document.lines[call.at.span.line - 1]
         if any(word in line for word in ('"params"', "'params'", ".append(", ".extend(")):
             it.heap.write(optimizer, HOLDS_MORE, Const(True))
+        if _MOVES_DATA.search(call.at.statement.text):
+            it.forget(*entries(optimizer, HELD))
     return Unknown()
 
 

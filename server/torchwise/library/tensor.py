@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Guard, Holder, Mergeable, entries
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.patches import patched
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number
 from torchwise.engine.sizes import Size, fresh
@@ -150,7 +152,9 @@ class Tensor(Value, Holder):
         return it.registry.functions[f"torch.Tensor.{name}"](it, Call(at, [self, *args]))
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        full = f"torch.Tensor.{name}"
+        full, replacement = f"torch.Tensor.{name}", patched(it, "torch.Tensor", name)
+        if replacement is not None and replacement.api != full:
+            return Partial(replacement, [self]) if isinstance(replacement, Function) else Unknown()
         if f"{full}.get" in it.registry.functions:
             return self._special(it, f"{name}.get", at)
         model = it.registry.model(full) if table.exists(full) else None

@@ -17,7 +17,7 @@ from torchwise.engine.values import ABSENT, Choice, Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.checkpoints.events import FileLoaded, FileSaved, KeyMissing, UsedAsModel
 from torchwise.library.checkpoints.opaque import Loaded
-from torchwise.library.checkpoints.paths import path_key
+from torchwise.library.checkpoints.paths import OpenFile, path_key
 from torchwise.library.devices import device_of
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
@@ -122,7 +122,10 @@ def _save(it: Interpreter, call: Call) -> Value:
     note_snapshots(it, value, call)
     it.emit(FileSaved(call, value))
     saved = Saved(_rebuilt(it, value, call.at, lambda leaf: _frozen(it, leaf)), call)
-    it.heap.write(it.state, ("file", path_key(call.arg(1, "f"))), saved)
+    target = call.arg(1, "f")
+    it.heap.write(it.state, ("file", path_key(target)), None if ("written", target) in it.state.fields else saved)
+    if isinstance(target, OpenFile):
+        it.heap.write(it.state, ("written", target), TRUE)
     it.heap.write(it.state, _HAS_SAVED, TRUE)
     return NONE
 
@@ -132,6 +135,13 @@ def _copy_file(it: Interpreter, call: Call) -> Value:
     saved = it.state.fields.get(("file", path_key(call.arg(0, "src"))))
     it.heap.write(it.state, ("file", path_key(call.arg(1, "dst"))), saved)
     return Unknown()
+
+
+@function("os.chdir")
+def _change_folder(it: Interpreter, call: Call) -> Value:
+    for key in [key for key in it.state.fields if isinstance(key, tuple) and key[0] == "file"]:
+        it.heap.write(it.state, key, None)
+    return NONE
 
 
 def _destination(it: Interpreter, call: Call) -> Device | None:

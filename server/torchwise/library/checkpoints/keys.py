@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.containers import Dict, List
 from torchwise.engine.heap import Guard, Mergeable
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.scalars import TRUE, Plain, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import Device
+from torchwise.library.methods import method
 from torchwise.library.nn import members
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.library.tensor import Facts, Tensor
@@ -24,6 +26,7 @@ from torchwise.library.tensor import Facts, Tensor
 WRAPPED = "module."
 MAX_KEYS = 5000
 MAX_DEPTH = 12
+_HAS_HOOKS = ("has state hooks",)
 _PARTLY_MODELLED = re.compile(r"RNN|LSTM|GRU|Attention|Transformer|Softmax.*Loss|Lazy|InstanceNorm|torchvision|<")
 _OVERRIDES = ("state_dict", "load_state_dict", "_save_to_state_dict", "_load_from_state_dict", "get_extra_state")
 
@@ -91,7 +94,16 @@ def keys_of_dict(mapping: Dict) -> Keys:
     return Keys(known, frozenset(unsure), WRAPPED if is_wrapped else None)
 
 
+@method("register_load_state_dict_pre_hook", "register_load_state_dict_post_hook", "register_state_dict_post_hook")
+@method("_register_load_state_dict_pre_hook", "_register_state_dict_hook")
+def _add_hook(it: Interpreter, module: Instance, call: Call) -> Value:
+    it.heap.write(module, _HAS_HOOKS, TRUE)
+    return it.unknown_call(call.without_receiver())
+
+
 def manages_its_state(it: Interpreter, module: Instance) -> bool:
+    if _HAS_HOOKS in module.fields:
+        return True
     return any(isinstance(cls, Class) and cls.member(it, name) for cls in module.cls.mro for name in _OVERRIDES)
 
 

@@ -18,7 +18,7 @@ PathKey = tuple[Hashable, ...]
 
 
 class FilePath(Foreign):
-    """A path put together from parts, or a file opened at one."""
+    """A path put together from parts."""
 
     def __init__(self, parts: PathKey) -> None:
         super().__init__("pathlib")
@@ -26,6 +26,10 @@ class FilePath(Foreign):
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
         return _joined([other, self] if reflected else [self, other]) if operator == "truediv" else None
+
+
+class OpenFile(FilePath):
+    """What is saved to it goes after what was saved before."""
 
 
 def path_key(value: Value) -> PathKey:
@@ -54,7 +58,7 @@ def _join(it: Interpreter, call: Call) -> Value:
 
 @function("builtins.open")
 def _open(it: Interpreter, call: Call) -> Value:
-    return _joined([call.arg(0, "file")])
+    return OpenFile(_joined([call.arg(0, "file")]).parts)
 
 
 def _temporary_name(call: Call) -> Const:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
+from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import FALSE, NONE, Const
+from torchwise.engine.scalars import FALSE, NONE, TRUE, Const
 from torchwise.engine.sizes import least
-from torchwise.engine.values import Choice, Value, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none
+from torchwise.library.registry import getter
 
 _DEFAULTS: dict[str, Value | None] = {
     "dataset": None, "batch_size": Const(1), "shuffle": FALSE, "sampler": NONE, "batch_sampler": NONE,
@@ -19,6 +21,7 @@ _DEFAULTS: dict[str, Value | None] = {
     "worker_init_fn": NONE, "multiprocessing_context": NONE, "generator": NONE, "prefetch_factor": NONE,
     "persistent_workers": FALSE,
 }  # fmt: skip
+_EXTENDED = "collation extended"
 POSITIONS = {name: position for position, name in enumerate(_DEFAULTS)}
 
 
@@ -59,5 +62,19 @@ class Options:
         return not is_none(self["batch_size"]) or self.written("batch_sampler") is not None
 
     @property
+    def samples_many(self) -> bool:
+        """Whether the dataset may be indexed with a list of indices."""
+        sampler = self.written("sampler")
+        is_batching = isinstance(sampler, Instance) and sampler.is_a("torch.utils.data.BatchSampler")
+        return is_batching or (sampler is not None and not self.is_batched)
+
+    @property
     def collates_by_default(self) -> bool:
-        return self.is_batched and is_none(self["collate_fn"])
+        return self.is_batched and is_none(self["collate_fn"]) and _EXTENDED not in self.it.state.fields
+
+
+@getter("torch.utils.data._utils.collate.default_collate_fn_map")
+def _collate_map(it: Interpreter, at: Place) -> Value:
+    """A program reads it to teach the default collation more types."""
+    it.heap.write(it.state, _EXTENDED, TRUE)
+    return Unknown()

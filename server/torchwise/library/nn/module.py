@@ -8,7 +8,7 @@ from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
-from torchwise.engine.heap import Log, entries
+from torchwise.engine.heap import Holder, Log, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant
@@ -107,32 +107,36 @@ def _call(it: Interpreter, module: Instance, call: Call) -> Value:
 
 def _run_hooks(it: Interpreter, module: Instance, kind: tuple[str], call: Call, *output: Value) -> list[Value]:
     """A hook that returns anything but `None` replaces the inputs or the output."""
-    return [hook.call(it, Call(call.at, [module, Tuple(call.args), *output])) for hook in entries(module, kind)]
+    hooks = (*entries(it.state, kind), *entries(module, kind))
+    return [hook.call(it, Call(call.at, [module, Tuple(call.args), *output])) for hook in hooks]
 
 
 class _Handle(Value):
-    def __init__(self, module: Instance, kind: tuple[str], hook: Value) -> None:
-        self._module, self._kind, self._hook = module, kind, hook
+    def __init__(self, owner: Holder, kind: tuple[str], hook: Value) -> None:
+        self._owner, self._kind, self._hook = owner, kind, hook
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         return Builtin(self._remove)
 
     def _remove(self, it: Interpreter, call: Call) -> Value:
-        kept = tuple(hook for hook in entries(self._module, self._kind) if hook is not self._hook)
-        it.heap.write(self._module, self._kind, Log(kept))
+        kept = tuple(hook for hook in entries(self._owner, self._kind) if hook is not self._hook)
+        it.heap.write(self._owner, self._kind, Log(kept))
         return NONE
 
 
-def _hook_adder(kind: tuple[str]) -> MethodModel:
-    def add(it: Interpreter, module: Instance, call: Call) -> Value:
-        it.heap.append(module, kind, call.arg(1, "hook"))
-        return _Handle(module, kind, call.arg(1, "hook"))
-
-    return add
+def _add_hook(it: Interpreter, owner: Holder, kind: tuple[str], hook: Value) -> Value:
+    """The process's state owns the hooks of all modules."""
+    it.heap.append(owner, kind, hook)
+    return _Handle(owner, kind, hook)
 
 
-method("register_forward_hook")(_hook_adder(HOOKS))
-method("register_forward_pre_hook")(_hook_adder(PRE_HOOKS))
+def _model_hooks(name: str, kind: tuple[str]) -> None:
+    method(f"register_{name}")(lambda it, module, call: _add_hook(it, module, kind, call.arg(1, "hook")))
+    function(f"torch.nn.register_module_{name}")(lambda it, call: _add_hook(it, it.state, kind, call.arg(0, "hook")))
+
+
+_model_hooks("forward_hook", HOOKS)
+_model_hooks("forward_pre_hook", PRE_HOOKS)
 method("register_full_backward_hook", "register_backward_hook")(lambda it, module, call: Unknown())
 
 
