@@ -81,6 +81,8 @@ def _gpu_count(it: Interpreter, ids: Value) -> int | None:
 
 @method("forward", owner=PARALLEL)
 def _parallel(it: Interpreter, wrapper: Instance, call: Call) -> Value:
+    if any(wrapper.cls.lookup(it, step) for step in ("scatter", "replicate", "parallel_apply", "gather")):
+        return it.unknown_call(call)  # a subclass has its own way
     module, ids = wrapper.attribute(it, "module", call.at).current(it), wrapper.attribute(it, "device_ids", call.at)
     if it.world == process.NO_GPU:
         return module.call(it, call.without_receiver())

@@ -35,9 +35,6 @@ def _lose_children(it: Interpreter, module: Instance, named: str | None = None, 
 def note_store(it: Interpreter, module: Instance, name: str, value: Value) -> None:
     if name.startswith("<") and not _is_own_code(it, module):  # `setattr(model, name, layer)` in a helper
         _lose_children(it, module, kept=value)
-    if name == "__class__":  # a patch that swaps the class brings a `forward` of its own
-        it.heap.write(module, "forward", Unknown())
-        it.forget(module)
 
 
 @method("set_submodule")
@@ -56,9 +53,9 @@ def _delete(it: Interpreter, module: Instance, call: Call) -> Value:
 
 @method("__reached__")
 def _reached(it: Interpreter, module: Instance, call: Call) -> Value:
-    """Code uses one of the dicts in which a module keeps its members. Other code than its own may move them."""
+    """Code uses one of the places in which a module keeps its members. Other code than its own may move them."""
     name = constant(call.args[1])
-    if name not in ("_modules", "_parameters"):
+    if name not in ("_modules", "_parameters", "_orig_mod"):
         return NONE
     if name == "_modules" and _is_changed(call.at):
         _lose_children(it, module)

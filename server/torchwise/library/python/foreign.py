@@ -152,6 +152,4 @@ def _inert(name: str) -> Model:
 
 
 REGISTRY.packages.update(dict.fromkeys((*_PACKAGES, *_STANDARD), _inert))
-REGISTRY.packages["builtins"] = lambda name: (
-    _inert(name) if name not in ("builtins.exec", "builtins.eval", "builtins.vars") else None
-)
+REGISTRY.packages["builtins"] = lambda name: None if name == "builtins.eval" else _inert(name)

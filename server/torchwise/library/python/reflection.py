@@ -1,0 +1,49 @@
+"""Code that changes variables or libraries by name: `exec`, `globals()` and `mock.patch`."""
+
+from __future__ import annotations
+
+import ast
+
+from torchwise.engine.calls import Call
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.modules import external
+from torchwise.engine.scalars import constant
+from torchwise.engine.values import Unknown, Value
+from torchwise.library.nn.members import is_module
+from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor
+
+
+def _lose_globals(it: Interpreter) -> None:
+    """Plain values stay: scripts override their defaults in this way, and the defaults are worth checking."""
+    scope = it.frame.scope.module
+    for name, value in list(scope.fields.items()):
+        if isinstance(name, str) and (isinstance(value, Tensor) or is_module(value)):
+            it.forget(value)
+            scope.assign(it, name, Unknown())
+
+
+@function("builtins.exec")
+def _exec(it: Interpreter, call: Call) -> Value:
+    if len(call.args) == 1:
+        _lose_globals(it)
+    return it.unknown_call(call)
+
+
+@function("builtins.globals")
+def _globals(it: Interpreter, call: Call) -> Value:
+    use = (call.at.parent or call.at).node
+    if isinstance(getattr(use, "ctx", None), ast.Store) or getattr(use, "attr", "") == "update":
+        _lose_globals(it)
+    return Unknown()
+
+
+def _mock(it: Interpreter, call: Call, owner: object, name: object) -> Value:
+    """The member is unknown for the rest of the run, wherever the patch ends."""
+    if isinstance(owner, str) and isinstance(name, str) and owner.partition(".")[0] == "torch":
+        external(it, owner, call.at).set_attribute(it, name, Unknown(), call.at)
+    return it.unknown_call(call)
+
+
+function("unittest.mock.patch")(lambda it, call: _mock(it, call, *str(constant(call.arg(0))).rpartition(".")[::2]))
+function("unittest.mock.patch.object")(lambda it, call: _mock(it, call, call.arg(0).api, constant(call.arg(1))))
