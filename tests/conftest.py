@@ -11,6 +11,11 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.device_count():
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def cache_folder(monkeypatch):
     folder = os.path.join(os.environ["TORCHWISE_CACHE_DIR"], os.urandom(8).hex())

@@ -207,8 +207,14 @@ def test_auto_takes_the_real_back_end_of_a_torch_that_claims_a_card(confirm, mon
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_real_gpu(confirm):
     status, text = confirm(MISMATCH, "--device", "auto", output="full")
     assert status == 1 and f"confirmed on cuda:0 ({torch.cuda.get_device_name(0)})" in text
     assert "moved to cuda:0 at main.py:2" in text
+
+
+@pytest.mark.parametrize("device", ["simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_legacy_constructor_that_is_given_a_gpu_tensor(confirm, device):
+    source = "import torch\nx = torch.Tensor(torch.ones(2).cuda())\ny = torch.FloatTensor(x)\n"
+    status, verdict = confirm(source, "--device", device)
+    assert (status, verdict["verdict"], verdict["line"]) == (1, "mismatch", 3)

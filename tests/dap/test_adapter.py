@@ -32,11 +32,13 @@ def where(frames):
     return [(frame["source"]["path"], frame["line"]) for frame in frames]
 
 
-def test_breakpoint_step_stop_and_variables_in_an_unsaved_script(tmp_path):
+@pytest.mark.parametrize("backend", ["simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_breakpoint_step_stop_and_variables_in_an_unsaved_script(tmp_path, backend):
     path = str(tmp_path / "main.py")
     Path(path).write_text("saved = 'text'\n")
     with Client() as client:
-        skipped, kept = client.launch(path, {path: [6, 13]}, line=10, sources=[{"path": path, "text": SCRIPT}])
+        sources = [{"path": path, "text": SCRIPT}]
+        skipped, kept = client.launch(path, {path: [6, 13]}, line=10, sources=sources, device=backend)
         assert (skipped["verified"], skipped["message"]) == (False, "Cell 2 is not part of this run.")
         assert (kept["verified"], kept["source"]["path"]) == (True, path)
         reason, frames = client.stop()
@@ -53,10 +55,10 @@ def test_breakpoint_step_stop_and_variables_in_an_unsaved_script(tmp_path):
         reason, frames = client.stop()
         assert (reason, where(frames)) == ("exception", [(path, 10), (path, 13)])
         [verdict] = client.events("torchwise/verdict")
-        assert {key: verdict[key] for key in ("verdict", "backend", "path", "line", "device", "card", "uri")} == {
-            **{"verdict": "mismatch", "backend": "simulated", "path": path, "line": 10},
-            **{"device": "cuda:0", "card": None, "uri": None},
+        assert {key: verdict[key] for key in ("verdict", "backend", "path", "line", "device", "uri")} == {
+            **{"verdict": "mismatch", "backend": backend, "path": path, "line": 10, "device": "cuda:0", "uri": None},
         }
+        assert (verdict["card"] is None) == (backend == "simulated")
         exception = client.request("exceptionInfo", threadId=client.thread)
         assert "same device" in exception["description"]
         assert set(re.findall(r'File "(.*?)"', exception["details"]["stackTrace"])) == {path}

@@ -61,7 +61,6 @@ ILLEGAL = [
     ("g(3).masked_fill(c(3) > 0, 0)", "expected self and mask to be on the same device"),
     ("c(3)[i(0).cuda()]", "indices should be either on cpu"),
     ("c(3)[g(3) > 0]", "indices should be either on cpu"),
-    ("x = c(3); x[i(0).cuda()] = 1.0", "indices should be either on cpu"),
     ("x = g(3); x[i(0, 1)] = c(2)", SAME),
     ("nn.Linear(2, 2).cuda()(c(1, 2))", SAME),
     ("nn.Linear(2, 2)(g(1, 2))", SAME),
@@ -100,11 +99,30 @@ ILLEGAL = [
     ("x = g(2).requires_grad_(); x.register_hook(lambda grad: grad * c(2)); x.sum().backward()", SAME),
     ("torch.utils.checkpoint.checkpoint(lambda x: x + c(2), g(2).requires_grad_(), use_reentrant=True)", SAME),
     ("m = nn.Linear(2, 2); o = adam(m, c(1, 2)); m.cuda(); m(g(1, 2)).sum().backward(); o.step()", SAME),
+    ("g(3) // c(3)", SAME),
+    ("F.mse_loss(g(), c())", SAME),
+    ("torch.sparse_coo_tensor(i(0)[None], g(1), (2,))", SAME),
+    ("g(2).new(c(2))", "expected TensorOptions"),
     ("g(3) + h(3)", "cuda:0 and cuda:1"),
     ("g(3) + h()", SAME),
     ("nn.Linear(2, 2).cuda()(h(1, 2))", SAME),
     ("h(3)[i(0).cuda()]", "indices should be either on cpu"),
     ("h(); nn.DataParallel(Adds(g(2)), [0, 1])(g(4, 2))", SAME),
+]
+
+# Errors for which there need be no verdict of a mismatch.
+REFUSED = [
+    ("nn.GRU(2, 2).cuda().eval()(g(3, 1, 2))[0].sum().backward()", "can only be called in training mode"),
+    ("m = nn.LSTM(2, 2).cuda().eval(); y = m(g(3, 1, 2))[1][1]; m.train(); y.sum().backward()", "training mode"),
+    ("nn.GRU(2, 4, 2).cuda()(g(3, 5, 2), g(5, 2, 4).transpose(0, 1))", "rnn: hx is not contiguous"),
+    ("nn.LSTM(2, 4, 2).cuda()(g(3, 5, 2), (g(2, 5, 4), g(2, 1, 4).expand(2, 5, 4)))", "rnn: cx is not contiguous"),
+    ("i(1, 2)[None].cuda() @ i(1, 2)[:, None].cuda()", "not implemented for 'Long'"),
+    ("torch.set_rng_state(torch.get_rng_state().cuda())", "must be a torch.ByteTensor"),
+    ("torch.cuda.set_rng_state(torch.cuda.get_rng_state().cuda())", "must be a torch.ByteTensor"),
+    ("torch.cuda.set_device(torch.device('cuda'))", "with a specified index"),
+    ("torch.cuda.FloatTensor(c(3))", "expected TensorOptions"),
+    ("c(2).set_(g(2))", "storage on different device"),
+    ("g(3).apply_(abs)", "only implemented on CPU"),
 ]
 
 # The last statement's value is on the device named, or equal to the value given.
@@ -128,6 +146,16 @@ LEGAL = [
     ("x = g(3); x[i(0, 1)] = g(2); x", "cuda:0"),
     ("x = g(3); x[i(0, 1)] = 1.0; x", "cuda:0"),
     ("x = g(3); x[x > 0] = c(); x", "cuda:0"),
+    ("x = c(3); x[i(0).cuda()] = 1.0; x", "cpu"),
+    ("x = c(3); x[g(3) > 0] = c(); x", "cpu"),
+    ("x = c(3); x[i(0, 1)] = g(); x", "cpu"),
+    ("g(3).clamp(0, c())", "cuda:0"),
+    ("g(3) // c()", "cuda:0"),
+    ("torch.Tensor(g(3))", "cuda:0"),
+    ("torch.cuda.FloatTensor(g(3))", "cuda:0"),
+    ("m = nn.GRU(2, 2).cuda(); y = m(g(3, 1, 2))[0]; m.eval(); y.sum().backward(); m.bias_hh_l0.grad", "cuda:0"),
+    ("m = nn.GRU(2, 2).cuda().eval()\nwith without_cudnn(): y = m(g(3, 1, 2))[0]\ny.sum().backward(); y", "cuda:0"),
+    ("with torch.autocast('cuda'): x = torch.einsum('ij->ji', g(2, 2))\nx", "cuda:0"),
     ("x = g(3); x[:2] = c(2); x", "cuda:0"),
     ("x = c(3); x[:2] = g(2); x", "cpu"),
     ("x = c(3); x[0] = g(); x", "cpu"),
@@ -289,6 +317,7 @@ def evaluate(source):
         "c": lambda *shape: torch.rand(shape),
         "g": lambda *shape: torch.rand(shape, device="cuda:0"),
         "h": lambda *shape: torch.rand(shape, device="cuda:1"),
+        "without_cudnn": lambda: torch.backends.cudnn.flags(enabled=False),
         "i": lambda *values: torch.tensor(values),
         "checkpoint": lambda f, x: torch.utils.checkpoint.checkpoint(f, x, use_reentrant=False),
     }
@@ -318,6 +347,12 @@ def test_illegal_mix(failures, source, message):
         evaluate(source)
     torch.zeros(1)  # settles what was raised under NumPy
     assert failures and {failure.verdict for failure in failures} == {"mismatch"}
+
+
+@pytest.mark.parametrize(("source", "message"), REFUSED, ids=[source for source, _ in REFUSED])
+def test_refused_use(failures, source, message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+        evaluate(source)
 
 
 @pytest.mark.parametrize(("source", "expected"), LEGAL, ids=[source for source, _ in LEGAL])

@@ -103,8 +103,6 @@ def backend(request):
         with simulate() as simulation:
             yield "cuda", simulation.failures
         return
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     failures = []
     with Patches() as patches:
         Watch(Judge(failures.append, print)).install(patches)

@@ -116,8 +116,8 @@ def settled(root, files, codes=frozenset()):
     raise AssertionError(f"the fixes do not settle: {files}")
 
 
-def failure(root, files):
-    """What `main.py` raises on a machine with two GPUs, if anything."""
+def failure(root, files, gpus=2):
+    """What `main.py` raises, if anything, with that many simulated GPUs. None runs it on this machine's own."""
     import torch
 
     from torchwise.runtime.simulated.simulator import simulate
@@ -136,7 +136,7 @@ def failure(root, files):
             contextlib.ExitStack() as restoring,
             warnings.catch_warnings(),
             torch.enable_grad(),
-            simulate(gpus=2),
+            contextlib.nullcontext() if gpus is None else simulate(gpus),
         ):
             restoring.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
             warnings.simplefilter("ignore")
@@ -150,3 +150,9 @@ def failure(root, files):
             if str(vars(sys.modules[name]).get("__file__") or vars(sys.modules[name]).get("__path__")).count(str(root)):
                 del sys.modules[name]
     return None
+
+
+def ending(root, files, gpus):
+    """The same as text, which can pass between processes. It is empty if nothing is raised."""
+    error = failure(root, files, gpus)
+    return "" if error is None else f"{type(error).__name__}: {error}"

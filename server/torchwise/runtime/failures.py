@@ -16,6 +16,8 @@ from .naming import name_tensors, name_written
 from .places import Place, describe
 from .records import Tensor, dtype_name, record_of, shape_of, unwatched
 
+_WRONG_OPTIONS = r"expected TensorOptions\([^()]*device=(?P<on>cpu|cuda).*got TensorOptions\([^()]*device=(?!(?P=on))"
+"""A legacy constructor was given a tensor on another device. No mode sees that call."""
 _MISMATCH = re.compile(
     r"(on|at|to have) the same device|on a different device|found at least two devices"
     r"|Input type \((torch\.cuda\.|CUDA)\w+\) and \w+ type \((?!torch\.cuda\.|CUDA)"
@@ -24,6 +26,9 @@ _MISMATCH = re.compile(
     r"|device type for generator but found|only dense CPU tensors can be pinned|too many CPU scalars"
     r"|CPU Scalar support for|assign a gradient with device|expected device \S+ but got|to be on same device"
     r"|must have its parameters and buffers on device|is on CPU, but expected|to be on CPU, but it's on"
+    r"|to have \S+ Device(Type)?, but got|out tensor to have device|should have same device type|on different devices?"
+    r"|iter\.device\(arg\)\.is_cuda\(\)|'aten::(slow_conv\w+|\w+_for_cpu)' with arguments from the 'CUDA'"
+    rf"|{_WRONG_OPTIONS}"
 )
 _WORKER_FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
 _OPERATORS = {"__setitem__": "an item assignment"}
@@ -94,7 +99,8 @@ class Judge:
         stack = places.user_entries(error.__traceback__)
         raiser = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)][-1:]
         text = str(error).strip()
-        if isinstance(error, RuntimeError) and any(map(places.in_torch, raiser)) and _MISMATCH.search(text):
+        is_torchs = isinstance(error, RuntimeError) and any(map(places.in_torch, raiser))
+        if re.search(_MISMATCH if is_torchs else _WRONG_OPTIONS, text):
             with unwatched():
                 self._report(_mismatch(error, Call("", (), {}, []), stack, False))
             return

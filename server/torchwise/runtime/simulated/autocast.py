@@ -14,7 +14,7 @@ LOWER = frozenset(
     """_convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d convolution
     prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm chain_matmul linalg_multi_dot
     lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell scaled_dot_product_attention
-    lstm gru rnn_tanh rnn_relu""".split()  # noqa: SIM905
+    lstm gru rnn_tanh rnn_relu affine_grid_generator cov corrcoef""".split()  # noqa: SIM905
 )
 FULL = frozenset(
     """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow softplus layer_norm
@@ -25,16 +25,20 @@ FULL = frozenset(
     upsample_nearest2d _upsample_nearest_exact2d upsample_nearest3d _upsample_nearest_exact3d upsample_linear1d
     upsample_bilinear2d _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa
     prod softmax log_softmax cumprod cumsum linalg_vector_norm linalg_matrix_norm sum norm
-    cross_entropy_loss nll_loss_nd ctc_loss""".split()  # noqa: SIM905
+    cross_entropy_loss nll_loss_nd ctc_loss linalg_norm pairwise_distance trace""".split()  # noqa: SIM905
 )
 WIDEST = frozenset(
     "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add".split()  # noqa: SIM905
 )
-_OPERATORS = {"__matmul__": "matmul", "__rmatmul__": "matmul", "__pow__": "pow", "__rpow__": "pow"}
+_ALIASES = {
+    **dict.fromkeys(("__matmul__", "__rmatmul__", "linalg_matmul"), "matmul"),
+    **dict.fromkeys(("__pow__", "__rpow__", "square"), "pow"),
+    **{"arccos": "acos", "arcsin": "asin", "arctan2": "atan2", "inner": "tensordot"},
+}
 
 
 def cast_arguments(name: str, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    name = _OPERATORS.get(name, name)
+    name = _ALIASES.get(name, name).removeprefix("special_")
     if name == "binary_cross_entropy":
         raise RuntimeError(
             "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast. "
@@ -69,5 +73,5 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
             return value
     cast = torch._C.TensorBase.to(value, dtype)
     with unwatched():
-        record_of(cast).origin = record_of(value).origin
+        record_of(cast, label(value)).origin = record_of(value).origin
     return cast

@@ -11,22 +11,16 @@ import torch
 import torch.utils._device as default_device
 
 from ..records import CPU, Tensor, record_of, tensors_in, unwatched
-from . import autocast, rules
+from . import autocast, rules, whole
 from .machine import ANY, Machine, current, is_gpu, label
 from .ops import common_device, without_ops
 from .tensors import move, name_device
 
 _CONVERTERS = {"as_tensor", "asarray", "tensor"}
 _MAY_SHARE = {"as_tensor", "asarray"}
-_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 _HOST_SECOND_RESULT = {"_pack_padded_sequence", "_pad_packed_sequence"}
 _BUILT_IN = {types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType}
 _PLAIN = {Tensor, torch.nn.Parameter}
-_ON_ONE_DEVICE = {
-    **dict.fromkeys(("meshgrid", "cartesian_prod"), "meshgrid expects all tensors to have the same device"),
-    "block_diag": "Input tensors must all be on the same device.",
-}
-_CHECKED_WHOLE = {*_RECURRENT, *_ON_ONE_DEVICE, "_pack_padded_sequence", "scaled_dot_product_attention", "tensor_split"}
 
 
 class Calls:
@@ -38,8 +32,10 @@ class Calls:
         with unwatched():
             home, mixed = common_device(operands)
             home = CPU if home is ANY else home
-            if name in _CHECKED_WHOLE:
-                _check_whole(name, args, operands)
+            if name in whole.CHECKS and home is not CPU:
+                whole.CHECKS[name](args, operands)
+            if name == "sparse_coo_tensor" and mixed and kwargs.get("device") is None:
+                rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
         if name == "_parse_to":
             args, kwargs = name_device(args, kwargs)
             return func(*args, **kwargs)
@@ -69,6 +65,8 @@ class Calls:
         if operands:
             current.latest = home
         with unwatched():
+            if name in whole.RECURRENT:
+                whole.bar_backward_in_eval_mode(args, tensors_in((result,)))
             if name in _MAY_SHARE and target is not None and is_gpu(target):  # a GPU cannot share NumPy's memory
                 result = result.detach().clone().requires_grad_(result.requires_grad)
             for position, tensor in enumerate(tensors_in((result,))):
@@ -107,29 +105,6 @@ def _run_in_autocast(name: str, func: Callable[..., Any], args: Any, kwargs: Any
 def _check_generator(generator: Any, device: Any) -> None:
     if generator is not None and generator.device.type != device.type:
         raise RuntimeError(f"Expected a '{device.type}' device type for generator but found '{generator.device.type}'")
-
-
-def _check_whole(name: str, args: Any, operands: list[Tensor]) -> None:
-    """Operators that are taken apart before the dispatch mode sees them, and differently on the CPU."""
-    if name == "scaled_dot_product_attention":
-        rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
-    elif name in _ON_ONE_DEVICE:
-        if len({operand.device for operand in rules.unnamed(operands)}) > 1:
-            raise RuntimeError(_ON_ONE_DEVICE[name])
-    elif name in _RECURRENT:
-        packed = isinstance(args[3], list | tuple)
-        source = label(args[0])
-        for role, group in (("parameter", args[2 + packed]), ("hidden", args[1 + packed])):
-            for other in rules.unnamed(tensors_in((group,))):
-                if other.device is not source and source is not ANY:
-                    raise RuntimeError(
-                        f"Input and {role} tensors are not at the same device, "
-                        f"found input tensor at {source} and {role} tensor at {other.device}"
-                    )
-    elif len(operands) > 1 and is_gpu(device := label(operands[1])):
-        if name == "tensor_split":
-            raise RuntimeError(f"tensor_split expected tensor_indices_or_sections to be on CPU, but it's on {device}")
-        raise RuntimeError(f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {device} Long tensor")
 
 
 def _gather_ctc(args: Any) -> Any:

@@ -14,13 +14,14 @@ import torch
 from ..patches import Function, Patches
 from ..records import CPU, C, Tensor
 from .machine import Machine, asked_by_torch, current, gpu, is_gpu
+from .rules import WRONG_OPTIONS
 
 _MEMORY = 16 << 30
 _PROPERTIES = types.SimpleNamespace(
     name="Simulated CUDA", major=8, minor=0, total_memory=_MEMORY, multi_processor_count=1, warp_size=32
 )
-_WITHOUT_EFFECT = """synchronize empty_cache ipc_collect manual_seed manual_seed_all seed seed_all set_rng_state
-    set_rng_state_all set_stream reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached
+_WITHOUT_EFFECT = """synchronize empty_cache ipc_collect manual_seed manual_seed_all seed seed_all
+    set_stream reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached
     reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode"""
 _COUNTERS = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
     max_memory_cached utilization"""
@@ -76,6 +77,11 @@ def _named(name: str, function: Function) -> Function:
     return member
 
 
+def _check_rng_states(*states: Any) -> None:
+    if any(isinstance(state, Tensor) and state.is_cuda for state in states):
+        raise TypeError("RNG state must be a torch.ByteTensor")
+
+
 def install(patches: Patches, machine: Machine) -> None:
     def is_available() -> bool:
         if machine.count() and not asked_by_torch():
@@ -92,6 +98,15 @@ def install(patches: Patches, machine: Machine) -> None:
             if target is None or not is_gpu(target):
                 raise ValueError(f"Expected a cuda device, but got: {device}")
             current.index = target.index
+
+    def set_indexed_device(device: Any) -> None:
+        if isinstance(device, str | torch.device) and str(device) == "cuda":
+            raise ValueError("Expected a torch.device with a specified index or an integer, but got:cuda")
+        set_device(device)
+
+    def set_rng_state(real: Function, new_state: Any) -> None:
+        _check_rng_states(new_state)
+        real(new_state)
 
     def about_card(answer: Any) -> Function:
         def ask(device: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +137,9 @@ def install(patches: Patches, machine: Machine) -> None:
         "init": machine.start,
         "_lazy_init": machine.start,
         "current_device": current_device,
-        "set_device": set_device,
+        "set_device": set_indexed_device,
+        "set_rng_state": lambda new_state, device="cuda": _check_rng_states(new_state),
+        "set_rng_state_all": lambda new_states: _check_rng_states(*new_states),
         "device": UseDevice,
         "device_of": lambda tensor: UseDevice(tensor.device if tensor.is_cuda else None),
         "is_bf16_supported": _constant(True),
@@ -147,6 +164,8 @@ def install(patches: Patches, machine: Machine) -> None:
         for part in (torch.cuda.memory, torch.cuda.random):
             if name in part.__all__:
                 patches.set(part, name, member)
+    for owner in (torch, torch.random):
+        patches.wrap(owner, "set_rng_state", set_rng_state)
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _constant(0))
     patches.set(torch.backends.cudnn.m, "is_acceptable", _constant(False))  # type: ignore[attr-defined]
@@ -205,7 +224,11 @@ def _install_types(patches: Patches, machine: Machine) -> None:
             return isinstance(value, Tensor) and value.is_cuda and value.dtype == cls.dtype
 
         def __call__(cls, *args: Any, device: Any = None) -> Any:
-            return getattr(torch, cls.__name__)(*args).cuda(device)
+            if len(args) != 1 or not isinstance(args[0], Tensor):
+                return getattr(torch, cls.__name__)(*args).cuda(device)
+            if not isinstance(args[0], cls):
+                raise TypeError(WRONG_OPTIONS.format("cuda", args[0].device))
+            return args[0][...]
 
     for name in (f"{prefix}Tensor" for prefix in _TYPES):
         traits = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True, "is_sparse": False}

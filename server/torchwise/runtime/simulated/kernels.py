@@ -51,5 +51,6 @@ def kernel_of(name: str) -> Kernel:
         base, _, overload = name.partition(".")
         structured = delegate or _field(entry, "structured") == "True"
         return Kernel(Check.WRAPPER, "wrapper_CUDA_" + (name.replace(".", "_") if structured else f"{overload}_{base}"))
-    iterates = "TensorIterator" in _field(implementation, "structured_inherits") or "pointwise" in _field(entry, "tags")
+    iterates = "TensorIterator" in entry + _field(implementation, "structured_inherits")  # often just in a comment
+    iterates = iterates or "pointwise" in _field(entry, "tags")
     return Kernel(Check.ITERATOR if iterates else Check.UNKNOWN)

@@ -18,7 +18,8 @@ from . import rules
 from .kernels import Check
 from .machine import ANY, Machine, caller, current, is_gpu, label
 
-_FOLLOW_SELF = {"index", "index_put", "index_fill", "masked_fill", "fill", "copy", "copy_", "bernoulli"}
+_FOLLOW_SELF = {"index", "index_put", "index_fill", "masked_fill", "fill", "copy", "copy_", "bernoulli", "conv_tbc"}
+_PLAIN_CONSTRUCTOR = re.compile(r"\bTensor\(")
 _EXPLICIT = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
 
 
@@ -77,6 +78,8 @@ class Ops(TorchDispatchMode):
             inputs, device = [], ANY if thread.in_call or in_engine else self._default()
         else:
             device, mixed = common_device(inputs, ANY if in_engine else CPU)
+            if traits.name == "alias" and is_gpu(device) and not (thread.in_call or in_engine):
+                _check_legacy_constructor(device)
             if mixed and not in_engine:
                 key = self._check(op, args, kwargs)
                 if key is not None:
@@ -104,9 +107,7 @@ class Ops(TorchDispatchMode):
         """`torch.Tensor(...)` follows the default type and `torch.FloatTensor(...)` does not. They arrive alike."""
         if not self._machine.default_to_gpu:
             return CPU
-        frame = caller()
-        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
-        return self._machine.resolve("cuda") if re.search(r"\bTensor\(", line) else CPU
+        return self._machine.resolve("cuda") if _PLAIN_CONSTRUCTOR.search(_calling_line()) else CPU
 
     def _place(self, device: Any, kwargs: Any) -> tuple[Any, Any]:
         """TorchScript and hooks reach here with arguments that the function mode has not seen."""
@@ -155,6 +156,18 @@ class Ops(TorchDispatchMode):
             record = record_of(tensor, device)
             if record.device is ANY:
                 record.device = device
+
+
+def _calling_line() -> str:
+    frame = caller()
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+
+
+def _check_legacy_constructor(device: Any) -> None:
+    """`torch.FloatTensor(x)` refuses a GPU tensor and `torch.Tensor(x)` takes it. Both arrive as an alias."""
+    line = _calling_line()
+    if re.search(r"\btorch\.[A-Z]\w+Tensor\(", line) and not _PLAIN_CONSTRUCTOR.search(line):
+        raise TypeError(rules.WRONG_OPTIONS.format(CPU, device))
 
 
 class without_ops:

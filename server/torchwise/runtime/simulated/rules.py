@@ -12,6 +12,8 @@ from .kernels import Check, kernel_of
 from .machine import ANY, is_gpu, label
 
 SAME_DEVICE = "Expected all tensors to be on the same device"
+WRONG_OPTIONS = "expected TensorOptions(device={}) (got TensorOptions(device={}))"
+"""What a legacy constructor says of a tensor on another device."""
 
 
 class Operand(NamedTuple):
@@ -85,7 +87,7 @@ def _index(mix: Mix) -> None:
 
 
 def _index_put(mix: Mix) -> None:
-    _index(mix)
+    """Unlike a read, it fetches its indices from any device."""
     value = mix.values["values"]
     indices = tensors_in(mix.values["indices"])
     one_mask = len(indices) == 1 and indices[0].dtype == torch.bool and not mix.differ("self", "indices")
@@ -105,7 +107,27 @@ def _masked_fill(mix: Mix) -> None:
 
 
 def _index_fill(mix: Mix) -> None:
-    check_iterator([operand for operand in mix.operands if operand.name != "value"])
+    check_iterator([operand for operand in mix.operands if operand.name != "value"], scalars_allowed=False)
+
+
+def _scalar_only_as(name: str) -> Callable[[Mix], None]:
+    def check(mix: Mix) -> None:
+        others = [operand for operand in mix.operands if operand.name != name or not _is_host_scalar(operand)]
+        check_iterator(others, scalars_allowed=False)
+
+    return check
+
+
+def _set(mix: Mix) -> None:
+    if mix.differ("self", "source"):
+        raise RuntimeError(
+            f'Attempted to set the storage of a tensor on device "{mix.device("self")}" '
+            f'to a storage on different device "{mix.device("source")}".'
+        )
+
+
+def _conv_tbc(mix: Mix) -> None:
+    check_iterator([operand for operand in mix.operands if operand.name != "bias"])
 
 
 def _where(mix: Mix) -> None:
@@ -155,13 +177,17 @@ _RULES: dict[str, Callable[[Mix], None]] = {
     **dict.fromkeys(("index", "_unsafe_index"), _index),
     **dict.fromkeys(("index_put", "_index_put_impl", "_unsafe_index_put"), _index_put),
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
-    **dict.fromkeys(("copy", "_foreach_copy", "fill", "set", "resize_as", "bernoulli"), _anywhere),
+    **dict.fromkeys(("copy", "_foreach_copy", "fill", "resize_as", "bernoulli"), _anywhere),
     **dict.fromkeys(("is_same_size", "is_set_to", "_has_same_storage_numel", "_pack_padded_sequence"), _anywhere),
     "masked_fill": _masked_fill,
     "index_fill": _index_fill,
     "where": _where,
     "addcmul": _addcmul,
-    "binary_cross_entropy": _no_scalars,
+    "conv_tbc": _conv_tbc,
+    "set": _set,
+    **dict.fromkeys(("addcdiv", "binomial", "mse_loss", "smooth_l1_loss"), _no_scalars),
+    **dict.fromkeys(("binary_cross_entropy", "lerp"), _scalar_only_as("weight")),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), _scalar_only_as("other")),
 }
 
 
