@@ -31,6 +31,15 @@ KNOWN_RULES = {
     **dict.fromkeys(("RNN", "LSTM", "GRU", "meshgrid", "block_diag"), "strict"),
     "scaled_dot_product_attention": "elementwise",
 }
+# Where a real GPU did otherwise than the trace suggests: the rule, and the parameters that it leaves alone.
+MEASURED = {
+    **dict.fromkeys(("index_fill", "masked_fill"), ("strict", ["value"])),
+    **dict.fromkeys(("mse_loss", "MSELoss", "smooth_l1_loss", "SmoothL1Loss"), ("strict", ["weight"])),
+    "allclose": ("elementwise", []),
+    "bernoulli": ("any", []),
+    "cdist": ("strict", []),
+    "conv_tbc": ("strict", ["bias"]),
+}
 COMPOSITES = (
     torch._C.DispatchKey.CompositeExplicitAutograd,
     torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional,
@@ -146,6 +155,8 @@ def device_rule(base: str, function: Any, samples: list[Call], params: tuple[str
     """The rule, and the parameters that it leaves alone."""
     if base in KNOWN_RULES:
         return KNOWN_RULES[base], []
+    if base in MEASURED and len(params) > 1:
+        return MEASURED[base][0], [name for name in MEASURED[base][1] if name in params]
     joined: set[str] = set()
     apart: set[str] = set()
     strict, traced = True, 0

@@ -15,7 +15,9 @@ from probe.catalog import Signature
 
 # CUDA runs other kernels for these, which need not save or lay out what the CPU's do.
 OTHER_KERNELS = re.compile(r"attention|transformer|rnn|lstm|gru|ctc_?loss|rms_?norm|grid|SyncBatchNorm", re.IGNORECASE)
-OTHER_LAYOUTS = re.compile(r"\.fft\.|\.linalg\.|stft|svd|qr$|cholesky|solve|inverse|\.lu|\.orm|\.org")
+OTHER_LAYOUTS = re.compile(r"\.fft\.|\.linalg\.|stft|svd|qr$|cholesky|solve|inverse|\.lu|\.orm|\.org|pca_|_static")
+# CUDA takes or gives other dtypes in these.
+OTHER_DTYPES = re.compile(r"addmv$|native_layer_norm")
 # On CUDA these can follow the strides of their input where the CPU kernels do not.
 FOLLOW_STRIDES = re.compile(r"batch_?norm|conv|pool|log_?sigmoid|rrelu", re.IGNORECASE)
 # Their samples tend to be square, which passes for a shape rule that does not hold.
@@ -124,7 +126,7 @@ def _row(name: str, overload: Overload, group: list[Call], passed: set[str]) -> 
     base = catalog.split(name)[1].removesuffix("_")
     device, free = devices.device_rule(base, function, group, overload.tensors)
     # The normalising kernels accept other mixes of precision on CUDA.
-    refused = set() if re.search("(batch|instance|layer|group)_norm", name) else refused
+    refused = set() if re.search("(batch|instance|layer|group)_norm", name) or OTHER_DTYPES.search(name) else refused
     every = (*signature.params, *signature.keywords, *options)
     return {
         "params": signature.params,
@@ -164,9 +166,10 @@ def _outputs(
         output["differentiable"] = differentiable
         if results:
             output["alias"], output["always_writes"] = forward.alias(results)
-            if name == "torch.Tensor.cpu":  # It copies what is on a GPU.
+            if re.search(r"Tensor\.cpu$|(?i:channel_?shuffle)", name):  # A GPU copies in one, and may not in the other.
                 output["alias"] = "maybe"
-            output["dtype"], output["dtype_of"] = forward.dtype_rule(results, tensors)
+            if not OTHER_DTYPES.search(name):
+                output["dtype"], output["dtype_of"] = forward.dtype_rule(results, tensors)
             output["shape"] = "unknown" if OWN_SHAPES.search(name) else forward.shape_rule(results)
             if not OTHER_KERNELS.search(name) and not OTHER_LAYOUTS.search(name):
                 output["layout"], output["keeps_contiguous"] = forward.layout_rule(results, output["shape"])

@@ -6,6 +6,7 @@
 import copy
 import os
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -17,9 +18,11 @@ torch = pytest.importorskip("torch")
 from probe import backward, catalog, extra, forward, rows, samples  # noqa: E402
 from probe.calls import first_tensor, is_plain, stride_order, tensors_in  # noqa: E402
 
+EVERY_NAME = os.environ.get("TABLE_ORACLE") == "all"
+IS_MEASURED = torch.__version__.startswith(table.torch_version())
 pytestmark = [
     pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(not torch.__version__.startswith(table.torch_version()), reason="measured on another torch"),
+    pytest.mark.skipif(not IS_MEASURED and not EVERY_NAME, reason="measured on another torch"),
 ]
 
 SEED = int(os.environ.get("TABLE_SEED", "1"))
@@ -35,7 +38,7 @@ EVERYDAY = {
 
 def chosen_names():
     names = sorted(table.names())
-    if os.environ.get("TABLE_ORACLE") == "all":
+    if EVERY_NAME:
         return names
     everyday = {f"{space}.{name}" for space, listed in EVERYDAY.items() for name in listed.split()}
     return sorted(everyday.union(random.Random(SEED).sample(names, 200)))
@@ -161,19 +164,43 @@ def check_backward(row, sample, rng):
             assert "modified" in error_of(root), what
 
 
-@pytest.mark.parametrize("name", chosen_names())
-def test_rows_hold(name):
+def check_rows(name, device):
+    """Returns how many calls ran."""
     rng = random.Random(f"{name}{SEED}")
     torch.manual_seed(SEED)
     checked = 0
     for row, sample in fresh_calls(name, rng):
         run = attempt(name, sample)
+        if run is not None and device != "cpu":  # a call that the CPU refuses can leave CUDA unusable
+            layer = None if sample.layer is None else copy.deepcopy(sample.layer).to(device)
+            sample = replace(sample, layer=layer).map(lambda _, tensor: tensor.to(device))
+            run = attempt(name, sample)
         if run is not None:
             checked += 1
             check_forward(row, run)
             if row.outputs and sample.float_params():
                 check_backward(row, sample, rng)
-    assert checked
+    return checked
+
+
+@pytest.mark.parametrize("name", chosen_names())
+def test_rows_hold(name):
+    assert check_rows(name, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", chosen_names())
+def test_rows_hold_on_a_gpu(name):
+    if re.search("mkldnn|qparams|fractional", name):
+        pytest.skip("on CUDA, its samples raise or crash")
+    try:
+        check_rows(name, "cpu")
+    except (AssertionError, AttributeError, IndexError):
+        pytest.skip("this torch differs from the table's even on the CPU")
+    checked = check_rows(name, "cuda")
+    torch.cuda.synchronize()
+    if not checked:
+        pytest.skip("CUDA takes none of its samples")
 
 
 @pytest.mark.parametrize("space", catalog.NAMESPACES)

@@ -41,6 +41,14 @@ class Computed:
 
 
 @dataclass
+class Tracked:
+    """An op that returns a tuple has become a node of the graph."""
+
+    op: Op
+    node: Node
+
+
+@dataclass
 class DevicesMeet:
     """Two operands that must share a device, but do not or may not. `stray` is the likelier culprit."""
 
@@ -85,6 +93,8 @@ class ToNumpy:
     source: Place | None
     """The expression that gives the tensor, if it is written in the call."""
     consumer: str
+    array: Place | None = None
+    """The array on the other side of an operator, which is what should be converted."""
 
 
 @dataclass

@@ -80,6 +80,13 @@ def set_keyword(call: Place, name: str, text: str) -> Edits | None:
     return None if "#" in tail else [Edit(closing, f"{'' if tail.rstrip().endswith(',') else ','} {name}={text}")]
 
 
+def as_tensor_like(array: Place, like: Place | None) -> Fix | None:
+    """Not safe: the values take the other's dtype."""
+    if like is None or not dotted_name(like.node):
+        return None
+    return fix("Make a tensor of the array", wrap(array, f"{like.text}.new_tensor(", ")"), safe=False)
+
+
 def as_container(value: Place, wrapper: str) -> Fix | None:
     """Turn a list, tuple or dict into the `torch.nn` container that registers its items."""
     is_bare = isinstance(value.node, ast.Tuple) and not value.text.startswith("(")

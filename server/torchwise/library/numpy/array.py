@@ -17,6 +17,7 @@ from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value, is_none
 from torchwise.library import autograd
+from torchwise.library.events import ToNumpy
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.graph import Cut
@@ -71,6 +72,7 @@ class Array(Value):
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         parts = parts_of(index)
+        _convert_indices(it, parts, at)
         found = indexed(None, self.shape, layouts.UNKNOWN, parts)
         if not found.is_view or found.shape.rank == 0:
             return self.copy(found.shape)
@@ -85,6 +87,9 @@ class Array(Value):
         )
 
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        _convert_indices(it, parts_of(index), at)
+        if isinstance(value, Tensor) and _has_many(value) and self.dtype is not None and self.dtype != "object":
+            it.emit(ToNumpy(value, at, at.assigned, "a store into an array"))
         autograd.write(
             it, self, self.memory, "item", at.statement, at.to(getattr(at.node, "value", at.node)), value=value
         )
@@ -137,6 +142,19 @@ class Array(Value):
         if final and isinstance(later, Array) and later.shape != self.shape:
             return replace(later, shape=self.shape.join(later.shape))
         return later
+
+
+def _has_many(tensor: Tensor) -> bool:
+    """NumPy reads a tensor of one element as a number."""
+    return tensor.shape.has_dimensions and tensor.shape.count != 1
+
+
+def _convert_indices(it: Interpreter, parts: Sequence[Value], at: Place) -> None:
+    written = at.node.slice if isinstance(at.node, ast.Subscript) else None
+    nodes = written.elts if isinstance(written, ast.Tuple) else [written]
+    for part, node in zip(parts, nodes, strict=False):
+        if isinstance(part, Tensor) and node is not None and len(nodes) == len(parts) and _has_many(part):
+            it.emit(ToNumpy(part, at, at.to(node), "an array's index"))
 
 
 def _reinterpret(it: Interpreter, attribute: Place) -> Value:

@@ -9,13 +9,17 @@ from torchwise.engine.containers import List, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.library.events import ToNumpy
+from torchwise.library.numpy.array import Array
 from torchwise.library.ops.apply import apply
 from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor
 
 _METHODS = {
     "truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "and_": "bitwise_and", "or_": "bitwise_or",
     "xor": "bitwise_xor", "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift", "invert": "bitwise_not",
 }  # fmt: skip
+_ARITHMETIC = frozenset({"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"})
 
 
 def _method(operator: Value) -> str:
@@ -39,6 +43,14 @@ def _is_asserted(call: Call) -> bool:
     return isinstance(call.at.parent and call.at.parent.node, ast.Assert)
 
 
+def _fall_back_on_numpy(it: Interpreter, call: Call, tensor: Value, operator: Value, other: Value) -> None:
+    """torch declines arithmetic with an array, so NumPy does it, on the tensor made into an array."""
+    is_array = isinstance(other, Array) and other.shape.has_dimensions
+    if is_array and isinstance(tensor, Tensor) and constant(operator) in _ARITHMETIC:
+        sides = _call(call, tensor, other)
+        it.emit(ToNumpy(tensor, call.at, sides.source(tensor), "arithmetic with an array", sides.source(other)))
+
+
 @function("torch.Tensor.__operate__")
 def _operate(it: Interpreter, call: Call) -> Value:
     tensor, operator, other, reflected = call.args
@@ -46,6 +58,8 @@ def _operate(it: Interpreter, call: Call) -> Value:
         return Plain("bool") if constant(operator) in ("eq", "ne") else Unknown()
     if isinstance(other, Unknown) and constant(operator) in ("eq", "ne") and _is_asserted(call):
         return Unknown()  # a matcher such as `pytest.approx` gives a bool
+    if not constant(reflected):
+        _fall_back_on_numpy(it, call, tensor, operator, other)
     is_elementwise = constant(operator) != "matmul"
     if not constant(reflected):
         return apply(it, _method(operator), _call(call, tensor, other), is_operator=is_elementwise)
@@ -59,6 +73,7 @@ def _operate(it: Interpreter, call: Call) -> Value:
 @function("torch.Tensor.__update__")
 def _update(it: Interpreter, call: Call) -> Value:
     tensor, operator, other = call.args
+    _fall_back_on_numpy(it, call, tensor, operator, other)
     apply(it, f"{_method(operator)}_", _call(call, tensor, other), is_operator=True)
     return tensor
 

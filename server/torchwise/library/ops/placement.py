@@ -22,6 +22,18 @@ _STACKS = ("transformerencoder", "transformerdecoder", "transformer")
 """These recognise a causal mask by its values, and then leave it unread."""
 
 
+_NUMBERS = {"index_put": "values", "binary_cross_entropy": "weight", "cosine_embedding_loss": "target"}
+"""Operands that may be on any device if they have no dimensions."""
+
+
+def _is_read_as_number(op: Op, operand: Operand) -> bool:
+    """Beside a bound that is a number, `clamp` takes the other for one too."""
+    if op.name in ("clamp", "clip") and operand.name in ("min", "max"):
+        other = "max" if operand.name == "min" else "min"
+        return op.given(other) is not None and op.tensor(other) is None and not operand.tensor.shape.has_dimensions
+    return _NUMBERS.get(op.name) == operand.name and not operand.tensor.shape.has_dimensions
+
+
 def _is_read_mask(op: Op, name: str) -> bool:
     if op.name not in (*_SINGLE_LAYERS, *_STACKS):
         return False
@@ -46,6 +58,11 @@ def result_device(op: Op, row: Row, out: Tensor | None) -> Device:
     if row.device == "unknown" and op.name not in (*_SINGLE_LAYERS, *_STACKS):
         return _shared_device(op)
     bound = [each for each in op.operands if each.name not in row.free_devices or _is_read_mask(op, each.name)]
+    if op.name in _NUMBERS or op.name in ("clamp", "clip"):
+        numbers = [each for each in bound if _is_read_as_number(op, each)]
+        bound = [each for each in bound if each not in numbers]
+        if op.name == "cosine_embedding_loss" and any(each.tensor.facts.device.is_gpu for each in numbers):
+            return UNKNOWN  # it can draw a result without dimensions to its device
     if op.name in _STACKS:
         bound = [each for each in bound if each.name not in _MASKS or _is_read_mask(op, each.name)]
     written = bound[0] if op.is_in_place and bound and bound[0].tensor is op.input else None

@@ -11,7 +11,7 @@ from torchwise.engine.scalars import Const, Plain
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
-from torchwise.library.events import RESHAPES_IN_PLACE, Applied, Computed
+from torchwise.library.events import RESHAPES_IN_PLACE, Applied, Computed, Tracked
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import Device
@@ -79,6 +79,7 @@ def _fields(op: Op, row: Row, device: Device, shapes: Sequence[Shape | View | No
     tracked = [result for result in results if result.facts.grad.node]
     if tracked and (node := tracked[0].facts.grad.node):
         keep(op, row, node, [result.facts.memory for result in results])
+        op.it.emit(Tracked(op, node))
         for result in tracked[1:] if row.frees else ():
             result.change(op.it, grad=result.facts.grad._replace(node=node))
     if len(outputs) > len(row.outputs):

@@ -54,6 +54,7 @@ def _is_instance(value: Value, cls: Value) -> bool | None:
         )
     is_family = (
         name.startswith("_")
+        or name.endswith("Base")
         or name.endswith("Tensor")
         and name != "Tensor"
         or name in ("Variable", "object", "OrderedDict", "defaultdict")

@@ -72,12 +72,21 @@ _CONVERTING = frozenset({
     "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
     "count_nonzero", "cov", "float32", "isfinite", "isinf", "log10", "quantile", "square", "uint8",
 })  # fmt: skip
+_CONVERTING_FIRST = frozenset({"cumsum", "diff", "pad", "ravel", "repeat", "reshape", "round", "take", "transpose"})
+"""Their other arguments are sizes or axes, which a tensor can give from any device."""
 _SCIPY = frozenset({
     "cdist", "distance_transform_edt", "entropy", "gaussian_filter", "linear_sum_assignment", "pdist", "pearsonr",
     "spearmanr", "sqrtm", "squareform", "zoom",
 })  # fmt: skip
 _CONVERTING_LISTS = frozenset({"sum", "mean", "std", "var", "max", "min"})
 """Given a tensor itself, these call its method of the same name."""
+
+
+def _converted(name: str, call: Call) -> Sequence[Value]:
+    """The arguments of which a function of NumPy makes arrays."""
+    if name in _CONVERTING_LISTS:
+        return [value for value in call.args if not isinstance(value, Tensor | Symbolic)]
+    return call.args if name in _CONVERTING else call.args[:1] if name in _CONVERTING_FIRST else ()
 
 
 def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer: str) -> None:
@@ -124,16 +133,7 @@ class Foreign(Unknown):
     def call(self, it: Interpreter, call: Call) -> Value:
         name, package = self._name.rpartition(".")[2], self._package
         if package == "numpy" and self._name.startswith("numpy."):
-            arguments = (
-                call.args
-                if name in _CONVERTING
-                else [
-                    value
-                    for value in call.args
-                    if name in _CONVERTING_LISTS and not isinstance(value, Tensor | Symbolic)
-                ]
-            )
-            hand_to_numpy(it, call, arguments, f"`np.{name}`")
+            hand_to_numpy(it, call, _converted(name, call), f"`np.{name}`")
         elif (package in ("matplotlib", "seaborn") and name in _PLOTS) or (package == "scipy" and name in _SCIPY):
             hand_to_numpy(it, call, call.args, f"`{name}`")
         elif package == "sklearn" and (name in _FITS or (self._name.startswith("sklearn.metrics.") and name.islower())):

@@ -58,5 +58,6 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     )
     notes = [(tensor.at, "It is computed here with grad mode on"), (tensor.grad.at, "This requires grad")]
     fix = edits.fix("Detach it first", edits.suffix(event.source, ".detach()"), safe=True)
+    fix = edits.as_tensor_like(event.array, event.source) if event.array else fix
     severity, doubt = WARNING if tensor.grad.assumed else ERROR, (_WITHOUT_GRAD, event.at) if is_evaluated else None
     yield Report(severity, message, event.at, notes, [fix], event.source, doubt=doubt)

@@ -1,6 +1,7 @@
 """A tensor on a GPU is handed to NumPy, matplotlib or scikit-learn.
 
 These libraries read host memory only, so torch raises "can't convert cuda:0 device type tensor to numpy".
+An array's index, a store into an array and `tensor * array` all hand it over too.
 Where no caller is visible, a tensor counts if it comes from a module's weights or input, or from an argument whose
 device the function passes on. So does an argument that the function detaches, in a project that may use a GPU.
 It is information in a module without weights that does not detach its input, as that most likely prepares data.
@@ -27,7 +28,8 @@ np.asarray(scores.cpu())
 
 ## Fix
 
-Add `.cpu()`. This is safe: on the CPU it returns the same tensor.
+Add `.cpu()`. This is safe: on the CPU it returns the same tensor. In arithmetic, make a tensor of the array instead.
+That is not marked safe, as its values take the tensor's dtype.
 """
 
 from __future__ import annotations
@@ -103,6 +105,7 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."
     message += " This fails on a GPU." if device.follows else ""
     fix = edits.fix("Copy it to the CPU first", edits.suffix(event.source, ".cpu()"), safe=True)
+    fix = edits.as_tensor_like(event.array, event.source) if event.array else fix
     notes = [origin_note(name, device.origin, device)]
     is_doubtful = not device.is_gpu and (_is_preprocessing(event, it) or rests_on_type_test(it, device))
     severity = ERROR if device.is_gpu else INFORMATION if is_doubtful else WARNING

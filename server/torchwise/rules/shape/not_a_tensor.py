@@ -1,7 +1,8 @@
 """A layer or a torch function is given a NumPy array, or the tuple that a recurrent layer returns.
 
 torch raises "must be Tensor, not numpy.ndarray" or "not tuple". `nn.LSTM` and `nn.GRU` return their output together
-with their state, so they cannot simply be followed by another layer in `nn.Sequential`.
+with their state, so they cannot simply be followed by another layer in `nn.Sequential`. An array also cannot stand
+before a tensor in `+`, `-`, `*` or `@`.
 
 ## Bad
 
@@ -28,12 +29,14 @@ Convert the array, or take the tuple's first item. It is not marked safe: the dt
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.containers import Tuple
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.numpy.array import Array
+from torchwise.library.ops.op import Op
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
@@ -42,10 +45,16 @@ from torchwise.rules.wording import layer_name, quoted, sentence
 RULE = Rule("TW407", "not-a-tensor", __doc__)
 
 
+def _is_led_by_array(op: Op) -> bool:
+    """NumPy leaves `array * tensor` to torch, which declines it. The other order falls back on NumPy."""
+    is_operator = isinstance(op.at.node, ast.BinOp) and op.name in ("add", "sub", "mul", "matmul")
+    return is_operator and isinstance(op.args.get("input"), Array)
+
+
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.layer is None and not op.api.startswith("torch.nn.functional."):
+    if op.layer is None and not op.api.startswith("torch.nn.functional.") and not _is_led_by_array(op):
         return
     for name in ("input", "target") if op.name not in ("dropout", "flatten") else ():
         value = op.args.get(name)

@@ -1,0 +1,66 @@
+"""The hidden state given to an RNN, LSTM or GRU on a GPU is not contiguous.
+
+cuDNN refuses it with "rnn: hx is not contiguous", and the CPU allows it. It comes from `expand` over the batch, from
+swapping the batch and layer dimensions, or from a slice. A project that can turn cuDNN off is not reported.
+
+## Bad
+
+```python
+import torch
+
+decoder = torch.nn.GRU(4, 8).cuda()
+start = torch.zeros(1, 1, 8).cuda()
+decoder(torch.randn(5, 2, 4).cuda(), start.expand(1, 2, 8))
+```
+
+## Good
+
+```python
+import torch
+
+decoder = torch.nn.GRU(4, 8).cuda()
+start = torch.zeros(1, 1, 8).cuda()
+decoder(torch.randn(5, 2, 4).cuda(), start.expand(1, 2, 8).contiguous())
+```
+
+## Fix
+
+Add `.contiguous()` where the strides change. This is not marked safe, as it copies: a later write no longer reaches
+the original.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.library.events import Applied
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits
+from torchwise.rules.device.recurrent import cudnn_device
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.wording import operand_name, sentence
+
+RULE = Rule("TW121", "strided-hidden-state", __doc__)
+
+
+def _is_strided(state: Tensor) -> bool:
+    """An unknown number of layers is most often 1, for which swapping it with the batch changes nothing."""
+    layout, shape = state.facts.layout, state.shape
+    if layout.is_contiguous is not False or shape.rank != 3:
+        return False
+    return isinstance(shape.dims[0], int) or 1 in layout.repeats(shape)
+
+
+@RULE.on(Applied)
+def _check(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    if op.layer is None or op.input is None:  # a packed input may have its state reordered, which copies it
+        return
+    for state in op.operands:
+        if state.name == "hx" and _is_strided(state.tensor) and (device := cudnn_device(op, judge)):
+            made = state.tensor.facts.layout.at
+            since = f" after {judge.line(made)}" if made else ""
+            message = f"{sentence(operand_name(op, state))} is not contiguous{since}, which cuDNN refuses on a GPU."
+            fix = edits.fix("Make it contiguous", edits.suffix(made, ".contiguous()"), safe=False)
+            severity = ERROR if device.is_gpu and state.tensor.shape.is_concrete else WARNING
+            yield Report(severity, message, op.at, [(made, "This changes the strides")], [fix], made)
