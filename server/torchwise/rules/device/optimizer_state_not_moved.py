@@ -1,7 +1,8 @@
 """An optimizer's state is loaded while the model is on the CPU, and the model moves to a GPU afterwards.
 
 `load_state_dict` puts the state where the parameters are at that moment, and moving the model leaves it there.
-The next `step()` raises "Expected all tensors to be on the same device".
+The next `step()` raises "Expected all tensors to be on the same device". Adagrad makes its state when it is built, so
+building it before the move is enough.
 
 ## Bad
 
@@ -57,10 +58,12 @@ _LOADED = ("state loaded on the cpu",)
 @RULE.on(Called, lambda topic: topic.api.startswith("torch.optim."))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
     optimizer, api = getattr(event.callee, "receiver", None), event.callee.api or ""
+    if is_built := api == "torch.optim.Adagrad":
+        optimizer = event.result
     if not isinstance(optimizer, Instance) or not optimizer.is_a(OPTIMIZER):
         return
     devices = [tensor.facts.device for tensor in entries(optimizer, HELD)]
-    if api.endswith(".load_state_dict"):
+    if is_built or api.endswith(".load_state_dict"):
         is_on_host = bool(devices) and all(device.is_cpu for device in devices)
         judge.it.heap.write(optimizer, _LOADED, Learned(event.call.at) if is_on_host else None)
     loaded: Place | None = learned(optimizer, _LOADED)

@@ -2,7 +2,7 @@
 
 torch raises "must be Tensor, not numpy.ndarray" or "not tuple". `nn.LSTM` and `nn.GRU` return their output together
 with their state, so they cannot simply be followed by another layer in `nn.Sequential`. An array also cannot stand
-before a tensor in `+`, `-`, `*` or `@`.
+before a tensor in `+`, `-`, `*` or `@`, or be assigned to a tensor's items.
 
 ## Bad
 
@@ -33,12 +33,14 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.containers import Tuple
+from torchwise.engine.place import Place
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.op import Op
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import layer_name, quoted, sentence
 
@@ -51,9 +53,24 @@ def _is_led_by_array(op: Op) -> bool:
     return is_operator and isinstance(op.args.get("input"), Array)
 
 
+def _convert(array: Place | None) -> Fix | None:
+    torch = syntax.spelling(array, "torch") if array else None
+    changes = edits.wrap(array, f"{torch}.as_tensor(", ")") if array and torch else None
+    return edits.fix("Convert it to a tensor", changes, safe=False)
+
+
+def _check_store(op: Op) -> Iterator[Report]:
+    value, source = op.call.args[2], op.at.assigned
+    if isinstance(value, Array) and value.shape.has_dimensions and source is not None:
+        message = f"{sentence(quoted(source, 'the value'))} is a NumPy array, which cannot be stored in a tensor."
+        yield Report(ERROR, message, op.at, [(value.dtype_at, "This gives a NumPy array")], [_convert(source)])
+
+
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
+    if op.name == "setitem":
+        yield from _check_store(op)
     if op.layer is None and not op.api.startswith("torch.nn.functional.") and not _is_led_by_array(op):
         return
     for name in ("input", "target") if op.name not in ("dropout", "flatten") else ():
@@ -61,9 +78,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         calls = [*(call for _, call in module_calls(judge.it)), op.call]
         source = next((found for call in calls if value and (found := call.source(value))), None)
         if isinstance(value, Array) and value.shape.has_dimensions:
-            torch = syntax.spelling(source, "torch") if source else None
-            changes = edits.wrap(source, f"{torch}.as_tensor(", ")") if source and torch else None
-            kind, made, fix = "a NumPy array", value.dtype_at, edits.fix("Convert it to a tensor", changes, safe=False)
+            kind, made, fix = "a NumPy array", value.dtype_at, _convert(source)
         elif (
             type(value) is Tuple
             and value.items.exact

@@ -33,42 +33,20 @@ automatic fix is not marked safe, because other code may rely on getting probabi
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from torchwise.engine.heap import learned
-from torchwise.engine.place import Place
 from torchwise.library.events import Applied
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
-from torchwise.rules import edits, syntax
+from torchwise.rules import edits
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.training.autocast import gpu_autocast
 from torchwise.rules.training.outputs import output_of, without
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW625", "bce-under-autocast", __doc__)
-
-
-def _innermost_autocast(op: Op) -> Place | None:
-    for call in (op.at, *(frame.called_at for frame in reversed(op.it.frames))):
-        place = call
-        while place is not None:
-            items = [item.context_expr for item in place.node.items] if isinstance(place.node, ast.With) else []
-            for node in (*items, *getattr(place.node, "decorator_list", ())):
-                if syntax.last_name(place.to(node)) in ("autocast", "custom_fwd"):
-                    return place.to(node)
-            place = None if isinstance(place.node, ast.FunctionDef) else place.parent
-    return None
-
-
-def _is_on_for_gpu(context: Place) -> bool:
-    """An `enabled` that is computed may never be true."""
-    is_for_cuda = ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
-    given = [syntax.argument(context, None, "enabled"), syntax.argument(context, 0 if is_for_cuda else 2, "enabled")]
-    if any(flag is not None and flag.text != "True" for flag in given):
-        return False
-    return not any(word in context.text for word in ("False", "cpu", "custom_fwd"))
 
 
 def _with_logits(op: Op) -> Fix | None:
@@ -86,9 +64,8 @@ def _with_logits(op: Op) -> Fix | None:
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.name != "binary_cross_entropy" or not op.it.contexts.get("autocast"):
+    if op.name != "binary_cross_entropy":
         return
-    context = _innermost_autocast(op) if any(operand.tensor.facts.device.is_gpu for operand in op.operands) else None
-    if context is not None and _is_on_for_gpu(context):
+    if (context := gpu_autocast(op)) is not None:
         message = f"{sentence(callee(op.at, 'this loss'))} raises on a GPU under the autocast of {judge.line(context)}."
         yield Report(WARNING, message, op.at, [(context, "Autocast starts here")], [_with_logits(op)])

@@ -1,0 +1,38 @@
+"""Which autocast an op runs under."""
+
+from __future__ import annotations
+
+import ast
+
+from torchwise.engine.place import Place
+from torchwise.library.ops.op import Op
+from torchwise.rules import syntax
+
+
+def _innermost_autocast(op: Op) -> Place | None:
+    for call in (op.at, *(frame.called_at for frame in reversed(op.it.frames))):
+        place = call
+        while place is not None:
+            items = [item.context_expr for item in place.node.items] if isinstance(place.node, ast.With) else []
+            for node in (*items, *getattr(place.node, "decorator_list", ())):
+                if syntax.last_name(place.to(node)) in ("autocast", "custom_fwd"):
+                    return place.to(node)
+            place = None if isinstance(place.node, ast.FunctionDef) else place.parent
+    return None
+
+
+def _is_on_for_gpu(context: Place) -> bool:
+    """An `enabled` that is computed may never be true."""
+    is_for_cuda = ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
+    given = [syntax.argument(context, None, "enabled"), syntax.argument(context, 0 if is_for_cuda else 2, "enabled")]
+    if any(flag is not None and flag.text != "True" for flag in given):
+        return False
+    return not any(word in context.text for word in ("False", "cpu", "custom_fwd"))
+
+
+def gpu_autocast(op: Op) -> Place | None:
+    """The context that certainly makes CUDA's autocast apply to this op."""
+    if not op.it.contexts.get("autocast") or not any(each.tensor.facts.device.is_gpu for each in op.operands):
+        return None
+    context = _innermost_autocast(op)
+    return context if context is not None and _is_on_for_gpu(context) else None
