@@ -31,7 +31,9 @@ def _is_read_as_number(op: Op, operand: Operand) -> bool:
     if op.name in ("clamp", "clip") and operand.name in ("min", "max"):
         other = "max" if operand.name == "min" else "min"
         return op.given(other) is not None and op.tensor(other) is None and not operand.tensor.shape.has_dimensions
-    return _NUMBERS.get(op.name) == operand.name and not operand.tensor.shape.has_dimensions
+    shape = operand.tensor.shape
+    fills = op.name == "index_put" and shape.count == 1
+    return _NUMBERS.get(op.name) == operand.name and (fills or not shape.has_dimensions)
 
 
 def _is_read_mask(op: Op, name: str) -> bool:

@@ -67,7 +67,7 @@ _PLOTS = frozenset(
 )
 _FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
 _CONVERTING = frozenset({
-    "abs", "allclose", "append", "argmax", "argmin", "argsort", "array_equal", "average", "bincount", "clip",
+    "abs", "allclose", "append", "argmax", "argmin", "argsort", "average", "bincount", "clip",
     "corrcoef", "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median",
     "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
     "count_nonzero", "cov", "float32", "isfinite", "isinf", "log10", "quantile", "square", "uint8",

@@ -26,6 +26,7 @@ from torchwise.rules.wording import operand_name, sentence
 
 ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
+_MOVE = re.compile(r"\.(?:cuda|to)\([^()]*\)")
 ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
 
@@ -41,9 +42,18 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None
     if it.splits and device(event.other).leader == CHOSEN:
         return None  # the test that chose this side may have chosen the device too
+    if device(event.other).follows and _has_twin_for_gpus(event.op.at):
+        return None
     if may_be_settled(device(event.other), it, event.op.at, stray.origin):
         return None
     return stray.origin if stray.is_cpu and stray.how in kinds else None
+
+
+def _has_twin_for_gpus(at: Place) -> bool:
+    """Whether the other branch of a test for the device is the same code, but for a move."""
+    return any(
+        at.code not in other and at.code in _MOVE.sub("", other) for _, other in syntax.alternatives(at)
+    ) and is_under_device_option(at)
 
 
 def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | None = None) -> bool:

@@ -33,6 +33,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.library import process
 from torchwise.library.events import Applied
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
@@ -54,8 +55,8 @@ def _is_strided(state: Tensor) -> bool:
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.layer is None or op.input is None:  # a packed input may have its state reordered, which copies it
-        return
+    if op.layer is None or op.input is None or process.is_autocast(judge.it):
+        return  # reordering for a packed input copies the state, and so does a cast
     for state in op.operands:
         if state.name == "hx" and _is_strided(state.tensor) and (device := cudnn_device(op, judge)):
             made = state.tensor.facts.layout.at

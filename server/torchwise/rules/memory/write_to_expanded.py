@@ -76,8 +76,9 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
     part = op.args.get("indexed", target)
     repeats = isinstance(part, Tensor) and part.facts.layout.repeats(part.shape)
     raises = bool(repeats) and op.name in _RAISE and target.shape.is_concrete
-    if op.name == "setitem" and op.operand("value") is None and target.facts.device.is_gpu:
-        raises = False  # there, a number is filled in
+    if op.name == "setitem" and target.facts.device.is_gpu:  # there, a number is filled in
+        value = op.tensor("value")
+        raises = raises and value is not None and (value.shape.has_dimensions or value.facts.device.is_gpu)
     name, line = quoted(write.target, "this tensor"), judge.line(expanded)
     message = (
         f"The rows of {name} are the same memory ({line}), "

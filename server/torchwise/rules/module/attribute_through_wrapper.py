@@ -113,6 +113,8 @@ def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     is_certain = wrapper is event.owner and not syntax.tests_around(wrapper.at)
     if (wrapper is not event.owner or judge.it.frame.loops) and syntax.tests_around(event.at):
         return
+    if any(_asks_about(test, _owner(event.at)) for test in syntax.conditions_around(event.at)):
+        return
     verb = "is" if is_certain else "may be"
     message = f"{_subject(event.at)} {verb} a `{kind_of(wrapper)}`, which does not pass `{name}` on to the model in it."
     notes = [(wrapper.at, "It is wrapped here")]

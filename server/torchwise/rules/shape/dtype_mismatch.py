@@ -3,6 +3,9 @@
 Elementwise ops promote, but these do not: torch raises "mat1 and mat2 must have the same dtype". The usual cause is
 NumPy, whose floats are float64, feeding float32 weights. Under autocast only float64 and integers are reported.
 
+`huber_loss` promotes too, but its backward pass raises "Found dtype Double but expected Float". So does that of
+`mse_loss` in torch 2.11 or earlier, though not in 2.13.
+
 ## Bad
 
 ```python
@@ -29,15 +32,45 @@ Cast the input. It is not marked safe, because the weights may be what should ch
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torchwise.library import process
-from torchwise.library.events import Applied
+from torchwise.library.api.version import torch_version
+from torchwise.library.events import Applied, Backward, Computed
 from torchwise.library.facts import dtypes
-from torchwise.rules.rule import Judge, Report, Rule
+from torchwise.library.facts.graph import Node
+from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.shape.casts import wrong_dtype
 from torchwise.rules.wording import operand_name
 
 RULE = Rule("TW404", "dtype-mismatch", __doc__)
+_LAST_STRICT_MSE = (2, 11)
+
+
+def _mixed_losses(judge: Judge) -> dict[Node, Report]:
+    return judge.recall(RULE, dict)
+
+
+@RULE.on(Computed)
+def _note_loss(event: Computed, judge: Judge) -> None:
+    op, node = event.op, event.result.facts.grad.node
+    if op.name not in ("huber_loss", "mse_loss") or node is None:
+        return
+    output, target = op.tensor("input"), op.operand("target")
+    wanted, found = output and output.facts.dtype, target and target.tensor.facts.dtype
+    if not wanted or not found or target is None or wanted == found or not {wanted, found} <= dtypes.NAMES.keys():
+        return
+    is_strict = op.name == "huber_loss" or torch_version(judge.it) <= _LAST_STRICT_MSE
+    if is_strict and dtypes.is_float(wanted) and not process.is_autocast(judge.it):
+        _mixed_losses(judge)[node] = wrong_dtype(op, target, f"the backward pass of this loss needs {wanted}", wanted)
+
+
+@RULE.on(Backward)
+def _check_losses(event: Backward, judge: Judge) -> Iterator[Report]:
+    mixed = _mixed_losses(judge)
+    for node, _ in event.nodes if mixed and event.call is not None and event.is_whole else ():
+        if node in mixed:
+            yield replace(mixed[node], severity=WARNING)
 
 
 @RULE.on(Applied)

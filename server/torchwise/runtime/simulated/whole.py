@@ -36,6 +36,12 @@ def _without_scalars(args: Any, operands: list[Tensor]) -> None:
     rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
 
 
+def _new(args: Any, operands: list[Tensor]) -> None:
+    """Several arguments are sizes, which may be on any device."""
+    if len(args) == 2 and isinstance(args[1], Tensor):
+        _on_one_device(rules.WRONG_OPTIONS, TypeError)(args, operands)
+
+
 def _product(args: Any, operands: list[Tensor]) -> None:
     if all(is_gpu(label(t)) and t.numel() and not (t.is_floating_point() or t.is_complex()) for t in operands):
         kind = rules.type_name(operands[0]).rpartition(".")[2].removesuffix("Tensor")
@@ -52,7 +58,7 @@ def _is_packed(args: Any) -> bool:
 
 
 def _uses_cudnn(args: Any) -> bool:
-    return is_gpu(label(args[0])) and torch._C._get_cudnn_enabled()
+    return is_gpu(label(args[0])) and args[0].numel() > 0 and torch._C._get_cudnn_enabled()
 
 
 def _recurrent(args: Any, operands: list[Tensor]) -> None:
@@ -65,7 +71,7 @@ def _recurrent(args: Any, operands: list[Tensor]) -> None:
                     f"found input tensor at {source} and {role} tensor at {other.device}"
                 )
     for name, state in zip(("hx", "cx"), states, strict=False):
-        if _uses_cudnn(args) and not state.is_contiguous():
+        if _uses_cudnn(args) and not state.is_contiguous() and not torch.is_autocast_enabled("cuda"):  # a cast copies
             raise RuntimeError(f"rnn: {name} is not contiguous")
 
 
@@ -95,7 +101,7 @@ CHECKS: dict[str, Check] = {
     "block_diag": _on_one_device("Input tensors must all be on the same device."),
     "inner": _on_one_device("Expected tensor to have {} DeviceType, but got tensor with {} DeviceType"),
     "searchsorted": _on_one_device(f"{rules.SAME_DEVICE}, but found at least two devices, {{}} and {{}}!"),
-    "new": _on_one_device(rules.WRONG_OPTIONS, TypeError),
+    "new": _new,
     "tensor_split": _second_on_host("tensor_split expected tensor_indices_or_sections to be on CPU, but it's on {}"),
     "_pack_padded_sequence": _second_on_host(
         "'lengths' argument should be a 1D CPU int64 tensor, but got 1D {} Long tensor"
