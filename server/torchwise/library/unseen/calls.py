@@ -76,6 +76,8 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     rows = table.rows(f"torch.Tensor.{name}") if call.kwargs and not known.is_array else ()
     if rows and call.kwargs.keys().isdisjoint({"axis", "keepdims", *(option for row in rows for option in row.params)}):
         return False  # another class has a method of that name, with options of its own
+    if name == "view" and len(call.args) == 1 and (call.args[0].api or "").startswith("numpy."):
+        return False  # an array that is read as another dtype
     if name in _TORCH_ONLY_WITH_ARGUMENTS:
         return bool(call.args or call.spread) or (name == "size" and (known.is_array or _is_taken_apart(call.at)))
     if name in ("transpose", "flatten") and len(call.args) == 2:  # NumPy's transpose names every axis

@@ -34,6 +34,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
+from torchwise.library.facts.device import How
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
@@ -48,6 +49,9 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     call, given = event.call, event.call.get(0)
     if not isinstance(given, Tensor):
         return
+    device = given.facts.device
+    if device.kind == "unknown" or device.how is How.ARGUMENT:
+        return  # only the way that it is used says that it is a tensor
     source = call.source(given)
     if event.callee.api == "torch.from_numpy":
         fix = edits.fix("Use `as_tensor`", edits.rename(call.at, "as_tensor"), safe=False)
