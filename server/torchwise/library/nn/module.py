@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import OPEN, Instance
+from torchwise.engine.classes import OPEN, Class, Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple
+from torchwise.engine.functions import Function
 from torchwise.engine.heap import Holder, Log, entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -172,12 +173,27 @@ for _name in ("to", "cuda", "cpu", "type", "float", "double", "half", "bfloat16"
 @method("train")
 def _train(it: Interpreter, module: Instance, call: Call) -> Value:
     mode = condition_of(it, call.arg(1, "mode", default=TRUE)).as_value()
-    for inner in members.modules(module):
+    everything = members.modules(module)
+    for inner in everything:
         it.heap.write(inner, "training", mode)
+    for inner in everything:
+        if inner is not module:
+            _doubt_own_modes(it, inner)
     return module
 
 
-method("eval")(lambda it, module, call: _train(it, module, call.with_args(module, FALSE)))
+def _doubt_own_modes(it: Interpreter, module: Instance) -> None:
+    """torch switches a module through its `train`, and a class's own may leave any layer in either mode."""
+    if isinstance(module.cls, Class) and isinstance(module.cls.lookup(it, "train"), Function):
+        for inner in members.modules(module):
+            it.heap.write(inner, "training", Plain("bool"))
+
+
+@method("eval")
+def _eval(it: Interpreter, module: Instance, call: Call) -> Value:
+    _train(it, module, call.with_args(module, FALSE))
+    _doubt_own_modes(it, module)
+    return module
 
 
 @method("requires_grad_")

@@ -34,9 +34,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
+from torchwise.engine.containers import leaves
 from torchwise.engine.place import Place
 from torchwise.library.events import Backward, Tracked
-from torchwise.library.facts.graph import Node
+from torchwise.library.facts.graph import Node, walk
+from torchwise.library.tensor import Tensor
 from torchwise.rules.device.recurrent import cudnn_device
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, sentence
@@ -56,11 +59,18 @@ def _note_run(event: Tracked, judge: Judge) -> None:
         _in_eval_mode(judge)[event.node] = op.at, device.is_gpu
 
 
+def _leads_to_inputs(node: Node, call: Call) -> bool:
+    """Whether `autograd.grad` has to pass through the node."""
+    inputs = {leaf.grad.node for leaf in leaves(call.arg(1, "inputs")) if isinstance(leaf, Tensor)}
+    return any(earlier in inputs for earlier, _ in walk(node, {}) if earlier is not node)
+
+
 @RULE.on(Backward)
 def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     runs = _in_eval_mode(judge)
-    for node, conditions in event.nodes if runs and event.call is not None and event.is_whole else ():
-        if node in runs:
+    call = event.call
+    for node, conditions in event.nodes if runs else ():
+        if node in runs and call is not None and (event.is_whole or _leads_to_inputs(node, call)):
             at, is_on_gpu = runs[node]
             message = (
                 f"{sentence(callee(at, 'a recurrent layer'))} ran in eval mode ({judge.line(at)}), "

@@ -49,7 +49,8 @@ RULE = Rule("TW408", "fill-overflows-half", __doc__)
 _LARGEST = 65504
 _COMPARES_DTYPE = re.compile(r"\.dtype (==|!=|is|in|not) ")
 _ABOUT_PRECISION = re.compile(r"(?i)dtype|half|16|amp|autocast|precision")
-_LOWERING = frozenset({"matmul", "bmm", "baddbmm", "mm", "linear"})
+_CASTABLE = (None, dtypes.SOME_FLOAT, "float32", "float16")
+_LOWERING = frozenset({"matmul", "bmm", "baddbmm", "mm", "einsum", "linear"})
 _KEEPING = frozenset({"mul", "div", "view", "reshape", "transpose", "permute", "squeeze", "unsqueeze", "tanh"})
 
 
@@ -67,7 +68,7 @@ def _is_half_by_default(context: Place) -> bool:
 @RULE.on(Computed)
 def _note_half(event: Computed, judge: Judge) -> None:
     op = event.op
-    if "autocast" not in op.it.contexts or event.result.facts.dtype != dtypes.SOME_FLOAT:
+    if "autocast" not in op.it.contexts or any(each.tensor.facts.dtype not in _CASTABLE for each in op.operands):
         return
     halved = _halved(judge)
     is_alone = len(op.operands) == 1 and all(isinstance(value, Plain) for _, value in op.others)

@@ -36,7 +36,7 @@ from collections.abc import Iterator
 from torchwise.engine.events import Called
 from torchwise.library.facts.device import How
 from torchwise.library.tensor import Tensor
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
@@ -52,6 +52,8 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     device = given.facts.device
     if device.kind == "unknown" or device.how is How.ARGUMENT:
         return  # only the way that it is used says that it is a tensor
+    if any("type(" in test for test in syntax.conditions_around(call.at)):
+        return
     source = call.source(given)
     if event.callee.api == "torch.from_numpy":
         fix = edits.fix("Use `as_tensor`", edits.rename(call.at, "as_tensor"), safe=False)
