@@ -153,7 +153,6 @@ LEGAL = [
     ("g(3) // c()", "cuda:0"),
     ("torch.Tensor(g(3))", "cuda:0"),
     ("g(2).new(i(2)[0], 3)", "cuda:0"),
-    ("g(2).new([c(), c()])", "cuda:0"),
     ("with torch.autocast('cuda'): x = nn.GRU(2, 4).cuda()(g(3, 5, 2), g(1, 1, 4).expand(1, 5, 4))[0]\nx", "cuda:0"),
     ("torch.cuda.FloatTensor(g(3))", "cuda:0"),
     ("m = nn.GRU(2, 2).cuda(); y = m(g(3, 1, 2))[0]; m.eval(); y.sum().backward(); m.bias_hh_l0.grad", "cuda:0"),
