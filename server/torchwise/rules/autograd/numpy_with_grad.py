@@ -25,6 +25,9 @@ model(torch.randn(3, 4)).detach().numpy()
 ## Fix
 
 Add `.detach()`. This is safe: an array has no graph either way.
+
+In `tensor * array`, make a tensor of the array instead, which keeps the graph. That is not marked safe, as its values
+take the tensor's dtype.
 """
 
 from __future__ import annotations

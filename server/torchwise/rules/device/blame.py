@@ -84,6 +84,11 @@ def is_meant_for_gpus(device: Device, it: Interpreter) -> bool:
     return re.search(rf"(?:device ?= ?|\.to\(\s*){argument.node.arg}\.device\b", text) is not None
 
 
+def may_be_gpu_untested(device: Device, it: Interpreter) -> bool:
+    """It follows something that is meant for GPUs, and the code has not asked where its tensors are."""
+    return device.follows and is_meant_for_gpus(device, it) and not is_device_tested(it)
+
+
 def where(other: Device) -> str:
     return f"follows {other.leader}" if other.follows else f"is on {other}"
 

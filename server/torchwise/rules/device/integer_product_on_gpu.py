@@ -29,10 +29,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.library.devices import is_device_tested
 from torchwise.library.events import Applied
 from torchwise.library.facts import dtypes
-from torchwise.rules.device.blame import is_meant_for_gpus
+from torchwise.rules.device.blame import may_be_gpu_untested
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule
 
 RULE = Rule("TW123", "integer-product-on-gpu", __doc__)
@@ -48,8 +47,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     if left.dtype != right.dtype or left.dtype == "bool" or not dtypes.is_integral(left.dtype):
         return
     device = left.device
-    is_likely = device.follows and is_meant_for_gpus(device, judge.it) and not is_device_tested(judge.it)
-    if (device.kind == "cuda" or is_likely) and not right.device.is_cpu:
+    if (device.kind == "cuda" or may_be_gpu_untested(device, judge.it)) and not right.device.is_cpu:
         message = f"Both tensors are {left.dtype}, and a GPU cannot multiply matrices of integers."
         notes = [(left.dtype_at, f"It gets {left.dtype} here")]
         yield Report(ERROR if device.is_gpu else WARNING, message, op.at, notes, doubt=(AGREED, op.at))

@@ -33,12 +33,12 @@ from collections.abc import Iterator
 
 from torchwise.engine.events import Called
 from torchwise.library import process
-from torchwise.library.devices import device_of, is_device_tested
+from torchwise.library.devices import device_of
 from torchwise.library.facts import dtypes
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import is_meant_for_gpus, origin_note, where
+from torchwise.rules.device.blame import may_be_gpu_untested, origin_note, where
 from torchwise.rules.rule import AGREED, ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
@@ -54,7 +54,7 @@ def _check_data(event: Called, judge: Judge) -> Iterator[Report]:
     device, source = data.facts.device, call.source(data)
     if device.is_cpu:
         judge.evidence.add((AGREED, call.at))
-    if device.is_gpu or (device.follows and is_meant_for_gpus(device, judge.it) and not is_device_tested(judge.it)):
+    if device.is_gpu or may_be_gpu_untested(device, judge.it):
         name = quoted(source, "its argument")
         message = f"{sentence(name)} {where(device)}, but {callee(call.at, 'this constructor')} takes CPU tensors only."
         bare = edits.replace(call.at, source.text) if source and dotted_name(source.node) else None

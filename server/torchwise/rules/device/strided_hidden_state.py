@@ -1,7 +1,8 @@
 """The hidden state given to an RNN, LSTM or GRU on a GPU is not contiguous.
 
 cuDNN refuses it with "rnn: hx is not contiguous", and the CPU allows it. It comes from `expand` over the batch, from
-swapping the batch and layer dimensions, or from a slice. A project that can turn cuDNN off is not reported.
+swapping the batch and layer dimensions, or from a slice. A project that can turn cuDNN off is not reported, and nor
+is a call under autocast, whose cast copies the state.
 
 ## Bad
 
@@ -55,10 +56,11 @@ def _is_strided(state: Tensor) -> bool:
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.layer is None or op.input is None or process.is_autocast(judge.it):
+    states = [each for each in op.operands if each.name == "hx" and _is_strided(each.tensor)] if op.layer else []
+    if not states or op.input is None or process.is_autocast(judge.it):
         return  # reordering for a packed input copies the state, and so does a cast
-    for state in op.operands:
-        if state.name == "hx" and _is_strided(state.tensor) and (device := cudnn_device(op, judge)):
+    if device := cudnn_device(op, judge):
+        for state in states:
             made = state.tensor.facts.layout.at
             since = f" after {judge.line(made)}" if made else ""
             message = f"{sentence(operand_name(op, state))} is not contiguous{since}, which cuDNN refuses on a GPU."

@@ -42,7 +42,7 @@ from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
-from torchwise.rules.training.autocast import gpu_autocast
+from torchwise.rules.training.autocast import gpu_autocast, lowers_to_half
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW408", "fill-overflows-half", __doc__)
@@ -59,12 +59,6 @@ def _halved(judge: Judge) -> dict[Tensor, Place]:
     return judge.recall(RULE, dict)
 
 
-def _is_half_by_default(context: Place) -> bool:
-    is_for_cuda = ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
-    dtype = syntax.argument(context, None if is_for_cuda else 1, "dtype")
-    return dtype is None or dtype.code.endswith((".float16", ".half"))
-
-
 @RULE.on(Computed)
 def _note_half(event: Computed, judge: Judge) -> None:
     op = event.op
@@ -72,7 +66,7 @@ def _note_half(event: Computed, judge: Judge) -> None:
         return
     halved = _halved(judge)
     is_alone = len(op.operands) == 1 and all(isinstance(value, Plain) for _, value in op.others)
-    if op.name in _LOWERING and (context := gpu_autocast(op)) and _is_half_by_default(context):
+    if op.name in _LOWERING and (context := gpu_autocast(op)) and lowers_to_half(context):
         halved[event.result] = context
     elif op.name in _KEEPING and is_alone and op.operands[0].tensor in halved:
         halved[event.result] = halved[op.operands[0].tensor]

@@ -21,10 +21,20 @@ def _innermost_autocast(op: Op) -> Place | None:
     return None
 
 
+def _is_cuda_form(context: Place) -> bool:
+    """`torch.cuda.amp.autocast` takes no device type, so its other arguments stand in other places."""
+    return ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
+
+
+def lowers_to_half(context: Place) -> bool:
+    dtype = syntax.argument(context, None if _is_cuda_form(context) else 1, "dtype")
+    return dtype is None or dtype.code.endswith((".float16", ".half"))
+
+
 def _is_on_for_gpu(context: Place) -> bool:
     """An `enabled` that is computed may never be true."""
-    is_for_cuda = ".cuda." in context.text or syntax.argument(context, 0, "device_type") is None
-    given = [syntax.argument(context, None, "enabled"), syntax.argument(context, 0 if is_for_cuda else 2, "enabled")]
+    position = 0 if _is_cuda_form(context) else 2
+    given = [syntax.argument(context, None, "enabled"), syntax.argument(context, position, "enabled")]
     if any(flag is not None and flag.text != "True" for flag in given):
         return False
     return not any(word in context.text for word in ("False", "cpu", "custom_fwd"))

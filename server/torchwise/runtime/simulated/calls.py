@@ -11,7 +11,7 @@ import torch
 import torch.utils._device as default_device
 
 from ..records import CPU, Tensor, record_of, tensors_in, unwatched
-from . import autocast, rules, whole
+from . import autocast, whole
 from .machine import ANY, Machine, current, is_gpu, label
 from .ops import common_device, without_ops
 from .tensors import move, name_device
@@ -35,7 +35,7 @@ class Calls:
             if name in whole.CHECKS and home is not CPU:
                 whole.CHECKS[name](args, operands)
             if name == "sparse_coo_tensor" and mixed and kwargs.get("device") is None:
-                rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
+                whole.without_scalars(args, operands)
         if name == "_parse_to":
             args, kwargs = name_device(args, kwargs)
             return func(*args, **kwargs)

@@ -32,7 +32,7 @@ def _second_on_host(message: str) -> Check:
     return check
 
 
-def _without_scalars(args: Any, operands: list[Tensor]) -> None:
+def without_scalars(args: Any, operands: list[Tensor]) -> None:
     rules.check_iterator(rules.unnamed(operands), scalars_allowed=False)
 
 
@@ -90,7 +90,7 @@ def bar_backward_in_eval_mode(args: Any, results: list[Tensor]) -> None:
 CHECKS: dict[str, Check] = {
     **dict.fromkeys(RECURRENT, _recurrent),
     **dict.fromkeys(("matmul", "__matmul__", "mm", "bmm", "mv", "dot", "addmm", "baddbmm"), _product),
-    **dict.fromkeys(("scaled_dot_product_attention", "cosine_similarity"), _without_scalars),
+    **dict.fromkeys(("scaled_dot_product_attention", "cosine_similarity"), without_scalars),
     **dict.fromkeys(
         ("meshgrid", "cartesian_prod"), _on_one_device("meshgrid expects all tensors to have the same device")
     ),
