@@ -56,7 +56,7 @@ class Statistics:
     def _run(self, project: Project, file: ModuleFile, entry: entries.Entry) -> None:
         it = Interpreter(catalogue.load(), Reads(project, {}), file, None)
         it.listener = self._hear
-        process.start(it)
+        process.start(it, entry.function is None)
         if entry.function is None:
             entries.run_script(it)
         elif entry.cls is None:

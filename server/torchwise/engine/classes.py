@@ -265,7 +265,7 @@ class Instance(Value, Holder):
         if self.stand_in is not None:
             return self.stand_in.attribute(it, name, at)
         self.hook(it, "__reached__", at, Const(name))
-        return self.hook(it, "__getattr__", at, Const(name)) or _Inherited(self)
+        return self.hook(it, "__getattr__", at, Const(name)) or Inherited(self)
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         if name in self.fields or self.cls.lookup(it, name):
@@ -300,7 +300,7 @@ class Instance(Value, Holder):
 
     def call(self, it: Interpreter, call: Call) -> Value:
         method = self.cls.lookup(it, "__call__")
-        return bound(it, method, self, call.at).call(it, call) if method else _Inherited(self).call(it, call)
+        return bound(it, method, self, call.at).call(it, call) if method else Inherited(self).call(it, call)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         return self.hook(it, "__getitem__", at, index) or Unknown()
@@ -356,7 +356,7 @@ _KEPT = (Instance, Function, Partial, AnyClass, External, Unknown)
 """Attributes that code outside the class is taken not to replace."""
 
 
-class _Inherited(Unknown):
+class Inherited(Unknown):
     """An attribute from a base that we cannot see. That base knows nothing of its subclass's attributes."""
 
     def __init__(self, instance: Instance) -> None:
@@ -385,7 +385,7 @@ class Super(Value):
         if name == "__setattr__" and member is None:
             return Builtin(it.registry.functions["builtins.object.__setattr__"], receiver=receiver)
         if name != "__init__" or isinstance(member, Function):
-            return _Inherited(receiver) if member is None else bound(it, member, receiver, at)
+            return Inherited(receiver) if member is None else bound(it, member, receiver, at)
         if receiver.cls.is_opaque and len(receiver.cls.natives) <= 1:
             return Unknown()
         return bound(it, member, receiver, at) if member else Builtin(lambda it, call: NONE)

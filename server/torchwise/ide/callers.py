@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from torchwise.engine.entries import Entry
 from torchwise.ide.results import Frozen, Outcome
 from torchwise.library.unseen import host
 from torchwise.project.index import is_test
+from torchwise.project.module import FunctionNode
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, EXCUSED, GIVEN_CPU, OF_MODULE, PUT_ON_CPU
@@ -46,6 +46,8 @@ class Callers:
         is_local_function = is_device and entry.cls is None and not users
         if is_local_function and self._reads.ask(host.is_chosen_for_cpu, path, entry.function.name):
             return True
+        if is_device and self._is_expected_on_host(entry.function, report, (path, *users[:MAX_CALLER_FILES])):
+            return True
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
             return True
@@ -79,12 +81,22 @@ class Callers:
                     return True
         return False
 
+    def _is_expected_on_host(self, function: FunctionNode, report: Frozen, users: tuple[Path, ...]) -> bool:
+        """A result that follows the arguments would need no move, if they could be on a GPU."""
+        return (
+            report.needs_gpu_argument
+            and function.name not in ("forward", "__call__")
+            and any(self._reads.ask(host.moves_result, user, function.name) for user in users)
+        )
+
     def _is_unit_test(self, path: Path) -> bool:
         """It does not care whether a model learns, as a script named `test_model.py` may."""
+        if path.parent.name in ("test", "tests") and path.name.startswith("test_"):
+            return True
         is_named_so = is_test(path, self._reads.project.root)
         return is_named_so and self._reads.ask(file_matches, path, r"(?m)^(?:import|from) (?:unittest|pytest)\b")
 
-    def _serves_constructor(self, path: Path, method: ast.FunctionDef | ast.AsyncFunctionDef, is_private: bool) -> bool:
+    def _serves_constructor(self, path: Path, method: FunctionNode, is_private: bool) -> bool:
         is_probe = host.gives_size(method)
         uses = self._reads.ask(host.constructor_uses, path, method.name) if is_private or is_probe else None
         return uses is not None and (uses > 0 or is_probe)

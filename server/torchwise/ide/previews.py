@@ -119,7 +119,7 @@ def _text_around(file: ModuleFile, line: int, entry: Entry) -> tuple[list[str], 
 def _run_until(file: ModuleFile, entry: Entry, address: Address, reads: Reads) -> _Stop:
     """No further edit interrupts this, as the next one needs it too."""
     it = Pausing(catalogue.load(), reads.sibling(), file, None)
-    process.start(it)
+    process.start(it, is_script=entry.function is None)
     Run(it)  # Rules leave marks in the heap as well.
     block, index = _statement(entry.function or file.tree, address)
     has_stopped = it.run_until(entry, block, index)

@@ -157,7 +157,7 @@ class Runner:
             self._built.clear()
             return None
 
-    def _start(self, world: str | None, baseline: frozenset[Evidence]) -> Run:
+    def _start(self, world: str | None, baseline: frozenset[Evidence], is_script: bool) -> Run:
         kind = Interpreter
         if self._records_facts:
             from torchwise.ide.facts.watching import Watcher
@@ -165,13 +165,13 @@ class Runner:
             kind = Watcher
         it = kind(catalogue.load(), Reads(self._project, self._answers), self._file, world)
         it.poll = self._poll
-        process.start(it)
+        process.start(it, is_script)
         return Run(it, baseline, self._has_rules)
 
     def _execute(self, entry: Entry, world: str | None, baseline: frozenset[Evidence]) -> Run:
         if entry.cls is not None and entry.function is not None:
             return self._execute_method(entry.cls, entry.function, world, baseline)
-        run = self._start(world, baseline)
+        run = self._start(world, baseline, is_script=entry.function is None)
         self._spent.append(run)
         run.it.emit(Finished(is_complete=entries.run(run.it, entry)))
         return run
@@ -183,7 +183,7 @@ class Runner:
         is_constructor = method.name == "__init__"
         if is_constructor or (cls, world) not in self._built:
             self._built = {key: built for key, built in self._built.items() if key[0] is cls}
-            run = self._start(world, baseline if is_constructor else frozenset())
+            run = self._start(world, baseline if is_constructor else frozenset(), is_script=False)
             it, instance = run.it, entries.construct(run.it, cls)
             state = tuple(part.copy() for part in (it.path, it.memo, it.switches, it.reads.asked))
             self._built[cls, world] = _Built(it, instance, it.heap.checkpoint(), state, _fields(it, instance))

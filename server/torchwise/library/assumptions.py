@@ -32,6 +32,7 @@ from torchwise.library.unseen.attributes import (
     unsettle_flags,
 )
 from torchwise.library.unseen.calls import call_symbolic
+from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
@@ -54,7 +55,7 @@ class TorchAssumptions:
         if name == "device":
             if isinstance(value.at.node, ast.ClassDef) and "constructors" not in it.memo:
                 return DeviceValue(UNKNOWN)  # a base that tracks the device starts out on the CPU
-            if known.is_array or is_test(it.file.path, it.reads.project.root):
+            if known.is_array or DATA_SOURCE.search(value.label) or is_test(it.file.path, it.reads.project.root):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))
         if name == "param_groups" or (name == "state" and _is_in_optimizer(it, value)):

@@ -119,7 +119,8 @@ def _reached(it: Interpreter, root: Tensor, path: Path | None = None) -> list[tu
 
 def assume_backward(it: Interpreter, result: Tensor, at: Place, training: Path) -> None:
     """`training` is the condition under which the unseen caller runs backward, unless that has been done here."""
-    if result.grad.requires and _WENT_BACKWARD not in result.fields and not contradict(training, it.path):
+    is_done = _WENT_BACKWARD in result.fields or (has_run_backward(it) and entries(it.state, "steps"))
+    if result.grad.requires and not is_done and not contradict(training, it.path):
         it.emit(Backward(at, result, _reached(it, result, {**it.path, **training}), None))
 
 

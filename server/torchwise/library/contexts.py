@@ -1,4 +1,4 @@
-"""Context managers that also work as decorators: grad mode and autocast."""
+"""Context managers that change how ops run: grad mode, autocast and the modes that intercept them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import learned
@@ -15,7 +15,11 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, boolean
 from torchwise.engine.values import Unknown, Value
 from torchwise.library import process
+from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.registry import REGISTRY, function
+
+_DOUBTED = {"device": UNKNOWN, "grad": None, "gpu": None, "caught": "expected"}
+"""What stands for a setting that may or may not be in force."""
 
 
 class Context(Value):
@@ -48,6 +52,40 @@ class Context(Value):
             return wrapped.call(it, call)
         finally:
             it.contexts = outer
+
+
+class _Stack(Value):
+    """An `ExitStack`. What it enters holds to the end of its own block, but perhaps on some paths only."""
+
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        return self
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Builtin(self._enter_context) if name == "enter_context" else Unknown()
+
+    def _enter_context(self, it: Interpreter, call: Call) -> Value:
+        outer, it.contexts = it.contexts, dict(it.contexts)
+        try:
+            entered = call.arg(0, "cm").enter(it, call.at)
+            changed = {key for key, value in it.contexts.items() if key not in outer or outer[key] is not value}
+        finally:
+            it.contexts = outer
+        it.contexts.update({key: _DOUBTED[key] for key in changed & _DOUBTED.keys()}, opaque=True)
+        return entered
+
+
+function("contextlib.ExitStack")(lambda it, call: _Stack())
+
+
+def _enter_mode(it: Interpreter, call: Call) -> Value:
+    """A mode may change the arguments and the result of every op."""
+    it.contexts.update(device=UNKNOWN, caught="expected")
+    return call.arg(0)
+
+
+for _mode in ("torch.overrides.TorchFunctionMode", "torch.utils._python_dispatch.TorchDispatchMode"):
+    REGISTRY.classes[_mode] = NativeClass(_mode)
+    function(f"{_mode}.__enter__")(_enter_mode)
 
 
 def _context(it: Interpreter, call: Call, **settings: Any) -> Value:
@@ -94,7 +132,7 @@ def _is_grad_enabled(it: Interpreter, call: Call) -> Value:
 
 @function("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
 def _autocast(it: Interpreter, call: Call) -> Value:
-    return Context(autocast=True)
+    return Context(autocast=call.at)
 
 
 @function("torch.set_autocast_enabled", "torch.set_autocast_cpu_enabled")

@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
+from torchwise.engine.classes import Inherited
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -42,6 +43,8 @@ class DeviceValue(Value):
         return Unknown()
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if operator in ("eq", "ne") and constant(other) == "cpu" and self.device.is_gpu:
+            return boolean(operator == "ne")
         if operator not in ("eq", "ne") or not isinstance(other, DeviceValue):
             note_device_test(it)
             return Plain("bool") if operator in ("eq", "ne") else None
@@ -101,6 +104,8 @@ def device_of(it: Interpreter, value: Value, source: Place | None = None) -> Dev
     if is_open and source is not None and dotted_name(source.node):
         if it.frame.function is None and isinstance(source.node, ast.Name) and source.text not in it.frame.scope.fields:
             return UNKNOWN  # a later cell defines it, so the cells were run in another order
+        if isinstance(value, Inherited) and getattr(it.running[-1] if it.running else None, "name", "") == "__init__":
+            return UNKNOWN  # a base that tracks the device starts out on the CPU
         return Device("follows", leader=f"`{source.text}`", origin=Origin(How.ARGUMENT, source), is_chosen=True)
     if isinstance(value, DeviceValue):
         return value.device

@@ -20,6 +20,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
+from torchwise.library.unseen.usage import usage_of_value
 
 _PARTS = ("unpack", "[]")
 
@@ -69,7 +70,9 @@ def note_loaded(it: Interpreter, moved: Symbolic) -> None:
     while part.step == "()" and part.parent and part.parent.parent and part.parent.step.startswith("."):
         part = part.parent.parent  # `images.float().to(device)`
     batch = part.parent
-    if batch is not None and part.step in _PARTS and not hint(it, batch).is_array and is_callers(batch):
+    if batch is None or usage_of_value(batch).has_default:  # what is optional is a cache or a state, not a batch
+        return
+    if part.step in _PARTS and not hint(it, batch).is_array and is_callers(batch):
         it.memo[batch, "loaded"] = Device("cpu", origin=Origin(How.BATCH, batch.at))
 
 

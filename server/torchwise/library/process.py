@@ -9,6 +9,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import CPU, REPLICA, UNKNOWN, Device
+from torchwise.library.patching import assume_patches
 from torchwise.project import reads
 
 NO_GPU = "no-gpu"
@@ -21,7 +22,8 @@ _SETS_AUTOCAST = r"autocast\((?:[^()]|\([^()]*\))*\)\.__enter__"
 _SETS_DTYPE = r"(?m)^[^#\n(]*\.set_default_(?:dtype|tensor_type)\("
 
 
-def start(it: Interpreter) -> None:
+def start(it: Interpreter, is_script: bool = True) -> None:
+    assume_patches(it, is_script)
     for key, value in (("grad", True), ("default device", CPU), ("default dtype", "float32"), ("gpu", 0)):
         put(it, key, value)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterable
 
@@ -52,6 +53,8 @@ class Transform(Value):
         image = call.arg(0, "img", "pic", "tensor").current(it)
         if self.kind == "Lambda":
             return self.built.arg(0, "lambd").call(it, call)
+        if isinstance(image, Tensor) and isinstance(image.at.node, ast.arg) and self.kind not in NEEDS_TENSOR:
+            image = Unknown()  # a pipeline's parameter is often annotated as a tensor although it is given pictures
         it.emit(Transforming(self, image, call.at))
         if self.kind in ("ToTensor", "PILToTensor"):
             return _to_tensor(image, call.at, self.kind)

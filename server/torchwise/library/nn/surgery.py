@@ -12,6 +12,7 @@ from torchwise.engine.scalars import NONE, constant
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.methods import method
 from torchwise.library.nn.members import CHILDREN, is_module
+from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
 
 _CHANGING = frozenset({"pop", "popitem", "clear", "update", "move_to_end"})
@@ -43,6 +44,18 @@ def _set_submodule(it: Interpreter, module: Instance, call: Call) -> Value:
     _lose_children(it, module, path.partition(".")[0] if isinstance(path, str) else None)
     it.forget(module, call.arg(2, "module"))
     return NONE
+
+
+@function("torch.nn.utils.parametrize.register_parametrization")
+def _parametrize(it: Interpreter, call: Call) -> Value:
+    """Only one that is marked unsafe may change the tensor's shape or dtype."""
+    module, name = call.arg(0, "module"), constant(call.arg(1, "tensor_name"))
+    result = it.unknown_call(call)
+    if isinstance(module, Instance) and ("unsafe" in call.kwargs or call.partial):
+        for field, value in module.attributes():
+            if isinstance(value, Tensor) and (field == name or not isinstance(name, str)):
+                it.heap.write(module, field, Unknown())
+    return result
 
 
 @method("__delitem__")

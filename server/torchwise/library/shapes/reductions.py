@@ -8,10 +8,14 @@ from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.shapes.base import axis_of, broadcast, broadcast_all, check_axis, described, fail, rule, tensor
 
+LOST_DIMENSION = "lost dimension"
+"""Noted for a call that takes a dimension from a tensor of unknown rank."""
 _SPREADS = ("std", "var", "std_mean", "var_mean")
 
 
 def reduced(op: Op, shape: Shape, asked: list[int], keeps: bool) -> Shape:
+    if shape.rest and not keeps:
+        op.it.memo[op.at.node, LOST_DIMENSION] = True
     if shape.rest and max(asked) >= 0:
         return Shape.unknown(has_dimensions=keeps or min(asked) > 0)
     shape = shape.with_last(-min(asked))

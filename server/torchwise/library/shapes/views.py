@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Hashable, Sequence
 
 from torchwise.engine.sizes import Size, differ, fresh
@@ -11,10 +10,9 @@ from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import MAX_RANK, Rest, Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.shapes.base import View, axis_of, check_axis, described, fail, ranked, rule, tensor
+from torchwise.library.shapes.reductions import LOST_DIMENSION
 from torchwise.library.shapes.reshaping import asked_shape
 from torchwise.library.tensor import Tensor
-
-_REDUCED = re.compile(r"\.(sum|mean|norm|std|var|prod)\((?:[^()]|\([^()]*\))*\)$")
 
 REORDERED = "reordered"
 
@@ -78,7 +76,7 @@ def _may_be_scores(source: Tensor) -> bool:
 @rule("t")
 def _t(op: Op) -> View:
     source = tensor(op)
-    if source.shape.rest and _REDUCED.search(source.at.text) and "keepdim" not in source.at.text:
+    if source.shape.rest and (source.at.node, LOST_DIMENSION) in op.it.memo:
         raise Undecided  # a matrix that has lost a dimension is a vector
     shape = source.shape if source.shape.rank in (0, 1) else source.assume_rank(op.it, 2)
     if shape is None:

@@ -20,6 +20,8 @@ from torchwise.project.reads import Reads, file_matches, wide
 
 MIN_HOST_PACKAGE = 4
 """Fewer files say too little about what a folder is for."""
+DATA_SOURCE = re.compile(r"(?:data_?set|(?:train|test|val)_?set|loader)s?(?:_?\d)?$")
+"""The name of something that holds or loads samples."""
 _IMPORTS_TRANSFORMS = r"(?m)^(?:import|from) torchvision\b.*\btransforms\b"
 _IMPORTS_PICTURES = r"(?m)^(?:import|from) (?:PIL|torchvision\b.*\btransforms)\b"
 _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
@@ -30,6 +32,7 @@ _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
+_SENT = re.compile(r"\.cuda\(.*\)|\.to\((?:device=)?(?:'cuda.*|(?:(?:self|args|opt|cfg|config)\.)*_?device(?:, .*)?)\)")
 _IS_CPU = r"""== ?(?:\w+\.device\()?["']cpu["']\)?"""
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -137,6 +140,33 @@ def is_chosen_for_cpu(project: Project, path: Path, name: str) -> bool:
 
 def _is_under_cpu_test(at: Place) -> bool:
     return any(re.fullmatch(rf"[\w.()]+ {_IS_CPU}", ast.unparse(test)) for test in passed_tests(at))
+
+
+def moves_result(project: Project, path: Path, name: str) -> bool:
+    """Whether a file sends what a function of that name returns to a device, and so expects it on the CPU."""
+    file = project.readable_module(path)
+    if file is None:
+        return False
+    lines = (number for number, line in enumerate(file.document.lines, 1) if f"{name}(" in line)
+    for root in {root for number in lines for root in file.unit_at(number).nodes}:
+        calls = (node for node in walk(root) if isinstance(node, ast.Call))
+        own = (Place(file, call) for call in calls if (dotted_name(call.func) or "").rpartition(".")[2] == name)
+        if any(_is_moved_next(call, root) for call in own):
+            return True
+    return False
+
+
+def _is_moved_next(call: Place, root: ast.AST) -> bool:
+    """Whether a move is the first thing that happens to a result, or to one of the variables that it is put in."""
+    target, end = call.assigned_to, call.span.end_line
+    variables = {node.id for node in walk(target.node) if isinstance(node, ast.Name)} if target else set()
+    uses = [node for node in walk(root) if isinstance(node, ast.Name) and node.id in variables and node.lineno > end]
+    uses.sort(key=lambda use: (use.lineno, isinstance(use.ctx, ast.Store)), reverse=True)
+    for use in (call, *map(call.to, {use.id: use for use in uses}.values())):
+        outer = use.parent and use.parent.parent
+        if outer and _SENT.fullmatch(outer.code.removeprefix(use.code)):
+            return True
+    return False
 
 
 def constructor_uses(project: Project, path: Path, name: str) -> int | None:

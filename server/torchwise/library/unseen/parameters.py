@@ -18,7 +18,7 @@ from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
-from torchwise.library.unseen.host import runs_before_moves
+from torchwise.library.unseen.host import DATA_SOURCE, runs_before_moves
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
 from torchwise.project.module import ModuleFile
@@ -61,7 +61,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     if usage.is_module:
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
-    is_on_host = "ndarray" in usage.annotation or parameter.arg.endswith("dataset")
+    is_on_host = "ndarray" in usage.annotation or DATA_SOURCE.search(parameter.arg) is not None
     known = Hint(
         UNKNOWN if is_plain or is_on_host or runs_before_moves(it, owner, name) else device,
         is_array and not holds_arrays and not is_plain,

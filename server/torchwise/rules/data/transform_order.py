@@ -99,11 +99,6 @@ def _normalize_problem(step: Transform, image: Tensor) -> str | None:
     return None
 
 
-def _is_declared(image: Tensor) -> bool:
-    """A pipeline's parameter is often annotated as a tensor although it is given pictures."""
-    return isinstance(image.at.node, ast.arg)
-
-
 def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
     """What is wrong, and the transform that would mend it."""
     is_array = isinstance(image, Array) and image.shape.has_dimensions
@@ -111,7 +106,7 @@ def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
         return f"needs a tensor, but gets a {'NumPy array' if is_array else 'PIL image'}", "ToTensor"
     if step.kind in _REFUSE_ARRAYS and is_array:
         return "needs a PIL image or a tensor, but gets a NumPy array", "ToPILImage"
-    if step.kind in _CONVERT and isinstance(image, Tensor) and image.types and not _is_declared(image):
+    if step.kind in _CONVERT and isinstance(image, Tensor) and image.types:
         return "does not take a tensor, and this image already is one", None
     if step.kind == "ToPILImage" and isinstance(image, Picture):
         return "needs a tensor or an array, but this is already a PIL image", None

@@ -57,6 +57,7 @@ from torchwise.rules.rule import Judge, Report, Rule
 
 RULE = Rule("TW102", "attribute-not-moved", __doc__)
 _TINY = re.compile(r"(?:\w+\.)*(?:(?:zeros|ones|empty)\([(\[01, \])]+|[tT]ensor\((?:\[\])?)(?:\)|dtype)")
+_UNFILLED = re.compile(r"(?:\w+\.)*(?:empty\(|(?:Float)?Tensor\([\w.]+, )")
 
 
 @RULE.on(DevicesMeet)
@@ -81,12 +82,12 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
 
 
 def _is_placeholder(event: DevicesMeet, origin: Origin) -> bool:
-    """An empty or one-element tensor that another method replaces before use, as a cache starts out."""
-    is_tiny = origin.made is not None and _TINY.match(origin.made.at.code) is not None
+    """A tiny or unfilled tensor that another method replaces before use, as a cache starts out."""
+    is_blank = origin.made is not None and any(kind.match(origin.made.at.code) for kind in (_TINY, _UNFILLED))
     name = re.escape(origin.name)
     store = rf"""(?:self\.{name}{ASSIGNED}|setattr_*\(\s*(?:self,\s*)?["']{name}["'])"""
     twice = rf"{store}(?:(?!\nclass )[\s\S])*?\bdef (?:(?!\nclass )[\s\S])*?{store}"
-    return is_tiny and event.op.it.reads.ask(reads.file_matches, origin.at.file.path, twice)
+    return is_blank and event.op.it.reads.ask(reads.file_matches, origin.at.file.path, twice)
 
 
 def _as_buffer(target: Place, event: DevicesMeet) -> Fix | None:

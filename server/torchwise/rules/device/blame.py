@@ -51,9 +51,9 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
 
 def _has_twin_for_gpus(at: Place) -> bool:
     """Whether the other branch of a test for the device is the same code, but for a move."""
-    return any(
-        at.code not in other and at.code in _MOVE.sub("", other) for _, other in syntax.alternatives(at)
-    ) and is_under_device_option(at)
+    unmoved = re.compile(rf"{re.escape(at.code)}(?!{_MOVE.pattern})")
+    twins = (at.code in _MOVE.sub("", other) and not unmoved.search(other) for _, other in syntax.alternatives(at))
+    return any(twins) and is_under_device_option(at)
 
 
 def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | None = None) -> bool:
@@ -126,8 +126,9 @@ def mismatch(event: DevicesMeet, why: str, notes: Sequence[Note], fixes: Sequenc
     is_known = not other.follows and not (stray.origin and stray.origin.is_guess)
     is_certain = is_known and (other.index != REPLICA or stray.is_cpu or bool(gpus))
     notes = [*notes, origin_note(other_name, other.origin, other)]
+    severity, doubt = ERROR if is_certain else WARNING, (AGREED, op.at)
     return Report(
-        ERROR if is_certain else WARNING, message, op.at, notes, fixes, cause, doubt=(AGREED, op.at), unless=unless
+        severity, message, op.at, notes, fixes, cause, doubt=doubt, unless=unless, needs_gpu_argument=is_argument
     )
 
 

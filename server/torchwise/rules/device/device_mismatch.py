@@ -39,7 +39,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from torchwise.engine.events import Invoked
+from torchwise.engine.events import Called, Invoked
 from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.library.events import Agreed, DevicesMeet, Placed, ToNumpy
@@ -51,7 +51,7 @@ from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import ON_HOST, device, host_origin, mismatch, move_here, origin_note
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, PUT_ON_CPU, Judge, Report, Rule
+from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, PUT_ON_CPU, Judge, Report, Rule, to_api
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
@@ -162,8 +162,19 @@ def _was_brought_back(tensor: Tensor) -> bool:
 
 
 @RULE.on(ToNumpy)
-def _note_host_argument(event: ToNumpy, judge: Judge) -> None:
-    placement = event.tensor.facts.device
+def _note_converted_argument(event: ToNumpy, judge: Judge) -> None:
+    _note_host_argument(event.tensor, judge)
+
+
+@RULE.on(Called, to_api("torch.Tensor.apply_", "torch.Tensor.map_"))
+def _note_mapped_argument(event: Called, judge: Judge) -> None:
+    """These run only on the CPU."""
+    if isinstance(tensor := getattr(event.callee, "receiver", None), Tensor):
+        _note_host_argument(tensor, judge)
+
+
+def _note_host_argument(tensor: Tensor, judge: Judge) -> None:
+    placement = tensor.facts.device
     if placement.how is How.ARGUMENT and placement.origin:
         judge.evidence.add((ON_HOST, placement.origin.at))
 

@@ -38,6 +38,7 @@ Copy it with `copy.deepcopy`. It is not marked safe, because other weights are t
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
@@ -50,6 +51,7 @@ from torchwise.rules.finding import Edit
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW308", "live-state-dict", __doc__)
+_BUILDS_OPTIMIZER = re.compile(r"\boptim\.\w+\(")
 
 
 @RULE.on(SnapshotUsed)
@@ -61,7 +63,7 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
             (write.time, write.at) for storage in storages if storage for write in storage.writes if write.how == "step"
         ]
     else:
-        steps = list(entries(judge.it.state, "steps"))
+        steps = [] if _trains_only_others(state.at) else list(entries(judge.it.state, "steps"))
     is_left = state.loop is not None and state.loop not in judge.it.loops
     step = next(
         (at for time, at in steps if time > state.time or (is_left and state.loop and time > state.loop.mark.time)),
@@ -84,6 +86,14 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
             raises=False,
             is_intrinsic=True,
         )
+
+
+def _trains_only_others(taken: Place) -> bool:
+    """Whether the function builds its optimizers from other models than the one whose state it takes."""
+    function, owner = syntax.function_around(taken), syntax.receiver_text(taken)
+    text = function.text if function and owner and _BUILDS_OPTIMIZER.search(function.text) else ""
+    trained = set(re.findall(r"(\w+)\.(?:named_)?parameters\(", text))
+    return bool(trained) and trained.isdisjoint(str(owner).split("."))
 
 
 def _managers_around(at: Place) -> list[Place]:

@@ -65,7 +65,7 @@ RULE = Rule("TW512", "missing-member", __doc__)
 _DEFINED = r"\.{name}\b[\w., ]*{assigned}|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
 _CONVERTED = r"\b(?:script|trace|compile|symbolic_trace)\("
 """These give a module more attributes, but are analysed as if they returned it as it was."""
-_DYNAMIC = r"setattr\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
+_DYNAMIC = r"setattr\(|\bexec\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
 
 
 @RULE.on(NameMissing)
