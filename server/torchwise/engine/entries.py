@@ -104,7 +104,8 @@ def construct(it: Interpreter, node: ast.ClassDef) -> Instance | None:
 def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
     _begin(it, node)
     cls, it.is_assuming = instance.cls, True
-    assert isinstance(cls, Class)
+    if not isinstance(cls, Class):  # `__init__` has assigned to `__class__`
+        return
     it.heap.write(instance, OPEN, TRUE)
     unsettle(it, instance, cls, {"__init__", node.name, *it.memo["constructors"]})
     it.registry.assumptions.constructed(it, instance, it.at(node))

@@ -200,7 +200,10 @@ class Runner:
         it.restart()
         run = Run(it, baseline, self._has_rules)
         if built.instance is not None:
+            kind = built.instance.cls
             entries.run_method(it, built.instance, method)
+            if built.instance.cls is not kind:  # No undo takes back an assignment to `__class__`.
+                del self._built[cls, world]
         it.emit(Finished(is_complete=True))
         return run
 

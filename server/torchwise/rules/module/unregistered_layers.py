@@ -66,6 +66,7 @@ from torchwise.rules.surroundings import as_module, is_users, mentions, method_n
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
+_SETTER = r"\bdef (?!__)\w+\(\s*self,\s*(\w+)[^)]*\)[^\n]*\s+self\.{name}\b[^=\n]*= \1\n"
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
 
 
@@ -206,8 +207,10 @@ def _is_handled(it: Interpreter, hidden: Hidden) -> bool:
         return True  # it was passed in, so another module may own it
     if mentions(it, hidden.at, _REGISTERS.format(name=name)):
         return True
-    is_loose = hidden.holder is hidden.item
-    return is_loose and mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))
+    if hidden.holder is not hidden.item:
+        return False
+    is_replaced = it.reads.ask(reads.file_matches, hidden.at.file.path, _SETTER.format(name=name))
+    return is_replaced or mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))
 
 
 def _report(hidden: Hidden) -> Report:
