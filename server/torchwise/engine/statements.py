@@ -16,6 +16,7 @@ from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import NONE
 from torchwise.engine.values import Unknown, Value
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.source.parsing import BROKEN
 
@@ -80,12 +81,23 @@ def _if(it: Interpreter, node: ast.If) -> bool:
     test = condition(it, node.test)
     if test.truth is not None:
         return it.execute(node.body if test.truth else node.orelse)
-    return (
-        it.fork(
-            test, lambda: NONE if it.execute(node.body) else None, lambda: NONE if it.execute(node.orelse) else None
-        )
-        is not None
-    )
+    optional = _converted_unless_none(it, node, test)
+
+    def otherwise() -> bool:
+        if optional is not None:
+            it.frame.scope.assign(it, optional, NONE)
+        return it.execute(node.orelse)
+
+    return _choose(it, test, lambda: it.execute(node.body), otherwise)
+
+
+def _converted_unless_none(it: Interpreter, node: ast.If, test: Condition) -> str | None:
+    """The variable in `if x is not None: x = ...`. What it held before is then no longer one of its options."""
+    match test.guard:
+        case (("is", tested, ("const", None)), False):
+            stored = (dotted_name(store.target) for store in map(assignment, node.body) if store)
+            return next((name for name in stored if it.frame.scope.fields.get(name) is tested), None)
+    return None
 
 
 def _assert(it: Interpreter, node: ast.Assert) -> bool:

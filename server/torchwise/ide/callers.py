@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchwise.engine.entries import Entry
+from torchwise.engine.functions import parameters
 from torchwise.ide.results import Frozen, Outcome
-from torchwise.library.unseen import host
+from torchwise.library.unseen import call_sites, host
 from torchwise.project.index import is_test
 from torchwise.project.module import FunctionNode
 from torchwise.project.project import Project
@@ -18,6 +19,7 @@ MAX_CALLER_FILES = 6
 _ABOUT_INPUTS = ("TW1", "TW4", "TW7")
 """Devices, shapes and samples."""
 _ABOUT_TRAINING = "TW6"
+_MISMATCH = "TW101"
 
 
 class Callers:
@@ -82,11 +84,15 @@ class Callers:
         return False
 
     def _is_expected_on_host(self, function: FunctionNode, report: Frozen, users: tuple[Path, ...]) -> bool:
-        """A result that follows the arguments would need no move, if they could be on a GPU."""
-        return (
-            report.needs_gpu_argument
-            and function.name not in ("forward", "__call__")
-            and any(self._reads.ask(host.moves_result, user, function.name) for user in users)
+        """Whether a caller brings the argument to the CPU, or moves a result that would have followed it anyway."""
+        names = [parameter.arg for parameter, _ in parameters(function.args) if parameter.arg not in ("self", "cls")]
+        if report.gpu_argument not in names or function.name in ("forward", "__call__"):
+            return False
+        given, ask = (report.gpu_argument, names.index(report.gpu_argument)), self._reads.ask
+        return any(
+            ask(call_sites.passes_cpu_copy, user, function.name, *given)
+            or (report.rule.code == _MISMATCH and ask(call_sites.moves_result, user, function.name))
+            for user in users
         )
 
     def _is_unit_test(self, path: Path) -> bool:

@@ -83,7 +83,7 @@ class Run:
             ordered,
             tuple(fixes),
             doubt,
-            report.needs_gpu_argument,
+            report.gpu_argument,
         )
 
 

@@ -26,7 +26,7 @@ class Frozen:
     notes: tuple[tuple[Anchor, str], ...]
     fixes: tuple[tuple[str, tuple[tuple[Anchor, str], ...], bool], ...]
     doubt: tuple[str, Anchor] | None
-    needs_gpu_argument: bool = False
+    gpu_argument: str = ""
 
     @property
     def key(self) -> Hashable:

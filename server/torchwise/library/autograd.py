@@ -163,6 +163,8 @@ def _run_hooks(it: Interpreter, leaf: Tensor, call: Call) -> None:
 
 def _keeps_graph(it: Interpreter, call: Call, position: int) -> bool | None:
     """`retain_graph` is the argument at that position, and by default follows `create_graph`, the next."""
+    if "retain_variables" in call.kwargs:  # its name in early versions, which a rule reports
+        return None
     retain = call.arg(position, "retain_graph", default=NONE)
     return condition_of(it, call.arg(position + 1, "create_graph", default=FALSE) if is_none(retain) else retain).truth
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call
+from torchwise.engine.functions import parameters
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Plain
@@ -20,7 +21,6 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
-from torchwise.library.unseen.usage import usage_of_value
 
 _PARTS = ("unpack", "[]")
 
@@ -70,10 +70,17 @@ def note_loaded(it: Interpreter, moved: Symbolic) -> None:
     while part.step == "()" and part.parent and part.parent.parent and part.parent.step.startswith("."):
         part = part.parent.parent  # `images.float().to(device)`
     batch = part.parent
-    if batch is None or usage_of_value(batch).has_default:  # what is optional is a cache or a state, not a batch
+    if batch is None or _is_optional(it, batch):
         return
     if part.step in _PARTS and not hint(it, batch).is_array and is_callers(batch):
         it.memo[batch, "loaded"] = Device("cpu", origin=Origin(How.BATCH, batch.at))
+
+
+def _is_optional(it: Interpreter, value: Symbolic) -> bool:
+    """What the running function can do without is a cache or a state, and not its batch."""
+    frame = it.frame
+    spec = parameters(frame.function.node.args) if frame.function else ()
+    return any(default is not None and frame.scope.fields.get(name.arg) is value for name, default in spec)
 
 
 def _inherited(it: Interpreter, value: Symbolic) -> Hint:

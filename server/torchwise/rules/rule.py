@@ -55,8 +55,8 @@ class Report:
     """If the report rests on an assumption: the evidence with which a real caller would refute it."""
     unless: Sequence[tuple[str, Place]] = ()
     """Evidence that withdraws the report, wherever in the same run it turns up."""
-    needs_gpu_argument: bool = False
-    """It is harmless if the function is only given CPU tensors."""
+    gpu_argument: str = ""
+    """The parameter that has to be on a GPU for this to matter."""
 
 
 @dataclass

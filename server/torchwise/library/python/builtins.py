@@ -16,6 +16,7 @@ from torchwise.engine.scalars import NONE, Const, Number, Plain, Slice, boolean,
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none
+from torchwise.library.devices import note_device_test
 from torchwise.library.facts.device import How
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import hint
@@ -81,6 +82,8 @@ def _isinstance(it: Interpreter, call: Call) -> Value:
     if isinstance(value, Symbolic) and hint(it, value).device.how is How.PLACED and _holds_no_tensors(cls):
         known = False  # it has been moved to a device
     classes = tuple(cls.items.values) if isinstance(cls, Tuple) else (cls,)
+    if any((option.api or "").startswith("torch.cuda.") for option in classes):
+        note_device_test(it)
     return outcome_of((("isinstance", identity(value), classes), True)) if known is None else boolean(known)
 
 

@@ -68,11 +68,13 @@ _PLOTS = frozenset(
 _FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
 _CONVERTING = frozenset({
     "abs", "allclose", "append", "argmax", "argmin", "argsort", "average", "bincount", "clip",
-    "corrcoef", "cos", "dot", "exp", "expand_dims", "histogram", "isnan", "log", "matmul", "maximum", "median",
-    "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "tile", "unique", "where",
+    "corrcoef", "cos", "dot", "exp", "histogram", "isnan", "log", "matmul", "maximum", "median",
+    "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "unique", "where",
     "count_nonzero", "cov", "float32", "isfinite", "isinf", "log10", "quantile", "square", "uint8",
 })  # fmt: skip
-_CONVERTING_FIRST = frozenset({"cumsum", "diff", "pad", "ravel", "repeat", "reshape", "round", "take", "transpose"})
+_CONVERTING_FIRST = frozenset({
+    "cumsum", "diff", "expand_dims", "pad", "ravel", "repeat", "reshape", "round", "take", "tile", "transpose",
+})  # fmt: skip
 """Their other arguments are sizes or axes, which a tensor can give from any device."""
 _SCIPY = frozenset({
     "cdist", "distance_transform_edt", "entropy", "gaussian_filter", "linear_sum_assignment", "pdist", "pearsonr",

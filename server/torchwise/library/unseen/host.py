@@ -30,9 +30,10 @@ _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.tra
 _PIPELINE = re.compile(rf"collate_fn{ASSIGNED}[\s(]*.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
 _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
+_DATA_FOLDERS = ("data", "dataset", "datasets", "dataloaders")
+_MODEL_OR_MOVE = r"cuda|\.cpu\(|\.to\([^)]*device|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
-_SENT = re.compile(r"\.cuda\(.*\)|\.to\((?:device=)?(?:'cuda.*|(?:(?:self|args|opt|cfg|config)\.)*_?device(?:, .*)?)\)")
 _IS_CPU = r"""== ?(?:\w+\.device\()?["']cpu["']\)?"""
 _ACCELERATOR = (
     r"""\.cuda\b|["'](?:cuda|mps|xpu)|\baccelerator\b|Accelerator|[Ll]ightning|torch_xla|\bTrainingArguments\b"""
@@ -87,6 +88,8 @@ def is_host_code(project: Project, path: Path, name: str) -> bool:
     They do if all the code that uses it is of the same kind, or if its whole file is, and works with a CPU library.
     """
     index = project.index
+    if _is_data_code(project, path):
+        return True
     is_plain_file = not index.matches(path, _MODEL_OR_DEVICE)
     if is_plain_file and _is_host_package(project, path.parent):
         return True
@@ -99,6 +102,12 @@ def is_host_code(project: Project, path: Path, name: str) -> bool:
     if any(index.matches(user, _WORKS_ON_DEVICES) for user in users):
         return False
     return bool(users) or (is_plain_file and index.matches(path, _IMPORTS_HOST_LIBRARY))
+
+
+def _is_data_code(project: Project, path: Path) -> bool:
+    """Whether a file's name or folder says that it prepares samples, and it neither has a model nor moves anything."""
+    is_named_so = (path.parent.name in _DATA_FOLDERS and path.parent != project.root) or "dataset" in path.stem
+    return is_named_so and not project.index.matches(path, _MODEL_OR_MOVE)
 
 
 def _with_own_users(text: str, name: str) -> dict[str, str]:
@@ -140,33 +149,6 @@ def is_chosen_for_cpu(project: Project, path: Path, name: str) -> bool:
 
 def _is_under_cpu_test(at: Place) -> bool:
     return any(re.fullmatch(rf"[\w.()]+ {_IS_CPU}", ast.unparse(test)) for test in passed_tests(at))
-
-
-def moves_result(project: Project, path: Path, name: str) -> bool:
-    """Whether a file sends what a function of that name returns to a device, and so expects it on the CPU."""
-    file = project.readable_module(path)
-    if file is None:
-        return False
-    lines = (number for number, line in enumerate(file.document.lines, 1) if f"{name}(" in line)
-    for root in {root for number in lines for root in file.unit_at(number).nodes}:
-        calls = (node for node in walk(root) if isinstance(node, ast.Call))
-        own = (Place(file, call) for call in calls if (dotted_name(call.func) or "").rpartition(".")[2] == name)
-        if any(_is_moved_next(call, root) for call in own):
-            return True
-    return False
-
-
-def _is_moved_next(call: Place, root: ast.AST) -> bool:
-    """Whether a move is the first thing that happens to a result, or to one of the variables that it is put in."""
-    target, end = call.assigned_to, call.span.end_line
-    variables = {node.id for node in walk(target.node) if isinstance(node, ast.Name)} if target else set()
-    uses = [node for node in walk(root) if isinstance(node, ast.Name) and node.id in variables and node.lineno > end]
-    uses.sort(key=lambda use: (use.lineno, isinstance(use.ctx, ast.Store)), reverse=True)
-    for use in (call, *map(call.to, {use.id: use for use in uses}.values())):
-        outer = use.parent and use.parent.parent
-        if outer and _SENT.fullmatch(outer.code.removeprefix(use.code)):
-            return True
-    return False
 
 
 def constructor_uses(project: Project, path: Path, name: str) -> int | None:

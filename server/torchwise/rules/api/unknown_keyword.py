@@ -46,8 +46,9 @@ _OTHER_WORDS = {
     "in_channels": ("in_features",), "out_channels": ("out_features",), "in_features": ("in_channels",),
     "out_features": ("out_channels",), "filters": ("out_channels",), "units": ("out_features",),
     "kernel": ("kernel_size",), "n_layers": ("num_layers",), "type": ("dtype",), "map_device": ("map_location",),
+    "retain_variables": ("retain_graph",),
 }  # fmt: skip
-"""What other libraries, or other layers, call the same thing."""
+"""What other libraries, other layers or early versions call the same thing."""
 _PATCHED = r"\b(?:torch|nn|F|functional|Tensor|Module|data)\.{name} *=[^=]"
 
 

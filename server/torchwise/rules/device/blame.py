@@ -16,6 +16,7 @@ from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origi
 from torchwise.library.nn.members import WEIGHTS
 from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.ops.op import Operand
+from torchwise.library.unseen.modes import passed_tests
 from torchwise.library.unseen.usage import usage_of
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.device_text import device_text
@@ -27,6 +28,7 @@ from torchwise.rules.wording import operand_name, sentence
 ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
 _MOVE = re.compile(r"\.(?:cuda|to)\([^()]*\)")
+_IS_PROXY = re.compile(r"[\w.]*fx_proxy\(|isinstance\(\w+, [\w.]*Proxy\)")
 ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
 
@@ -42,7 +44,7 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None
     if it.splits and device(event.other).leader == CHOSEN:
         return None  # the test that chose this side may have chosen the device too
-    if device(event.other).follows and _has_twin_for_gpus(event.op.at):
+    if device(event.other).follows and (_has_twin_for_gpus(event.op.at) or _is_for_tracing(event.op.at)):
         return None
     if may_be_settled(device(event.other), it, event.op.at, stray.origin):
         return None
@@ -54,6 +56,11 @@ def _has_twin_for_gpus(at: Place) -> bool:
     unmoved = re.compile(rf"{re.escape(at.code)}(?!{_MOVE.pattern})")
     twins = (at.code in _MOVE.sub("", other) and not unmoved.search(other) for _, other in syntax.alternatives(at))
     return any(twins) and is_under_device_option(at)
+
+
+def _is_for_tracing(at: Place) -> bool:
+    """Whether only the proxies of `torch.fx` get here, which are on no device."""
+    return any(_IS_PROXY.match(ast.unparse(test)) for test in passed_tests(at))
 
 
 def may_be_settled(optional: Device, it: Interpreter, at: Place, made: Origin | None = None) -> bool:
@@ -89,6 +96,12 @@ def may_be_gpu_untested(device: Device, it: Interpreter) -> bool:
     return device.follows and is_meant_for_gpus(device, it) and not is_device_tested(it)
 
 
+def parameter_behind(device: Device) -> str:
+    """The name of the tensor parameter that a device follows, if it does."""
+    is_given = device.origin is not None and device.how is How.ARGUMENT and not device.is_chosen
+    return getattr(device.origin and device.origin.at.node, "arg", "") if is_given else ""
+
+
 def where(other: Device) -> str:
     return f"follows {other.leader}" if other.follows else f"is on {other}"
 
@@ -120,15 +133,14 @@ def mismatch(event: DevicesMeet, why: str, notes: Sequence[Note], fixes: Sequenc
     op, stray, other = event.op, device(event.stray), device(event.other)
     other_name = operand_name(op, event.other)
     message = f"{sentence(operand_name(op, event.stray))} is on {stray} ({why}){_contrast(other_name, other)}"
-    is_argument = other.how is How.ARGUMENT and not other.is_chosen
-    unless = [(ON_HOST, other.origin.at)] if other.origin and is_argument else []
+    unless = [(ON_HOST, other.origin.at)] if other.origin and other.how is How.ARGUMENT and not other.is_chosen else []
     _, gpus = op.it.contexts.get("replica", (None, None))
     is_known = not other.follows and not (stray.origin and stray.origin.is_guess)
     is_certain = is_known and (other.index != REPLICA or stray.is_cpu or bool(gpus))
     notes = [*notes, origin_note(other_name, other.origin, other)]
     severity, doubt = ERROR if is_certain else WARNING, (AGREED, op.at)
     return Report(
-        severity, message, op.at, notes, fixes, cause, doubt=doubt, unless=unless, needs_gpu_argument=is_argument
+        severity, message, op.at, notes, fixes, cause, doubt=doubt, unless=unless, gpu_argument=parameter_behind(other)
     )
 
 

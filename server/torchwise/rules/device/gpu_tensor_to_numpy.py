@@ -47,7 +47,14 @@ from torchwise.library.nn import members
 from torchwise.library.ops.moves import rests_on_type_test
 from torchwise.library.unseen import host
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import ABOUT_DEVICES, is_meant_for_gpus, may_be_settled, origin_note, where
+from torchwise.rules.device.blame import (
+    ABOUT_DEVICES,
+    is_meant_for_gpus,
+    may_be_settled,
+    origin_note,
+    parameter_behind,
+    where,
+)
 from torchwise.rules.rule import AGREED, ERROR, INFORMATION, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -109,4 +116,5 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     notes = [origin_note(name, device.origin, device)]
     is_doubtful = not device.is_gpu and (_is_preprocessing(event, it) or rests_on_type_test(it, device))
     severity = ERROR if device.is_gpu else INFORMATION if is_doubtful else WARNING
-    yield Report(severity, message, event.at, notes, [fix], event.source, doubt=(AGREED, event.at))
+    given = parameter_behind(device)
+    yield Report(severity, message, event.at, notes, [fix], event.source, doubt=(AGREED, event.at), gpu_argument=given)

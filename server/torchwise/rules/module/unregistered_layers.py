@@ -66,7 +66,7 @@ from torchwise.rules.surroundings import as_module, is_users, mentions, method_n
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
-_SETTER = r"\bdef (?!__)\w+\(\s*self,\s*(\w+)[^)]*\)[^\n]*\s+self\.{name}\b[^=\n]*= \1\n"
+_SETTER = r"\bdef (?!__)\w+\(\s*self,\s*(\w+)(?:(?!\bdef )[\s\S])*?self\.{name}\b[^=\n]*= \1\n"
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
 
 
