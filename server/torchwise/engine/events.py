@@ -58,6 +58,15 @@ class AttributeStored:
 
 
 @dataclass(slots=True)
+class Aliased:
+    """In a loop, a statement such as `a = b` or `self.a = self.b` gives a value a second name."""
+
+    value: Value
+    target: Place
+    source: Place
+
+
+@dataclass(slots=True)
 class NameMissing:
     """A name is bound nowhere that we can see."""
 

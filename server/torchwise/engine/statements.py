@@ -10,7 +10,7 @@ from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
 from torchwise.engine.classes import AnyClass, Instance
 from torchwise.engine.conditions import Condition, condition, condition_of
 from torchwise.engine.definitions import define_class, define_function
-from torchwise.engine.events import ImportRun
+from torchwise.engine.events import Aliased, ImportRun
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.operators import operate
@@ -48,6 +48,8 @@ def _assign(it: Interpreter, node: ast.Assign | ast.AnnAssign) -> bool:
     if node.value is not None:
         may_spread = type(node.value) is ast.Tuple and len(targets) == 1
         value = evaluate_for(it, node.value, targets[0]) if may_spread else it.evaluate(node.value)
+        if it.frame.loops and type(node.value) in (ast.Name, ast.Attribute):
+            it.emit(Aliased(value, it.at(targets[0]), it.at(node.value)))
         for target in targets:
             assign(it, target, value)
     return True

@@ -61,6 +61,8 @@ class Callers:
         if is_device and not users and entry.cls is not None:  # they may get here through another method
             users = self._reads.ask(_users, path, entry.cls.name)
         is_helper = entry.function.name != "forward"
+        if is_device and is_helper and not stays_on_host and self._fails_in_forward(report, users[:MAX_CALLER_FILES]):
+            return False
         for user in (path,) * (own_file_counts or is_helper) + users[:MAX_CALLER_FILES]:
             runs = self._runs_of(user)
             if runs is None:
@@ -93,6 +95,15 @@ class Callers:
             ask(call_sites.passes_cpu_copy, user, function.name, *given)
             or (report.rule.code == _MISMATCH and ask(call_sites.moves_result, user, function.name))
             for user in users
+        )
+
+    def _fails_in_forward(self, report: Frozen, users: tuple[Path, ...]) -> bool:
+        """A module that meets the problem outweighs a demo that passes CPU tensors."""
+        runs = (run for user in users for run in self._runs_of(user) or ())
+        return any(
+            getattr(caller.function, "name", "") == "forward" and (OF_MODULE, seen.entered) in seen.evidence
+            for caller, seen in runs
+            if any(other.key == report.key and other.severity.is_loud for other in seen.reports)
         )
 
     def _is_unit_test(self, path: Path) -> bool:

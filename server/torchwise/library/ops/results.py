@@ -191,6 +191,8 @@ def _dtype_by_rule(op: Op, output: Output) -> str | None:
     if rule in ("same", "sum"):
         return "int64" if rule == "sum" and dtypes.is_integral(first) else first
     dtype = promoted(op)
+    if dtype is None and rule == "float" and op.name == "div" and len(op.operands) == 1 and dtypes.is_integral(first):
+        return dtypes.SOME_FLOAT  # whatever the other side is
     return process.default_dtype(op.it) if rule == "float" and dtypes.is_integral(dtype) else dtype
 
 

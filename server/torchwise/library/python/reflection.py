@@ -1,13 +1,14 @@
-"""Code that changes variables or libraries by name: `exec`, `globals()` and `mock.patch`."""
+"""Code that changes variables or libraries by name: `exec`, `delattr`, `globals()` and `mock.patch`."""
 
 from __future__ import annotations
 
 import ast
 
 from torchwise.engine.calls import Call
+from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
-from torchwise.engine.scalars import constant
+from torchwise.engine.scalars import NONE, constant
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.nn.members import is_module
 from torchwise.library.registry import function
@@ -28,6 +29,19 @@ def _exec(it: Interpreter, call: Call) -> Value:
     if len(call.args) == 1:
         _lose_globals(it)
     return it.unknown_call(call)
+
+
+@function("builtins.delattr")
+def _delattr(it: Interpreter, call: Call) -> Value:
+    owner, name = call.arg(0), constant(call.arg(1))
+    if isinstance(name, str):
+        owner.set_attribute(it, name, Unknown(), call.at)
+    elif isinstance(owner, Instance):
+        it.forget(owner)
+        for field, value in owner.attributes():
+            if isinstance(value, Tensor):
+                it.heap.write(owner, field, Unknown())
+    return NONE
 
 
 @function("builtins.globals")

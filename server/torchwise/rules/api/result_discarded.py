@@ -1,8 +1,8 @@
 """An out-of-place operation is used as a statement, so its result is thrown away.
 
 Methods without a trailing underscore return a new tensor and leave their input as it was: `x.clamp(0, 1)`,
-`x.view(-1)`, `x.float()`, `x.detach()`. Timing code, and a value shown at the top level of a notebook, are not
-reported.
+`x.view(-1)`, `x.float()`, `x.detach()`. `torch.no_grad()` alone on a line does nothing either. Timing code, and a value
+shown at the top level of a notebook, are not reported.
 
 ## Bad
 
@@ -54,7 +54,7 @@ from torchwise.project.bindings import dotted_name, root_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import kind_of, method_name
 from torchwise.rules.wording import callee, quoted, sentence
 
@@ -101,6 +101,14 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
     if is_method and _may_be_own_method(it, event, name):
         return
     yield from _report(it, call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
+
+
+@RULE.on(Called, to_api("torch.no_grad", "torch.inference_mode", "torch.enable_grad"))
+def _check_context(event: Called, judge: Judge) -> Iterator[Report]:
+    at = event.call.at
+    if at.is_discarded and not event.call.values() and not uses.is_displayed(judge.it, at):
+        message = f"{sentence(callee(at, 'this call'))} does nothing by itself. Use it in a `with`, or as a decorator."
+        yield Report(WARNING, message, at, raises=False, is_intrinsic=True)
 
 
 def _may_be_own_method(it: Interpreter, event: Called, name: str) -> bool:

@@ -1,7 +1,7 @@
 """A method of torch is used without being called, or a plain attribute is called.
 
 `optimizer.step`, `loss.backward` or `model.eval` alone on a line does nothing, and `if torch.cuda.is_available:` is
-always true. `x.size[0]`, `x.shape()` and `with torch.no_grad:` raise.
+always true, as is `if self.train:`. `x.size[0]`, `x.shape()` and `with torch.no_grad:` raise.
 
 ## Bad
 
@@ -34,9 +34,11 @@ from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
+from torchwise.rules.surroundings import mentions
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW907", "wrong-parentheses", __doc__, group="TW6")
@@ -46,6 +48,7 @@ _CONTEXTS = frozenset({"no_grad", "enable_grad", "inference_mode"})
 _VALUES = frozenset({"size", "item", "numel", "dim", "sum", "mean", "numpy", "tolist", "float", "cpu", "detach"})
 _ITERATORS = frozenset({"parameters", "named_parameters", "children", "named_children", "modules", "named_modules"})
 _PROPERTIES = frozenset({"shape", "device", "dtype", "ndim", "T", "data", "grad", "is_cuda", "requires_grad"})
+_SETS_TRAIN = rf"(?:model|net|module)\w*\.train{ASSIGNED}"
 _WATCHED = _ACTIONS | _QUESTIONS | _CONTEXTS | _VALUES | _ITERATORS | _PROPERTIES
 
 
@@ -72,6 +75,10 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         yield Report(WARNING, f"{subject} is not called, so this does nothing.", at, fixes=[fix], is_intrinsic=True)
     elif is_torchs and name in _QUESTIONS and _is_tested(at, outer.node):
         yield Report(WARNING, f"{subject} is not called, so it is always true.", at, fixes=[fix], is_intrinsic=True)
+    elif is_torchs and name == "train" and _is_tested(at, outer.node) and not mentions(judge.it, at, _SETS_TRAIN):
+        fix = edits.fix("Test `training`", edits.rename(at, "training"), safe=False)
+        message = f"{subject} is a method, so it is always true. The mode is in `training`."
+        yield Report(WARNING, message, at, fixes=[fix], is_intrinsic=True)
     elif is_torchs and _is_method_for_certain(event, judge) and _needs_result(name, at, outer):
         yield Report(ERROR, f"{subject} is not called, and the method itself cannot be used here.", at, fixes=[fix])
 

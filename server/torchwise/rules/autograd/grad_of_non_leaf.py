@@ -32,7 +32,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
-from torchwise.library.events import GradRead, Optimized
+from torchwise.library.events import GradRead, Optimized, Placed
+from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
@@ -71,9 +72,23 @@ def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
     )
 
 
+@RULE.on(Placed)
+def _note_moved_leaf(event: Placed, judge: Judge) -> None:
+    """Whether the result is still the leaf depends on a device that the caller picks."""
+    leaf = event.subject
+    if not isinstance(leaf, Tensor) or not leaf.grad.is_leaf or leaf.is_parameter or leaf.grad.assumed:
+        return
+    if leaf.facts.device.is_cpu and event.device.follows and event.device.is_chosen:
+        judge.recall(RULE, set[Place]).add(event.call.at)
+
+
 @RULE.on(Optimized)
 def _optimized(event: Optimized, judge: Judge) -> Iterator[Report]:
     grad, made = event.tensor.grad, event.tensor.at
+    if grad.requires is None and made in judge.recall(RULE, set[Place]) and not event.tensor.is_parameter:
+        message = f"On a GPU, the move on {judge.line(made)} gives a copy that is no leaf, and cannot be optimized."
+        fix = edits.fix("Make the result a leaf", edits.suffix(made, ".detach().requires_grad_()"), safe=False)
+        yield Report(WARNING, message, event.call.at, [(made, "This result is no leaf")], [fix], made)
     if grad.is_computed and not grad.is_retained and not grad.assumed and not event.tensor.is_parameter:
         message = (
             f"The tensor from {judge.line(made)} is computed from another, so it is no leaf and cannot be optimized."

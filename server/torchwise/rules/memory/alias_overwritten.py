@@ -46,6 +46,7 @@ from torchwise.project.bindings import dotted_name, walk
 from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import flag_note, is_announced, out_of_place
 from torchwise.rules.finding import Fix
+from torchwise.rules.repetition import factors
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.wording import callee, operand_name, sentence
 
@@ -205,7 +206,7 @@ def _made_once(event: Written, judge: Judge) -> Iterator[Report]:
         holders = [name for name in around.node.targets if dotted_name(name) and _still_holds(judge, name, target)]
         is_chained = len(holders) > 1 and not _is_cache(around.node)
     is_listed = around is not None and isinstance(around.node, ast.List)
-    is_repeated = is_listed and outer is not None and isinstance(getattr(outer.node, "op", None), ast.Mult)
+    is_repeated = is_listed and outer is not None and factors(outer.node) is not None
     if (is_chained or is_repeated) and callee(target.at, "").strip("`").rpartition(".")[2].startswith(
         ("zeros", "ones", "empty")
     ):

@@ -1,4 +1,4 @@
-"""A `state_dict()` is kept as a snapshot while training goes on.
+"""A `state_dict()` is kept as a snapshot while training goes on, or while other weights are loaded.
 
 Its tensors are the model's own weights, not copies, and `dict.copy()` does not change that. The "best" weights
 that are loaded or saved later are simply the latest.
@@ -42,21 +42,75 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
-from torchwise.engine.heap import entries
+from torchwise.engine.events import AttributeStored
+from torchwise.engine.heap import Path, contradict, entries, now
 from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.events import SnapshotUsed
 from torchwise.library.nn import members
-from torchwise.rules import edits, statements, syntax
-from torchwise.rules.finding import Edit
+from torchwise.library.nn.state import StateDict
+from torchwise.project import reads
+from torchwise.rules import syntax
+from torchwise.rules.memory.snapshots import deep_copy
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW308", "live-state-dict", __doc__)
+_KEPT_FOR_LATER = re.compile(r"(?i)best|backup|cached|orig|snapshot|saved|prev|old")
 _BUILDS_OPTIMIZER = re.compile(r"\boptim\.\w+\(")
+
+
+@RULE.on(StateLoaded)
+def _note_load(event: StateLoaded, judge: Judge) -> None:
+    state = event.state
+    is_own = isinstance(state, StateDict) and state.is_live and state.module is event.module
+    if not is_own and "assign" not in event.call.kwargs:
+        _loads(judge, event.module).append((now(), event.call.at, judge.it.path))
+
+
+def _loads(judge: Judge, module: Value) -> list[tuple[int, Place, Path]]:
+    return judge.recall((RULE, module), list)
 
 
 @RULE.on(SnapshotUsed)
 def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
-    state = event.state
+    state, use = event.state, event.call.at
+    if _is_gathered(state.at) or state.at.statement == use.statement:
+        return
+    loads = _loads(judge, state.module) if syntax.last_name(use) == "load_state_dict" and not state.updated_at else []
+    load = next((at for time, at, path in loads if time > state.time and not contradict(path, judge.it.path)), None)
+    step = _step_since(state, judge)
+    if change := step or load:
+        message = (
+            f"This `state_dict()` holds the live weights, which the {'step' if step else 'load'} on "
+            f"{judge.line(change)} changes. So {judge.line(use)} gets the latest weights, not a snapshot."
+        )
+        notes = [(use, "It is used as a snapshot here"), (change, "This changes the weights in it")]
+        yield Report(WARNING, message, state.at, notes, [deep_copy(state.at)], raises=False, is_intrinsic=True)
+
+
+@RULE.on(AttributeStored)
+def _check_kept(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    """One method takes the snapshot, and another restores it."""
+    state, it = event.value, judge.it
+    if not isinstance(state, StateDict) or not state.is_live or event.owner is not it.frame.receiver:
+        return
+    owner = syntax.receiver_text(state.at) or ""
+    if state.at.statement != event.at.statement or _is_gathered(state.at):
+        return
+    restorer = r"" if _KEPT_FOR_LATER.search(event.name) else re.escape(owner) if owner.startswith("self.") else None
+    restores = rf"{restorer}\.load_state_dict\(\s*(?:state_dict=)?self\.{event.name}\s*[,)]"
+    if restorer is None or re.search(restores, (syntax.function_around(state.at) or state.at).text):
+        return
+    if "optim" not in owner + event.name and it.reads.ask(reads.file_matches, state.at.file.path, restores):
+        message = (
+            f"This `state_dict()` holds the live weights, so `{event.name}` follows every later change, "
+            "and loading it restores nothing."
+        )
+        yield Report(WARNING, message, state.at, fixes=[deep_copy(state.at)], raises=False, is_intrinsic=True)
+
+
+def _step_since(state: StateDict, judge: Judge) -> Place | None:
     if isinstance(state.module, Instance):
         storages = [weight.facts.memory.only for weight in members.parameters(state.module)]
         steps = [
@@ -65,27 +119,15 @@ def _check(event: SnapshotUsed, judge: Judge) -> Iterator[Report]:
     else:
         steps = [] if _trains_only_others(state.at) else list(entries(judge.it.state, "steps"))
     is_left = state.loop is not None and state.loop not in judge.it.loops
-    step = next(
+    return next(
         (at for time, at in steps if time > state.time or (is_left and state.loop and time > state.loop.mark.time)),
         None,
     )
-    # FSDP assembles a full state dict from the shards, so that is a copy.
-    is_gathered = any(syntax.last_name(manager) == "state_dict_type" for manager in _managers_around(state.at))
-    if step is not None and not is_gathered and state.at.statement != event.call.at.statement:
-        message = (
-            f"This `state_dict()` holds the live weights, which the step on {judge.line(step)} changes. "
-            f"So {judge.line(event.call.at)} gets the latest weights, not a snapshot."
-        )
-        notes = [(event.call.at, "It is used as a snapshot here"), (step, "This changes the weights in it")]
-        yield Report(
-            WARNING,
-            message,
-            state.at,
-            notes,
-            [edits.fix("Take a deep copy", _deep_copy(state.at), safe=False)],
-            raises=False,
-            is_intrinsic=True,
-        )
+
+
+def _is_gathered(taken: Place) -> bool:
+    """FSDP assembles a full state dict from the shards, so that is a copy."""
+    return any(syntax.last_name(manager) == "state_dict_type" for manager in _managers_around(taken))
 
 
 def _trains_only_others(taken: Place) -> bool:
@@ -99,22 +141,3 @@ def _trains_only_others(taken: Place) -> bool:
 def _managers_around(at: Place) -> list[Place]:
     blocks = (outer.node for outer in syntax.ancestors(at) if isinstance(outer.node, ast.With))
     return [at.to(item.context_expr) for block in blocks for item in block.items]
-
-
-def _deep_copy(at: Place) -> list[Edit] | None:
-    name = syntax.spelling(at, "copy.deepcopy")
-    if name is not None:
-        return edits.wrap(at, f"{name}(", ")")
-    body = at.file.tree.body
-    first = next(
-        (
-            node
-            for node in body
-            if isinstance(node, ast.Import | ast.ImportFrom) and getattr(node, "module", "") != "__future__"
-        ),
-        None,
-    )
-    imported = (
-        statements.insert_before(at.to(first), "import copy") if first and not at.file.bindings.slice("copy") else None
-    )
-    return imported and [*imported, *edits.wrap(at, "copy.deepcopy(", ")")]

@@ -1,9 +1,10 @@
-"""An in-place write changes data that belongs to someone else: the caller's array, or a dataset's stored sample.
+"""An in-place write changes data that belongs to someone else: the caller, a dataset or the module.
 
 `from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A
 function that then scales its tensor in place changes its caller's data on every call; a `__getitem__` that does so
-changes the dataset on every epoch. Functions that return nothing, or whose name ends in `_`, are taken to write on
-purpose, and so are those with a comment that says "in place".
+changes the dataset on every epoch. In `forward`, `scale = self.scale` followed by `scale /= 2` changes the module.
+Functions that return nothing, or whose name ends in `_`, are taken to write on purpose, and so are those with a
+comment that says "in place".
 
 ## Bad
 
@@ -41,6 +42,7 @@ Use the out-of-place form, or clone first. It is not marked safe, because the so
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.functions import Function
@@ -53,9 +55,13 @@ from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.writes import is_announced, out_of_place
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import method_name, running_module
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW305", "source-overwritten", __doc__)
+_OWN_TENSOR = re.compile(r"self\.(\w+)(?:\[.*\]|\.(?:view|unsqueeze|t|transpose|permute)\(.*\))?")
+_ACCUMULATES = re.compile(r"(?i)running|moving|count|step|sum|total|avg|ema|cache|state|mem|stat|num_|^n_|offset|seen")
+"""The name of an attribute that is meant to change."""
 
 
 @RULE.on(Written)
@@ -84,6 +90,25 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
         notes = [(shared, "This shares memory instead of copying")]
         yield Report(WARNING, message, write.at, notes, [_fix(event, shared)], shared, raises=False, is_intrinsic=True)
         return
+
+
+@RULE.on(Written)
+def _check_own_state(event: Written, judge: Judge) -> Iterator[Report]:
+    """`anchors = self.anchors`, then `anchors /= stride`."""
+    write, frame, storage = event.write, judge.it.frame, event.memory.only
+    variable = getattr(write.at.node, "target", None) if write.how == "augmented" else None
+    if not isinstance(variable, ast.Name) or method_name(frame) != "forward" or storage is None:
+        return
+    module, shared = running_module(frame), syntax.value_of(write.at.to(variable), was_read=True)
+    found = _OWN_TENSOR.fullmatch(shared.code) if shared else None
+    kept = module.fields.get(found[1]) if module and found else None
+    if not found or not isinstance(kept, Tensor) or kept.is_parameter or kept.facts.memory.only is not storage:
+        return
+    is_used = next(syntax.later_uses(write.at, variable.id), None) is not None
+    if is_used and not _ACCUMULATES.search(found[1]) and not is_announced(write.at):
+        message = f"`{variable.id}` is the module's own `{found[1]}`, so this changes that again on every call."
+        notes = [(shared, "This shares memory instead of copying")]
+        yield Report(WARNING, message, write.at, notes, [out_of_place(write)], shared, raises=False, is_intrinsic=True)
 
 
 def _sharing_call(event: Written) -> Place | None:

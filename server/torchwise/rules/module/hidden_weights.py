@@ -13,7 +13,7 @@ from torchwise.engine.values import Choice, Value
 from torchwise.library.facts import graph
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
-from torchwise.rules.surroundings import as_module
+from torchwise.rules.surroundings import as_module, kind_of
 
 
 @dataclass
@@ -40,6 +40,21 @@ def hidden_in(it: Interpreter, module: Instance) -> list[Hidden]:
             found += [Hidden(module, name, holder, item, weights, record.at) for item, weights in items if weights]
     registered = set(members.parameters(module)) if found else set()
     return [hidden for hidden in found if not registered.issuperset(hidden.weights)]
+
+
+def hidden_dropout_in(module: Instance) -> list[Hidden]:
+    """The dropout layers in its plain containers, which have no weights but do need its mode."""
+    found = []
+    for name, holder in module.attributes():
+        record = members.stored(module, name) if isinstance(holder, Ordered | Dict) else None
+        if record is not None and isinstance(record.at.node, ast.Attribute):
+            layers = filter(None, map(as_module, leaves(holder)))
+            found += [Hidden(module, name, holder, layer, [], record.at) for layer in layers if _only_drops(layer)]
+    return found
+
+
+def _only_drops(layer: Instance) -> bool:
+    return "dropout" in kind_of(layer).lower() and OPEN not in layer.fields and not members.parameters(layer)
 
 
 def _weights_of(item: Value) -> list[Tensor]:

@@ -27,6 +27,7 @@ Build one layer for each position, or use `copy.deepcopy`. It is not marked safe
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
@@ -34,16 +35,20 @@ from torchwise.engine.containers import List
 from torchwise.engine.events import Called, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
+from torchwise.rules.repetition import factors
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import as_module, is_users, kind_of
 
 RULE = Rule("TW504", "repeated-layer", __doc__)
 _COPIED = "copied"
+_LAYER = re.compile(r"^(?!.*(?:act|norm|drop|pool)).*(?:layer|block)$")
+"""The name of an argument that is likely to have weights."""
 _STACKS = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList"})
 _APPENDS = frozenset({"builtins.list.append", *(f"{stack}.append" for stack in _STACKS)})
 
@@ -53,7 +58,7 @@ def _check_new_layer(event: Constructed, judge: Judge) -> Iterator[Report]:
     """`[Block()] * n`, wherever it goes."""
     listing = event.call.at.parent if as_module(event.instance) else None
     product = listing.parent if listing and isinstance(listing.node, ast.List) else None
-    if product is not None and _factors(product.node):
+    if product is not None and factors(product.node):
         for report in _report(event.instance, product):
             report.unless = [(_COPIED, event.call.at)]
             yield report
@@ -82,6 +87,8 @@ def _check_stack(event: Constructed, judge: Judge) -> Iterator[Report]:
             layer = _value_of(it, element)
             if layer in members.children(stack):
                 yield from _report(layer, listing)
+            elif isinstance(layer, Symbolic) and layer.parent is None and _LAYER.search(layer.label):
+                yield from _report_argument(layer, listing)
 
 
 @RULE.on(Called, to_api(*_APPENDS))
@@ -107,18 +114,9 @@ def _is_count(node: ast.expr) -> bool:
     return isinstance(node, ast.Call) and dotted_name(node.func) == "range"
 
 
-def _factors(node: ast.AST) -> tuple[ast.List, ast.expr] | None:
-    """The list and the count of `[...] * n`, unless the count is plainly a switch between none and one."""
-    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Mult):
-        return None
-    listing, count = (node.left, node.right) if isinstance(node.left, ast.List) else (node.right, node.left)
-    is_switch = isinstance(count, ast.Compare | ast.BoolOp | ast.UnaryOp) or ast.unparse(count) in ("0", "1")
-    return (listing, count) if isinstance(listing, ast.List) and not is_switch else None
-
-
 def _repeated(node: ast.AST) -> list[ast.expr]:
-    if factors := _factors(node):
-        return factors[0].elts
+    if found := factors(node):
+        return found[0].elts
     if isinstance(node, ast.ListComp | ast.GeneratorExp) and all(_is_count(part.iter) for part in node.generators):
         return [node.elt]
     return [*_repeated(node.left), *_repeated(node.right)] if isinstance(node, ast.BinOp) else []
@@ -126,6 +124,12 @@ def _repeated(node: ast.AST) -> list[ast.expr]:
 
 def _value_of(it: Interpreter, node: ast.expr) -> Value | None:
     return it.quietly(lambda: it.evaluate(node)) if dotted_name(node) else None
+
+
+def _report_argument(layer: Symbolic, at: Place) -> Iterator[Report]:
+    if not syntax.tests_around(at) and is_users(at):
+        message = f"This repeats `{layer.label}` rather than copying it, so every position shares its weights."
+        yield Report(WARNING, message, at, raises=False)
 
 
 def _report(value: Value | None, at: Place) -> Iterator[Report]:
@@ -137,10 +141,10 @@ def _report(value: Value | None, at: Place) -> Iterator[Report]:
 
 
 def _build_each(at: Place) -> Fix | None:
-    factors = _factors(at.node)
-    if factors is None or not all(isinstance(element, ast.Call) for element in factors[0].elts) or "#" in at.text:
+    found = factors(at.node)
+    if found is None or not all(isinstance(element, ast.Call) for element in found[0].elts) or "#" in at.text:
         return None
-    listing, count = factors
+    listing, count = found
     loop = f"for _ in range({at.to(count).text})"
     if len(listing.elts) == 1:
         text = f"[{at.to(listing.elts[0]).text} {loop}]"

@@ -2,7 +2,7 @@
 
 A module registers the modules and parameters among its attributes. It does not look inside a list, tuple or dict,
 and a tensor that merely requires grad is no parameter. What it misses keeps its random initial values, is left out
-of checkpoints, and ignores `.to()` and `.eval()`.
+of checkpoints, and ignores `.to()` and `.eval()`. The last matters for dropout too, which has no weights.
 
 Where no caller is visible, a constructor's argument counts if it is annotated as a list, tuple or dict of modules, or
 is a `*args` whose items `forward` calls in turn. So do deep copies of an argument, what a class that is passed in
@@ -59,7 +59,7 @@ from torchwise.project.bindings import names_written
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.module import unseen_layers
-from torchwise.rules.module.hidden_weights import Hidden, hidden_in
+from torchwise.rules.module.hidden_weights import Hidden, hidden_dropout_in, hidden_in
 from torchwise.rules.rule import WARNING, Judge, Note, Report, Rule
 from torchwise.rules.surroundings import as_module, is_users, mentions, method_name, own_module, running_module
 
@@ -172,7 +172,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     it, seen = judge.it, judge.recall(RULE, _Seen)
     owners = [module for module in (*seen.modules, seen.filled_later) if module and own_module(module)]
     filled = [hidden for module in owners for hidden in hidden_in(it, module) if hidden.holder is not hidden.item]
-    found = seen.hidden + filled
+    found = seen.hidden + filled + [hidden for module in owners for hidden in hidden_dropout_in(module)]
     if not found:
         return
     children = {child for module in seen.modules for child in members.children(module)}
@@ -215,6 +215,9 @@ def _is_handled(it: Interpreter, hidden: Hidden) -> bool:
 
 def _report(hidden: Hidden) -> Report:
     made = getattr(hidden.item, "at", None)
+    if not hidden.weights:
+        message = f"`{hidden.name}` is a plain container, so `eval()` misses the dropout in it, which stays on."
+        return Report(WARNING, message, hidden.at, fixes=[_as_container(hidden)], raises=False)
     if hidden.holder is hidden.item:
         is_wrapped = hidden.weights[0].is_parameter
         what = "is computed from a `Parameter`" if is_wrapped else "requires grad"

@@ -38,18 +38,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.events import AttributeRead
 from torchwise.engine.heap import learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Unknown
 from torchwise.library import table
 from torchwise.library.events import ModuleRan, Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
 from torchwise.library.shapes.base import spatial_rank
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, INFORMATION, Judge, Note, Report, Rule
+from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Note, Report, Rule, named
 from torchwise.rules.wording import layer_name, operand_name, sentence
 
 RULE = Rule("TW401", "size-mismatch", __doc__)
@@ -99,8 +103,34 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
     severity = INFORMATION if _rests_on_unequal_sizes(judge.it) or judge.is_in_test else ERROR
-    fixes = [fix or _channels_first(op) or _like_the_scores(op)]
+    fixes = [fix or _channels_first(op) or _like_the_scores(op) or _as_item(op)]
     yield Report(severity, message, op.at, notes, fixes, _first_failure(op, judge))
+
+
+@RULE.on(AttributeRead, named("data"))
+def _check_old_loss(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    """`loss.data[0]`, where nothing but its `backward()` shows what `loss` is."""
+    index, loss = event.at.parent, event.owner
+    has_no_rank = isinstance(loss, Tensor) and loss.shape.rest and not loss.shape.has_dimensions
+    is_unknown = has_no_rank or isinstance(loss, Unknown | Symbolic)
+    if not is_unknown or index is None or not isinstance(getattr(index.node, "ctx", None), ast.Load):
+        return
+    found = re.fullmatch(r"(\w+)\.data\[0\]", index.code)
+    function = syntax.function_around(index)
+    if found and function and f" {found[1]}.backward()" in function.text and not syntax.is_probed(index):
+        message = f"`{found[1]}` is a loss, which has no dimensions to index. `.item()` gives its number."
+        yield Report(WARNING, message, index, fixes=[_item_of(index)], is_intrinsic=True)
+
+
+def _as_item(op: Op) -> Fix | None:
+    return _item_of(op.at) if op.name == "getitem" and op.operands[0].tensor.shape.rank == 0 else None
+
+
+def _item_of(index: Place) -> Fix | None:
+    found = re.fullmatch(r"(?s)(.+?)(?:\.data)?\[0\]", index.text)
+    is_read = isinstance(getattr(index.node, "ctx", None), ast.Load)
+    changes = edits.replace(index, f"{found[1]}.item()") if found and is_read else None
+    return edits.fix("Use `.item()`", changes, safe=False)
 
 
 def _first_failure(op: Op, judge: Judge) -> Place:

@@ -7,6 +7,9 @@ A run counts as an evaluation if the model has been trained or has loaded weight
 either grad mode is off or the result is scored (by `argmax`, a comparison or a loss). Monte Carlo dropout, teachers,
 a GAN's previews and passes that refresh BatchNorm are not reported.
 
+A model whose class is not known counts if its file calls `train()` but never `eval()`, a loop over validation or test
+data runs it without grad mode, and the project has dropout or BatchNorm.
+
 ## Bad
 
 ```python
@@ -48,7 +51,8 @@ from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
-from torchwise.engine.values import Value
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
@@ -61,6 +65,7 @@ from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains, set_mode
 from torchwise.rules.training.sampling import is_sampled
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
+from torchwise.rules.training.unseen_evaluation import is_never_switched
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW604", "evaluation-in-train-mode", __doc__)
@@ -136,6 +141,14 @@ def _called(event: Called, judge: Judge) -> None:
         flow.carry([receiver] if isinstance(receiver, Tensor) else event.call.args[:1], event.result)
         if event.callee.api in _EXPORTS and (source := flow.source(receiver)):
             flow.used.add(source)
+
+
+@RULE.on(Called, lambda topic: not topic.api)
+def _check_unseen(event: Called, judge: Judge) -> Iterator[Report]:
+    if isinstance(event.callee, Unknown | Symbolic) and is_never_switched(event, judge.it):
+        at = event.call.at
+        message = f"{sentence(callee(at, 'this model'))} is put in training mode, and is evaluated without `eval()`."
+        yield Report(WARNING, message, at, raises=False, is_intrinsic=True)
 
 
 def _is_related(act: Act, run: Act) -> bool:

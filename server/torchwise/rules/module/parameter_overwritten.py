@@ -1,0 +1,73 @@
+"""A plain tensor is assigned to an attribute that is a registered parameter.
+
+torch raises "cannot assign 'torch.FloatTensor' as parameter". Arithmetic on a parameter gives a plain tensor, and so
+does moving it to a GPU; on the CPU that move changes nothing, which hides the mistake.
+
+## Bad
+
+```python
+import torch
+
+table = torch.nn.Embedding(3, 4)
+table.weight = torch.ones(3, 4)
+```
+
+## Good
+
+```python
+import torch
+
+table = torch.nn.Embedding(3, 4)
+table.weight.data = torch.ones(3, 4)
+```
+
+## Fix
+
+Assign to `.data`, which keeps the parameter that an optimizer may hold. It is not marked safe, because no gradient
+goes back through such an assignment. If one should, keep the result under another name.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.classes import OPEN
+from torchwise.engine.events import AttributeStored
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits, syntax
+from torchwise.rules.finding import Edit
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module, mentions
+
+RULE = Rule("TW518", "parameter-overwritten", __doc__)
+_TAKES_OUT = r"\bdel \w+\.\w+\n|delattr\(|\._parameters\b"
+_NEVER_THEIR_INPUT = frozenset({
+    "abs", "add", "cat", "clamp", "clip", "clone", "detach", "div", "empty", "exp", "eye", "FloatTensor", "from_numpy",
+    "full", "index_select", "log", "masked_fill", "matmul", "mean", "mm", "mul", "normalize", "ones", "ones_like",
+    "permute", "rand", "randn", "randn_like", "relu", "repeat", "sigmoid", "softmax", "stack", "sub", "sum", "t",
+    "Tensor", "tensor", "transpose", "unsqueeze", "view", "where", "zeros", "zeros_like",
+})  # fmt: skip
+"""Other calls, such as `contiguous`, may give back the parameter that they got."""
+
+
+@RULE.on(AttributeStored)
+def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    module, new = as_module(event.owner), event.value
+    old = module.fields.get(event.name) if module and isinstance(new, Tensor) else None
+    if module is None or not isinstance(old, Tensor) or not old.is_parameter or not isinstance(new, Tensor):
+        return
+    if new.is_parameter or new.facts.memory.only is None or module.cls.is_opaque or module.cls.intercepts_stores:
+        return
+    if OPEN in module.fields and (module is not judge.it.frame.receiver or mentions(judge.it, event.at, _TAKES_OUT)):
+        return  # unseen code may have taken the parameter out, as pruning does
+    name, device = syntax.last_name(new.at), new.facts.device
+    is_moved = name in ("to", "cuda") and old.facts.device.is_cpu and (device.is_gpu or device.is_chosen)
+    is_computed = isinstance(new.at.node, ast.BinOp) or getattr(new.at.node, "attr", "") == "data"
+    if not (is_moved or is_computed or name in _NEVER_THEIR_INPUT):
+        return
+    message = f"`{event.name}` is a parameter, so it cannot be given a plain tensor."
+    message += " Moving one to a GPU gives such a tensor." if is_moved else ""
+    fix = edits.fix("Assign to its `.data`", [Edit(edits.end(event.at), ".data")], safe=False)
+    severity = WARNING if is_moved and not device.is_gpu else ERROR
+    yield Report(severity, message, event.at, [(old.at, "It becomes a parameter here")], [fix])
