@@ -206,6 +206,7 @@ def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
     if position >= MAX_ALTERNATIVES:
         it.forget(value, *map(it.evaluate, node.values[position + 1 :]))
         return Unknown()
+    value.tested(it, it.at(node.values[position]))
     test, is_either, rest = condition_of(it, value), isinstance(node.op, ast.Or), list[Value]()
 
     def go_on() -> Value:
@@ -229,6 +230,7 @@ def _compare(it: Interpreter, node: ast.Compare) -> Value:
             if (outcome := turns.decide(node, is_open=not isinstance(results[0], Const))) is not None:
                 return boolean(outcome)
         return results[0]
+    results[0].tested(it, it.at(node))
     truths = [condition_of(it, result).truth for result in results]
     return Plain("bool") if None in truths and False not in truths else Condition(all(truths)).as_value()
 

@@ -18,7 +18,10 @@ from torchwise.library.loading.events import LoaderBuilt, LoaderIndexed, LoaderS
 from torchwise.library.loading.options import POSITIONS, Options
 from torchwise.library.loading.sampling import ITERABLE, draw, first_samples
 from torchwise.library.methods import method
+from torchwise.library.ops.op import Op
 from torchwise.library.registry import REGISTRY, function
+from torchwise.library.shapes.base import report
+from torchwise.library.tensor import Tensor
 
 DATASET, LOADER = "torch.utils.data.Dataset", "torch.utils.data.DataLoader"
 TENSORS, SUBSET = "torch.utils.data.TensorDataset", "torch.utils.data.Subset"
@@ -42,6 +45,14 @@ def _length(it: Interpreter, value: Value, call: Call) -> Value:
 @method("__init__", owner=TENSORS)
 def _tensor_dataset(it: Interpreter, dataset: Instance, call: Call) -> Value:
     it.heap.write(dataset, "tensors", Unknown() if call.partial else Tuple(call.args[1:]))
+    columns = [value for value in call.args[1:] if isinstance(value, Tensor) and value.shape.rank]
+    for column in columns[1:]:
+        first, other = columns[0].shape.dims[0], column.shape.dims[0]
+        if isinstance(first, int) and isinstance(other, int) and first != other:
+            problem = (
+                f"a `TensorDataset` needs equally many rows in each tensor, but {{input}} has {other}, not {first}"
+            )
+            report(Op.on(it, "dataset", call, column), problem)
     return NONE
 
 

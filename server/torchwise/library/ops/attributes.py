@@ -135,7 +135,8 @@ def _tested(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 @method("size")
 def _size(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     axis = call.get(1, "dim")
-    return shape_value(tensor.shape, tensor) if axis is None else shape_value(tensor.shape).item(it, axis, call.at)
+    sizes = shape_value(tensor.shape, tensor)
+    return sizes if axis is None else sizes.item(it, axis, call.at)
 
 
 @method("numel", "nelement", "torch.numel")

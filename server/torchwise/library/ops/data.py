@@ -73,6 +73,11 @@ def fill_from(it: Interpreter, call: Call, tensor: Tensor, data: Value) -> None:
                 problem = f"an item of this list is a tensor of shape {item.shape}, not one number; `stack` joins those"
                 report(Op.on(it, "tensor", call, item), problem)
                 break
+        rows = [row.items for row in data.items.values if isinstance(row, Ordered)] if data.items.exact else []
+        lengths = sorted({len(row.values) for row in rows if row.exact})
+        if len(lengths) > 1 and lengths[0] > 0:
+            problem = f"a tensor's rows must be equally long, but these have {lengths[0]} and {lengths[-1]} items"
+            report(Op.on(it, "tensor", call, tensor), problem)
     numbers, storage = _integers(data), tensor.facts.memory.only
     if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
         it.heap.write(storage, "contents", Learned(tuple(numbers)))

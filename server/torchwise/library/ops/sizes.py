@@ -37,6 +37,12 @@ class Sizes(Tuple):
             report(op, f"a shape of {self._shape} does not unpack into {count} names")
         return super().unpack(it, count, at)
 
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        axis, rank = constant(index), len(self._shape.dims)
+        if self._owner is not None and type(axis) is int and not -rank <= axis < rank and not it.is_dispatching:
+            report(Op.on(it, "shape", Call(at, []), self._owner), f"a shape of {self._shape} has no dimension {axis}")
+        return super().item(it, index, at)
+
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         count = self._shape.count
         return Builtin(lambda it, call: integer(count)) if name == "numel" and count is not None else Unknown()

@@ -20,9 +20,11 @@ from torchwise.library.devices import note_device_test
 from torchwise.library.facts.device import How
 from torchwise.library.facts.dtypes import DType
 from torchwise.library.hints import hint
+from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import ShapeValue
 from torchwise.library.registry import function
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
 
 _ABSTRACT = {
@@ -168,6 +170,8 @@ def _len(it: Interpreter, call: Call) -> Value:
     value = call.arg(0)
     if isinstance(value, ShapeValue):
         return value.rank(it)
+    if isinstance(value, Tensor) and value.shape.rank == 0:
+        report(Op.on(it, "len", call, value), "{input} has no dimensions, and so no `len()`")
     size = value.length(it)
     return integer(fresh(least=0) if size is None else size)
 
@@ -338,6 +342,9 @@ def _sum(it: Interpreter, call: Call) -> Value:
 def _extreme(choose: Callable[[list[float]], float]) -> Model:
     def pick(it: Interpreter, call: Call) -> Value:
         items = Items(tuple(call.args), not call.partial) if len(call.args) > 1 else _items(it, call)
+        for value in call.args if len(call.args) > 1 and not call.kwargs else ():
+            if isinstance(value, Tensor):
+                check_single(it, call, value, f"Python's `{choose.__name__}`")
         numbers = [constant(value) for value in items.values]
         if items.exact and numbers and not call.kwargs and all(isinstance(number, int | float) for number in numbers):
             return Const(choose(numbers))

@@ -18,6 +18,7 @@ from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.numpy.array import parts_of, reversed_view
+from torchwise.library.ops.scalars import check_single
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor
 
@@ -65,6 +66,7 @@ _PLOTS = frozenset(
         "heatmap",
     }
 )
+_OF_ONE_NUMBER = frozenset({"exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tanh", "pow", "isnan", "isfinite"})
 _FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
 _CONVERTING = frozenset({
     "abs", "allclose", "append", "argmax", "argmin", "argsort", "average", "bincount", "clip",
@@ -140,6 +142,8 @@ class Foreign(Unknown):
             hand_to_numpy(it, call, call.args, f"`{name}`")
         elif package == "sklearn" and (name in _FITS or (self._name.startswith("sklearn.metrics.") and name.islower())):
             hand_to_numpy(it, call, call.args, f"scikit-learn's `{name}`")
+        elif package == "math" and name in _OF_ONE_NUMBER and isinstance(number := call.get(0), Tensor):
+            check_single(it, call, number, f"`math.{name}`")
         if name == "shuffle" or any(isinstance(value, Function | Partial) for value in call.values()):
             it.forget(*call.values())
         return (

@@ -32,7 +32,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.values import is_none
 from torchwise.library.events import Backward
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -42,7 +42,11 @@ RULE = Rule("TW204", "backward-on-non-scalar", __doc__)
 @RULE.on(Backward)
 def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     call, shape = event.call, event.root.shape
-    if call is None or not event.is_whole or not (call.get(1, "gradient") is None or is_none(call.get(1, "gradient"))):
+    is_grad = call is not None and syntax.last_name(call.at) == "grad" and not call.partial
+    if call is None or not (event.is_whole or is_grad):
+        return
+    seed = call.get(2, "grad_outputs") if is_grad else call.get(1, "gradient")
+    if seed is not None and not is_none(seed):
         return
     if any(isinstance(size, int) and size > 1 for size in shape.dims) or any(
         str(size) == "batch" for size in shape.dims
@@ -50,7 +54,7 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
         source = call.source(event.root)
         message = (
             f"{sentence(quoted(source, 'this loss'))} has shape {shape}, "
-            "but `backward()` without a gradient needs one element."
+            f"but `{'grad' if is_grad else 'backward'}()` without a gradient needs one element."
         )
         fix = edits.fix("Take the mean first", edits.suffix(source, ".mean()"), safe=False)
         yield Report(ERROR, message, event.at, [(event.root.at, "It gets that shape here")], [fix])

@@ -1,4 +1,4 @@
-"""A module is called, but has no `forward`.
+"""A module is called, but has no `forward`, or one that forgets to return its result.
 
 It raises `NotImplementedError`. Usually `forward` is misspelt or indented into `__init__`, or the module is a
 `ModuleList` or `ModuleDict`, which only hold layers.
@@ -41,14 +41,17 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class, Instance
+from torchwise.engine.functions import Function
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.values import is_none
 from torchwise.library.api import names
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.members import MODULE
-from torchwise.rules import edits, syntax
+from torchwise.project.assignments import assignment
+from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import kind_of, mentions
 
 RULE = Rule("TW513", "missing-forward", __doc__)
@@ -79,6 +82,24 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
         fix = edits.fix("Rename it to `forward`", edits.rename_method(meant, "forward"), safe=False)
     note = (meant, "This is not the module's `forward`") if meant else (cls.at, "This defines no `forward`")
     yield Report(ERROR, message, at, [note], [fix], cls.at, is_intrinsic=True)
+
+
+@RULE.on(ModuleRan)
+def _check_result(event: ModuleRan, judge: Judge) -> Iterator[Report]:
+    at = event.call.at
+    forward = event.module.cls.lookup(judge.it, "forward") if is_none(event.result) else None
+    if not isinstance(forward, Function) or not isinstance(forward.node, ast.FunctionDef) or event.module.stand_in:
+        return
+    last = assignment(forward.node.body[-1])
+    if last is None or not isinstance(last.target, ast.Name) or at.is_discarded or judge.it.splits:
+        return
+    if not any(isinstance(node, ast.Return) for node in ast.walk(forward.node)):
+        end = Place(forward.file, last.node)
+        fix = edits.fix(
+            f"Return `{last.target.id}`", statements.insert_after(end, f"return {last.target.id}"), safe=False
+        )
+        message = f"The `forward` of `{kind_of(event.module)}` returns nothing, so this gives `None`."
+        yield Report(WARNING, message, at, [(end, "It ends here")], [fix], end, is_intrinsic=True)
 
 
 def _candidate(it: Interpreter, cls: Class) -> Place | None:

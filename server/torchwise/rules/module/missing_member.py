@@ -59,10 +59,16 @@ from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
-from torchwise.rules.surroundings import is_users, kind_of, mentions, own_module, running_module
+from torchwise.rules.surroundings import as_module, is_users, kind_of, mentions, own_module, running_module
 
 RULE = Rule("TW512", "missing-member", __doc__)
 _DEFINED = r"\.{name}\b[\w., ]*{assigned}|[\"']{name}[\"']|(?m:^\s*(?:def +)?{name}\b\s*[:=(])"
+_OF_OTHER_LIBRARIES = {
+    "device": "Ask one of its parameters.",
+    "fit": "torch leaves the training loop to you.",
+    "predict": "Call the module itself.",
+    "summary": "Print the module.",
+}
 _CONVERTED = r"\b(?:script|trace|compile|symbolic_trace)\("
 """These give a module more attributes, but are analysed as if they returned it as it was."""
 _DYNAMIC = r"setattr\(|\bexec\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
@@ -125,6 +131,20 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     message = f"`{kind_of(module)}` has no attribute `{name}`." + (f" Did you mean `{meant}`?" if meant else "")
     fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False) if meant else None
     yield Report(ERROR, message, at, [(cls.at, "Its class never sets it")], [fix])
+
+
+@RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name in _OF_OTHER_LIBRARIES)
+def _check_stock_layer(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    module, name, at = as_module(event.owner), event.name, event.at
+    if (
+        module is None
+        or not str(module.cls.api).startswith("torch.nn.")
+        or OPEN in module.fields
+        or name in module.fields
+    ):
+        return
+    if not syntax.is_probed(at) and not judge.it.splits and not judge.it.is_conditional:
+        yield Report(ERROR, f"A `{kind_of(module)}` has no `{name}`. {_OF_OTHER_LIBRARIES[name]}", at)
 
 
 def _may_be_set(it: Interpreter, cls: Class, at: Place, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A plain tensor is assigned to an attribute that is a registered parameter.
+"""A plain tensor is assigned to an attribute that is a registered parameter or layer.
 
 torch raises "cannot assign 'torch.FloatTensor' as parameter". Arithmetic on a parameter gives a plain tensor, and so
 does moving it to a GPU; on the CPU that move changes nothing, which hides the mistake.
@@ -32,8 +32,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN
+from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.events import AttributeStored
+from torchwise.engine.scalars import Plain
+from torchwise.engine.values import Value
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
@@ -52,15 +54,37 @@ _NEVER_THEIR_INPUT = frozenset({
 
 
 @RULE.on(AttributeStored)
+def _check_layer(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    module, new = as_module(event.owner), event.value
+    old = as_module(module.fields.get(event.name)) if module and _is_plain_data(new) else None
+    if module and old and not judge.it.splits and not _may_differ(module, event, judge):
+        message = f"`{event.name}` is a layer, so it can only be given another module or `None`."
+        yield Report(ERROR, message, event.at, [(old.at, "The layer is built here")])
+
+
+def _is_plain_data(value: Value) -> bool:
+    if isinstance(value, Tensor):
+        return (
+            not value.is_parameter and value.shape.rank is not None and isinstance(value.at.node, ast.Call | ast.BinOp)
+        )
+    return isinstance(value, Plain) and value.kind in ("int", "float")
+
+
+def _may_differ(module: Instance, event: AttributeStored, judge: Judge) -> bool:
+    """Whether the class stores in its own way, or unseen code may have taken the member out, as pruning does."""
+    if module.cls.is_opaque or module.cls.intercepts_stores:
+        return True
+    return OPEN in module.fields and (module is not judge.it.frame.receiver or mentions(judge.it, event.at, _TAKES_OUT))
+
+
+@RULE.on(AttributeStored)
 def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     module, new = as_module(event.owner), event.value
     old = module.fields.get(event.name) if module and isinstance(new, Tensor) else None
     if module is None or not isinstance(old, Tensor) or not old.is_parameter or not isinstance(new, Tensor):
         return
-    if new.is_parameter or new.facts.memory.only is None or module.cls.is_opaque or module.cls.intercepts_stores:
+    if new.is_parameter or new.facts.memory.only is None or _may_differ(module, event, judge):
         return
-    if OPEN in module.fields and (module is not judge.it.frame.receiver or mentions(judge.it, event.at, _TAKES_OUT)):
-        return  # unseen code may have taken the parameter out, as pruning does
     name, device = syntax.last_name(new.at), new.facts.device
     is_moved = name in ("to", "cuda") and old.facts.device.is_cpu and (device.is_gpu or device.is_chosen)
     is_computed = isinstance(new.at.node, ast.BinOp) or getattr(new.at.node, "attr", "") == "data"

@@ -1,0 +1,131 @@
+"""A layer or a function gets a constant option that torch refuses, alone or beside another.
+
+Heads must divide the width of an attention layer, and groups the channels of a convolution or a group norm.
+`padding="same"` needs a stride of 1. A device is `"cuda"` or `"cuda:0"`, never `"gpu"`, and a dtype is one of torch's
+own, never NumPy's or a string.
+
+## Bad
+
+```python
+import torch
+
+torch.nn.MultiheadAttention(embed_dim=10, num_heads=4)
+```
+
+## Good
+
+```python
+import torch
+
+torch.nn.MultiheadAttention(embed_dim=12, num_heads=4)
+```
+
+## Fix
+
+A misspelt device or dtype is replaced, which is not marked safe. Only the author can say which size is right.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from torchwise.engine.calls import Call
+from torchwise.engine.events import Called
+from torchwise.engine.scalars import constant
+from torchwise.library import table
+from torchwise.library.facts import dtypes
+from torchwise.rules import edits, syntax
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
+from torchwise.rules.wording import callee, quoted, sentence
+
+RULE = Rule("TW913", "invalid-option", __doc__)
+_DIVISORS = (
+    ("num_heads", "embed_dim"), ("nhead", "d_model"), ("num_groups", "num_channels"), ("groups", "in_channels"),
+    ("groups", "out_channels"),
+)  # fmt: skip
+_REDUCTIONS = ("none", "mean", "sum", "batchmean", "elementwise_mean")
+_WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
+_MEANT_AS_CUDA = re.compile(r"(?i:gpu|cuda):? ?(\d*)")
+
+
+def _layer_problem(api: str, options: Mapping[str, object]) -> str | None:
+    for divisor, total in _DIVISORS:
+        parts, whole = options.get(divisor), options.get(total)
+        if type(parts) is int and type(whole) is int and parts > 0 and whole % parts:
+            return f"`{total}` to be a multiple of `{divisor}`, but they are {whole} and {parts}"
+    stride, rate, reduction = options.get("stride"), options.get("p"), options.get("reduction")
+    if options.get("padding") == "same" and type(stride) is int and stride > 1:
+        return 'a stride of 1 for `padding="same"`'
+    if "Dropout" in api and isinstance(rate, int | float) and not 0 <= rate <= 1:
+        return f"a probability from 0 to 1, not {rate}"
+    if isinstance(reduction, str) and reduction not in _REDUCTIONS:
+        return '`reduction` to be "mean", "sum" or "none"'
+    return _corners_problem(options)
+
+
+def _corners_problem(options: Mapping[str, object]) -> str | None:
+    is_refused = options.get("mode") in _WITHOUT_CORNERS and isinstance(options.get("align_corners"), bool)
+    return f'`align_corners` left out in mode "{options["mode"]}"' if is_refused else None
+
+
+def _report(call: Call, problem: str | None, judge: Judge) -> Iterator[Report]:
+    if problem and not judge.it.splits and not syntax.is_probed(call.at):
+        yield Report(ERROR, f"{sentence(callee(call.at, 'this call'))} needs {problem}.", call.at)
+
+
+@RULE.on(Called, lambda topic: table.layer_options(topic.api) is not None)
+def _check_layer(event: Called, judge: Judge) -> Iterator[Report]:
+    call, api = event.call, str(event.callee.api)
+    defaults = table.layer_options(api) or {}
+    given = {name: call.get(position, name) for position, name in enumerate(defaults)}
+    if not call.partial:
+        options = {name: defaults[name] if value is None else constant(value) for name, value in given.items()}
+        yield from _report(call, _layer_problem(api, options), judge)
+
+
+@RULE.on(Called, to_api("torch.nn.functional.interpolate"))
+def _check_interpolation(event: Called, judge: Judge) -> Iterator[Report]:
+    call, mode = event.call, event.call.get(3, "mode")
+    options = {
+        "mode": "nearest" if mode is None else constant(mode),
+        "align_corners": constant(call.get(4, "align_corners")),
+    }
+    yield from _report(call, None if call.partial else _corners_problem(options), judge)
+
+
+@RULE.on(Called, to_api("torch.device", "torch.Tensor.to", "torch.nn.Module.to"))
+def _check_device(event: Called, judge: Judge) -> Iterator[Report]:
+    call, spelling = event.call, constant(event.call.get(0, "device"))
+    found = _MEANT_AS_CUDA.fullmatch(spelling) if isinstance(spelling, str) and not judge.it.splits else None
+    meant = found and (f"cuda:{found[1]}" if found[1] else "cuda")
+    if meant and meant != spelling and not syntax.is_probed(call.at):
+        written = syntax.argument(call.at, 0, "device")
+        is_literal = written is not None and written.code == repr(spelling)
+        changes = edits.replace(written, written.text.replace(str(spelling), meant)) if written and is_literal else None
+        fix = edits.fix(f'Use "{meant}"', changes, safe=False)
+        yield Report(ERROR, f'"{spelling}" names no device. Did you mean "{meant}"?', call.at, fixes=[fix])
+
+
+@RULE.on(Called, lambda topic: topic.has_keywords and topic.api.startswith("torch.") and topic.api.count(".") == 1)
+def _check_dtype(event: Called, judge: Judge) -> Iterator[Report]:
+    call, given = event.call, event.call.kwargs.get("dtype")
+    written = syntax.argument(call.at, None, "dtype") if given else None
+    if given is None or written is None or judge.it.splits or event.callee.api == "torch.autocast":
+        return
+    package, _, name = (given.api or "").rpartition(".")
+    name = name if package == "numpy" else dtypes.LEGACY.get(name, "") if package == "torch" else str(constant(given))
+    if name in dtypes.NAMES and not syntax.is_probed(call.at):
+        torch = syntax.spelling(written, "torch")
+        is_spelled_here = torch and (
+            written.code == repr(name) or "." in written.code and not written.code.startswith("self.")
+        )
+        fix = edits.fix(
+            f"Use `torch.{name}`", edits.replace(written, f"{torch}.{name}") if is_spelled_here else None, safe=False
+        )
+        yield Report(
+            ERROR,
+            f"{sentence(quoted(written, 'this'))} is no dtype of torch. Did you mean `torch.{name}`?",
+            written,
+            fixes=[fix],
+        )

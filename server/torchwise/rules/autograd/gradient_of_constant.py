@@ -1,0 +1,69 @@
+"""A gradient, or a hook on one, is asked of a tensor that does not require grad.
+
+`torch.autograd.grad` raises "One of the differentiated Tensors does not require grad". The flag has to be set before
+the tensor is used, as the input of a gradient penalty or of a physics-informed loss. `register_hook` and
+`retain_grad` refuse such a tensor too.
+
+## Bad
+
+```python
+import torch
+
+points = torch.rand(4, 2)
+torch.autograd.grad(torch.nn.Linear(2, 1)(points).sum(), points)
+```
+
+## Good
+
+```python
+import torch
+
+points = torch.rand(4, 2).requires_grad_()
+torch.autograd.grad(torch.nn.Linear(2, 1)(points).sum(), points)
+```
+
+## Fix
+
+Set the flag where the tensor is made. It is not marked safe, because what is computed from it gets a graph.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from torchwise.engine.containers import leaves
+from torchwise.engine.events import Called
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library.facts import dtypes
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits, syntax
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
+from torchwise.rules.wording import callee, quoted, sentence
+
+RULE = Rule("TW215", "gradient-of-constant", __doc__)
+
+
+@RULE.on(Called, to_api("torch.autograd.grad"))
+def _check_inputs(event: Called, judge: Judge) -> Iterator[Report]:
+    for given in leaves(event.call.arg(1, "inputs")):
+        yield from _check(event, judge, given, event.call.source(given))
+
+
+@RULE.on(Called, to_api("torch.Tensor.register_hook", "torch.Tensor.retain_grad"))
+def _check_receiver(event: Called, judge: Judge) -> Iterator[Report]:
+    yield from _check(event, judge, getattr(event.callee, "receiver", None), syntax.receiver_of(event.call.at))
+
+
+def _check(event: Called, judge: Judge, tensor: Value | None, written: Place | None) -> Iterator[Report]:
+    """Under a test, the program may know that grad mode is on."""
+    if not isinstance(tensor, Tensor) or tensor.grad.requires is not False or judge.it.is_conditional:
+        return
+    at, made = event.call.at, tensor.at
+    message = f"{sentence(quoted(written, 'this tensor'))} does not require grad, which {callee(at, 'this')} needs."
+    is_free = (
+        dtypes.is_float(tensor.facts.dtype) and not tensor.is_parameter and isinstance(made.node, ast.Call | ast.BinOp)
+    )
+    fix = edits.fix("Make it require grad", edits.suffix(made, ".requires_grad_()") if is_free else None, safe=False)
+    yield Report(ERROR, message, at, [(made, "It is made here")], [fix])
