@@ -134,7 +134,7 @@ def _try(it: Interpreter, node: ast.Try) -> bool:
 
     def body() -> bool:
         outer = it.contexts
-        if caught & {"RuntimeError", "TypeError", "ValueError"}:
+        if caught & {"RuntimeError", "TypeError", "ValueError", "IndexError"}:
             it.contexts = {**outer, "caught": "expected"}
         elif caught & _BROAD:
             it.contexts = {"caught": "swallowed", **outer}

@@ -36,7 +36,8 @@ from torchwise.engine.scalars import constant
 from torchwise.library import table
 from torchwise.library.facts import dtypes
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
+from torchwise.rules.finding import Severity
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW913", "invalid-option", __doc__)
@@ -49,29 +50,29 @@ _WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
 _MEANT_AS_CUDA = re.compile(r"(?i:gpu|cuda):? ?(\d*)")
 
 
-def _layer_problem(api: str, options: Mapping[str, object]) -> str | None:
+def _problem_when_built(api: str, options: Mapping[str, object]) -> str | None:
     for divisor, total in _DIVISORS:
         parts, whole = options.get(divisor), options.get(total)
         if type(parts) is int and type(whole) is int and parts > 0 and whole % parts:
             return f"`{total}` to be a multiple of `{divisor}`, but they are {whole} and {parts}"
-    stride, rate, reduction = options.get("stride"), options.get("p"), options.get("reduction")
+    stride, rate = options.get("stride"), options.get("p")
     if options.get("padding") == "same" and type(stride) is int and stride > 1:
         return 'a stride of 1 for `padding="same"`'
     if "Dropout" in api and isinstance(rate, int | float) and not 0 <= rate <= 1:
         return f"a probability from 0 to 1, not {rate}"
-    if isinstance(reduction, str) and reduction not in _REDUCTIONS:
+    return None
+
+
+def _problem_when_run(options: Mapping[str, object]) -> str | None:
+    if isinstance(reduction := options.get("reduction"), str) and reduction not in _REDUCTIONS:
         return '`reduction` to be "mean", "sum" or "none"'
-    return _corners_problem(options)
-
-
-def _corners_problem(options: Mapping[str, object]) -> str | None:
     is_refused = options.get("mode") in _WITHOUT_CORNERS and isinstance(options.get("align_corners"), bool)
     return f'`align_corners` left out in mode "{options["mode"]}"' if is_refused else None
 
 
-def _report(call: Call, problem: str | None, judge: Judge) -> Iterator[Report]:
+def _report(call: Call, problem: str | None, judge: Judge, severity: Severity = ERROR) -> Iterator[Report]:
     if problem and not judge.it.splits and not syntax.is_probed(call.at):
-        yield Report(ERROR, f"{sentence(callee(call.at, 'this call'))} needs {problem}.", call.at)
+        yield Report(severity, f"{sentence(callee(call.at, 'this call'))} needs {problem}.", call.at)
 
 
 @RULE.on(Called, lambda topic: table.layer_options(topic.api) is not None)
@@ -81,7 +82,8 @@ def _check_layer(event: Called, judge: Judge) -> Iterator[Report]:
     given = {name: call.get(position, name) for position, name in enumerate(defaults)}
     if not call.partial:
         options = {name: defaults[name] if value is None else constant(value) for name, value in given.items()}
-        yield from _report(call, _layer_problem(api, options), judge)
+        yield from _report(call, _problem_when_built(api, options), judge)
+        yield from _report(call, _problem_when_run(options), judge, WARNING)
 
 
 @RULE.on(Called, to_api("torch.nn.functional.interpolate"))
@@ -91,7 +93,7 @@ def _check_interpolation(event: Called, judge: Judge) -> Iterator[Report]:
         "mode": "nearest" if mode is None else constant(mode),
         "align_corners": constant(call.get(4, "align_corners")),
     }
-    yield from _report(call, None if call.partial else _corners_problem(options), judge)
+    yield from _report(call, None if call.partial else _problem_when_run(options), judge)
 
 
 @RULE.on(Called, to_api("torch.device", "torch.Tensor.to", "torch.nn.Module.to"))

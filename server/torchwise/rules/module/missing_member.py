@@ -143,6 +143,8 @@ def _check_stock_layer(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         or name in module.fields
     ):
         return
+    if kind_of(module).endswith("Dict") or mentions(judge.it, at, rf"\bModule\.{name}{ASSIGNED}"):
+        return
     if not syntax.is_probed(at) and not judge.it.splits and not judge.it.is_conditional:
         yield Report(ERROR, f"A `{kind_of(module)}` has no `{name}`. {_OF_OTHER_LIBRARIES[name]}", at)
 

@@ -32,17 +32,18 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered
+from torchwise.engine.containers import Ordered, leaves
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library import table
 from torchwise.library.events import Applied
+from torchwise.library.numpy.array import Array
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, Topic
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, Topic
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW410", "float-size", __doc__)
@@ -68,7 +69,9 @@ def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     for value, written in _sizes(api, call):
         division = _division(written) or _division_behind(value, written)
         if division or (type(constant(value)) is float and not judge.it.splits):
-            yield _report(written, division, f"{callee(call.at, 'this call')} needs an integer")
+            report = _report(written, division, f"{callee(call.at, 'this call')} needs an integer")
+            report.severity = ERROR if api in _ONLY_SIZES else WARNING  # some layers raise only once they run
+            yield report
 
 
 @RULE.on(Applied)
@@ -77,9 +80,14 @@ def _check_index(event: Applied, judge: Judge) -> Iterator[Report]:
     index = getattr(op.at.node, "slice", None) if op.name in ("getitem", "setitem") else None
     for part in index.elts if isinstance(index, ast.Tuple) else filter(None, [index]):
         for bound in filter(None, (part.lower, part.upper, part.step) if isinstance(part, ast.Slice) else [part]):
-            is_number = isinstance(part, ast.Slice) or len(op.operands) == 1
+            is_number = isinstance(part, ast.Slice) or (len(op.operands) == 1 and not _may_be_array(op.call.args[1]))
             if is_number and (division := _division(op.at.to(bound))):
                 yield _report(op.at.to(bound), division, "an index must be an integer")
+
+
+def _may_be_array(index: Value) -> bool:
+    """torch does take an array of floats for an index."""
+    return any(isinstance(part, Array | Unknown) for part in leaves(index))
 
 
 def _sizes(api: str, call: Call) -> Iterator[tuple[Value, Place]]:
