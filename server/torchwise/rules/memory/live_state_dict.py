@@ -57,6 +57,7 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 
 RULE = Rule("TW308", "live-state-dict", __doc__)
 _KEPT_FOR_LATER = re.compile(r"(?i)best|backup|cached|orig|snapshot|saved|prev|old")
+_MODEL = re.compile(r"(?i)(?:model|net|network|module)$")
 _BUILDS_OPTIMIZER = re.compile(r"\boptim\.\w+\(")
 
 
@@ -102,7 +103,8 @@ def _check_kept(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     restores = rf"{restorer}\.load_state_dict\(\s*(?:state_dict=)?self\.{event.name}\s*[,)]"
     if restorer is None or re.search(restores, (syntax.function_around(state.at) or state.at).text):
         return
-    if "optim" not in owner + event.name and it.reads.ask(reads.file_matches, state.at.file.path, restores):
+    is_model = members.is_module(state.module) or _MODEL.search(owner) is not None
+    if is_model and it.reads.ask(reads.file_matches, state.at.file.path, restores):
         message = (
             f"This `state_dict()` holds the live weights, so `{event.name}` follows every later change, "
             "and loading it restores nothing."
