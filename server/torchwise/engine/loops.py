@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
@@ -16,6 +16,7 @@ from torchwise.engine.last_turn import Turns
 from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import ABSENT, Choice, Items, Value
+from torchwise.project.bindings import walk
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -112,7 +113,24 @@ def _run_turns(it: Interpreter, node: ast.For | ast.AsyncFor, items: Items, turn
             if it.is_exhausted:  # the turns that are left out may change their items
                 it.forget(*(left for left in items.values[loop.turns :] if _holds_object(left)))
             break
+    if not items.exact and not items.uniform:
+        _blur_counters(it, node)
     return loop.finish(alive=True)
+
+
+def _blur_counters(it: Interpreter, node: ast.For | ast.AsyncFor) -> None:
+    """The items that are followed are only samples, so the others may pass a test that none of those did."""
+    scope = it.frame.scope
+    for name in _counted_under_tests(node):
+        if type(count := constant(scope.fields.get(name))) is int:
+            scope.assign(it, name, Number(fresh(least=0 if count >= 0 else None)))
+
+
+@lru_cache(maxsize=256)
+def _counted_under_tests(node: ast.For | ast.AsyncFor) -> frozenset[str]:
+    tested = (inner for outer in node.body if isinstance(outer, ast.If) for inner in walk(outer))
+    targets = (inner.target for inner in tested if isinstance(inner, ast.AugAssign) and isinstance(inner.op, ast.Add))
+    return frozenset(target.id for target in targets if isinstance(target, ast.Name))
 
 
 def _holds_object(item: Value) -> bool:

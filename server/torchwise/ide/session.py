@@ -79,7 +79,8 @@ class Session:
             elsewhere = report.site.path != path and report.site.path.is_relative_to(self._project.root)
             twin = self._judge(report.site.path).get(report.key) if elsewhere else None
             if twin is None or (report.severity.is_loud and not twin.severity.is_loud):
-                kept.setdefault((report.rule, report.at, report.message), report)
+                words = tuple(part for part in report.message if isinstance(part, str))
+                kept.setdefault((report.rule, report.at, words), report)  # Lines alone are not worth another finding.
         return list(kept.values())
 
     def basis(self) -> Basis:

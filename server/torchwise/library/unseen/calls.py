@@ -18,6 +18,7 @@ from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.models import call_model
 from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
+from torchwise.library.unseen.usage import usage_of_value
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
 _TORCH_ONLY = frozenset({
@@ -38,6 +39,10 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
         return call_model(it, callee, call)
     known = hint(it, receiver)
+    is_record = name in _SHARED_WITH_MODULES and known.is_activation and usage_of_value(receiver).is_record
+    if is_record:  # a graph, say, which is moved as a tensor is
+        known = known._replace(is_array=False, is_activation=False)
+        set_hint(it, receiver, known)
     if not known.is_plain and _proves_tensor(name, call, known) and _may_be_torch(it, name):
         return _call_on_tensor(it, prove_with_source(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
@@ -76,6 +81,8 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     rows = table.rows(f"torch.Tensor.{name}") if call.kwargs and not known.is_array else ()
     if rows and call.kwargs.keys().isdisjoint({"axis", "keepdims", *(option for row in rows for option in row.params)}):
         return False  # another class has a method of that name, with options of its own
+    if name in ("softmax", "log_softmax") and not known.is_array and _is_data(call.get(0)):
+        return False  # a model's own method, as a tensor's takes a dimension
     if name == "view" and len(call.args) == 1 and (call.args[0].api or "").startswith("numpy."):
         return False  # an array that is read as another dtype
     if name in _TORCH_ONLY_WITH_ARGUMENTS:
@@ -86,6 +93,10 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
         return known.is_array or known.is_mask
     is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
     return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
+
+
+def _is_data(value: Value | None) -> bool:
+    return isinstance(value, Tensor) or (isinstance(value, Symbolic) and value.step in ("()", "unpack"))
 
 
 def _is_taken_apart(at: Place) -> bool:

@@ -11,8 +11,8 @@ from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library import table
-from torchwise.project.assignments import assignment
-from torchwise.project.bindings import walk
+from torchwise.project.assignments import Assignment, assignment
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.module import ModuleFile
 
 _ARRAY_ATTRIBUTES = frozenset({"shape", "ndim", "reshape", "transpose", "squeeze", "flatten", "mean", "sum", "T"})
@@ -83,7 +83,7 @@ def _scan(file: ModuleFile, function: ast.FunctionDef | ast.AsyncFunctionDef | a
     rebound: dict[str, int] = {}
     uses: list[tuple[ast.Name, str]] = []
     for node in walk(function):
-        if (store := assignment(node)) and isinstance(store.target, ast.Name):
+        if (store := assignment(node)) and isinstance(store.target, ast.Name) and not _only_moves(store):
             name, end = store.target.id, store.node.end_lineno or 0
             rebound[name] = min(rebound.get(name, end), end)
         uses += [(name, kind) for name, kind in _uses(file, node) if isinstance(name, ast.Name) and name.id in found]
@@ -97,6 +97,12 @@ def _scan(file: ModuleFile, function: ast.FunctionDef | ast.AsyncFunctionDef | a
         usage.is_array |= usage.gives_dtype and not usage.is_record and not usage.is_module
         usage.is_array = (usage.is_array or usage.is_tensor) and not usage.is_tested
     return found
+
+
+def _only_moves(store: Assignment) -> bool:
+    """After `x = x.to(device)`, the variable still holds the same kind of thing."""
+    name = dotted_name(store.target)
+    return isinstance(store.value, ast.Call) and dotted_name(store.value.func) in (f"{name}.to", f"{name}.cuda")
 
 
 def _takes_tensor_first(function: str) -> bool:

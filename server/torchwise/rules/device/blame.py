@@ -18,6 +18,7 @@ from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.ops.op import Operand
 from torchwise.library.unseen.modes import passed_tests
 from torchwise.library.unseen.usage import usage_of
+from torchwise.project.assignments import assignment
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.finding import Fix
@@ -28,6 +29,7 @@ from torchwise.rules.wording import operand_name, sentence
 ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
 _MOVE = re.compile(r"\.(?:cuda|to)\([^()]*\)")
+_NOTHING = re.compile(r"[\w.]*(?:empty|zeros)\(0(?:, 0)*(?:\)|, dtype)")
 _IS_PROXY = re.compile(r"[\w.]*fx_proxy\(|isinstance\(\w+, [\w.]*Proxy\)")
 ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
@@ -46,9 +48,23 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None  # the test that chose this side may have chosen the device too
     if device(event.other).follows and (_has_twin_for_gpus(event.op.at) or _is_for_tracing(event.op.at)):
         return None
+    if device(event.other).follows and stray.origin and is_provided_for(stray.origin.at):
+        return None
     if may_be_settled(device(event.other), it, event.op.at, stray.origin):
         return None
     return stray.origin if stray.is_cpu and stray.how in kinds else None
+
+
+def is_provided_for(made: Place) -> bool:
+    """Whether a new CPU tensor only stands for nothing on some path, or is moved next under a test for the device."""
+    if not isinstance(made.node, ast.Call):
+        return False
+    if _NOTHING.match(made.code) and syntax.tests_around(made):
+        return True
+    target = made.statement.to(store.target) if (store := assignment(made.statement.node)) else None
+    use = target and isinstance(target.node, ast.Name) and next(syntax.later_uses(made, target.node.id), None)
+    move = use and use.parent and use.parent.parent
+    return bool(move and use and _MOVE.fullmatch(move.code.removeprefix(use.code)) and is_under_device_option(use))
 
 
 def _has_twin_for_gpus(at: Place) -> bool:

@@ -53,6 +53,7 @@ from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
 from torchwise.rules import edits, syntax
+from torchwise.rules.device.blame import is_provided_for
 from torchwise.rules.device.device_text import device_text, is_rebound
 from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Rule, about
 
@@ -144,7 +145,7 @@ def _note_dimensions(event: Called, judge: Judge) -> None:
 @RULE.on(Returned)
 def _check(event: Returned, judge: Judge) -> Iterator[Report]:
     it, result, made = judge.it, event.tensor, _made_at(event.tensor)
-    if made is None:
+    if made is None or is_provided_for(made):
         return
     rival = result.facts.device.rival
     is_odd_one = rival is not None and made in judge.recall(_SHAPED, set[Place])
