@@ -81,8 +81,6 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     rows = table.rows(f"torch.Tensor.{name}") if call.kwargs and not known.is_array else ()
     if rows and call.kwargs.keys().isdisjoint({"axis", "keepdims", *(option for row in rows for option in row.params)}):
         return False  # another class has a method of that name, with options of its own
-    if name in ("softmax", "log_softmax") and not known.is_array and _is_data(call.get(0)):
-        return False  # a model's own method, as a tensor's takes a dimension
     if name == "view" and len(call.args) == 1 and (call.args[0].api or "").startswith("numpy."):
         return False  # an array that is read as another dtype
     if name in _TORCH_ONLY_WITH_ARGUMENTS:
@@ -93,10 +91,6 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
         return known.is_array or known.is_mask
     is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
     return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
-
-
-def _is_data(value: Value | None) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, Symbolic) and value.step in ("()", "unpack"))
 
 
 def _is_taken_apart(at: Place) -> bool:
