@@ -15,7 +15,7 @@ from torchwise.project.module import FunctionNode
 from torchwise.project.project import Project
 from torchwise.project.reads import wide
 
-_SEEMS_TO_PATCH = rf"(?m)^[ \t]*(?:torch|th|nn|F|Tensor|\w+\.(?:Tensor|nn|cuda))\.(?!backends\.)[\w.]+{ASSIGNED}"
+_SEEMS_TO_PATCH = rf"\n[ \t]*(?=\w+\.)(?:torch|th|nn|F|Tensor|\w+\.(?:Tensor|nn|cuda))\.(?!backends\.)[\w.]+{ASSIGNED}"
 
 
 def assume_patches(it: Interpreter, is_script: bool) -> None:

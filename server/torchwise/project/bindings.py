@@ -18,7 +18,8 @@ _LEAF_FIELDS = frozenset({"ctx", "id", "attr", "arg", "kind", "type_comment", "k
 _GLOBAL = re.compile(r"global(?<!\wglobal)[ \t]+(\w+(?:[ \t]*,[ \t]*\w+)*)")
 _MUTATORS = frozenset({"append", "extend", "insert", "update", "pop", "add", "setdefault", "clear", "remove"})
 _FILLED = re.compile(
-    rf"\n[ \t]+(\w+)(?=(?:\[.*\]|\.[\w.]+) *[-+*]?=[^=]|(?:\[.*\])?\.(?:{'|'.join(sorted(_MUTATORS))})\()"
+    rf"\n[ \t]+(?![ \t])(\w+)(?=[.\[])"
+    rf"(?=(?:\[.*\]|\.[\w.]+) *[-+*]?=[^=]|(?:\[.*\])?\.(?:{'|'.join(sorted(_MUTATORS))})\()"
 )
 
 

@@ -16,7 +16,8 @@ MAX_FILES = 10_000
 _MAX_PATTERNS = 4_000
 """Whose matches are remembered. Many hold a name, which changes with each key while it is typed."""
 _SKIPPED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
-_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"\n[ \t]*(?=[fi])(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.*)")
+"""A search that starts with a line break is several times faster than one with `^`."""
 _LIBRARIES = frozenset({"torch", "torchvision", "numpy", *sys.stdlib_module_names})
 _WORD = re.compile(r"\w+")
 
@@ -58,7 +59,7 @@ class _Text:
     def imports(self) -> list[tuple[str, list[str]]]:
         """Each import's top-level package, empty if it is relative, and all the names in it."""
         found = []
-        for module, names in _IMPORT.findall(self.text):
+        for module, names in _IMPORT.findall(f"\n{self.text}"):
             for part in [f"{module} {names}"] if module else names.split(","):
                 words = _WORD.findall(part)
                 found.append(("" if module.startswith(".") or not words else words[0], words))
