@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from torchwise.library import table
-from torchwise.rules.api.method_of_tensors import NOT_OF_ARRAYS, NOT_OF_PYTHON
+from torchwise.rules.api.method_of_tensors import NOT_OF_ARRAYS
 from torchwise.rules.shape.float_size import FACTORIES, METHODS, OPTIONS
 from torchwise.rules.shape.wrong_argument_kind import OF_ONE_TENSOR
 
@@ -47,7 +47,7 @@ def test_no_size_may_be_a_float(name):
             function(*(float(size) if place == position else size for place, size in enumerate(sizes)))
 
 
-@pytest.mark.parametrize("option", sorted(OPTIONS))
+@pytest.mark.parametrize("option", sorted(OPTIONS - {"pad"}))
 def test_no_whole_option_of_a_layer_may_be_a_float(option):
     name = next(name for name, (options, _) in LAYERS.items() if option in options)
     options, shape = LAYERS[name]
@@ -62,7 +62,6 @@ def test_no_whole_option_of_a_layer_may_be_a_float(option):
         run(**{option: float(options[option])})
 
 
-def test_the_methods_of_tensors_are_missing_elsewhere():
-    assert all(hasattr(torch.ones(1), name) for name in NOT_OF_PYTHON)
+def test_the_methods_of_tensors_are_missing_from_arrays():
+    assert all(hasattr(torch.ones(1), name) for name in NOT_OF_ARRAYS)
     assert not [name for name in NOT_OF_ARRAYS if hasattr(np.ones(1), name)]
-    assert not [name for name in NOT_OF_PYTHON for owner in (1, 1.0, True, [], ()) if hasattr(owner, name)]

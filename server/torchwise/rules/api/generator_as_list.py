@@ -1,7 +1,7 @@
-"""The generator that `parameters()` or `children()` returns is indexed, added or measured.
+"""The generator that `parameters()` or `children()` returns is used as a list or a tensor.
 
 Such a generator can only be looped over, so `model.parameters()[0]`, `a.parameters() + b.parameters()` and
-`len(model.children())` raise `TypeError`.
+`len(model.children())` raise `TypeError`. Nor does it have a `device` or a `requires_grad`.
 
 ## Bad
 
@@ -33,6 +33,7 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
+from torchwise.library.api import names
 from torchwise.rules import edits
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
@@ -51,6 +52,10 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
             use = "added"
         case ast.Call(ast.Name("len")):
             use = "measured"
+        case ast.Attribute(attr=name) if names.has("torch.Tensor", name) and not name.startswith("_"):
+            message = f"{sentence(quoted(at, 'this'))} is a generator, which has no `{name}`. Loop over it."
+            yield Report(ERROR, message, at, is_intrinsic=True)
+            return
         case _:
             return
     fix = edits.fix("Make it a list", edits.wrap(at, "list(", ")"), safe=True)

@@ -1,4 +1,4 @@
-"""A tensor's method is used on a NumPy array, a list, a tuple or a Python number.
+"""A tensor's method is used on a NumPy array, a container or a Python number.
 
 `.numpy()`, `.tolist()` and `.item()` leave torch, so what they give has no `.to()`, `.cpu()` or `.backward()`. A list
 of tensors, or an LSTM's state, cannot be moved or detached as a whole. An array's `size` is a number, not a method.
@@ -30,16 +30,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.containers import List, Tuple
+from torchwise.engine.containers import Dict, List, Tuple
 from torchwise.engine.events import AttributeRead
 from torchwise.engine.functions import Function, parameters
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value, is_none
+from torchwise.library.api import names
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.scalars import Scalar
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, named
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, Topic, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW911", "method-of-tensors", __doc__, group="TW4")
@@ -47,8 +48,7 @@ NOT_OF_ARRAYS = frozenset({
     "to", "cuda", "cpu", "detach", "numpy", "backward", "unsqueeze", "permute", "contiguous", "dim", "float", "long",
     "clone", "numel", "type_as", "requires_grad", "requires_grad_",
 })  # fmt: skip
-NOT_OF_PYTHON = NOT_OF_ARRAYS | {"item", "shape", "size", "view", "reshape", "squeeze", "mean", "sum", "data"}
-_OWNERS = (Array, Scalar, List, Tuple)
+_OWNERS = (Array, Scalar, List, Tuple, Dict)
 
 
 def _kind(owner: Value, name: str, is_called: bool) -> str | None:
@@ -56,6 +56,8 @@ def _kind(owner: Value, name: str, is_called: bool) -> str | None:
     if isinstance(owner, Array):
         lacks = name in NOT_OF_ARRAYS or (name == "size" and is_called)
         return "a NumPy array" if lacks and owner.shape.has_dimensions else None
+    if isinstance(owner, Dict):
+        return "a dict" if isinstance(owner.at.node, ast.Dict | ast.DictComp) else None
     if isinstance(owner, List):
         return "a list" if isinstance(owner.at.node, ast.List | ast.ListComp) else None
     if isinstance(owner, Tuple):
@@ -64,7 +66,12 @@ def _kind(owner: Value, name: str, is_called: bool) -> str | None:
     return "a Python number"
 
 
-@RULE.on(AttributeRead, lambda topic: topic.name in NOT_OF_PYTHON and issubclass(topic.subject, _OWNERS))
+def _is_of_tensors_alone(topic: Topic) -> bool:
+    is_pythons = any(hasattr(kind, topic.name) for kind in (int, float, list, tuple, dict))
+    return issubclass(topic.subject, _OWNERS) and not is_pythons and names.has("torch.Tensor", topic.name)
+
+
+@RULE.on(AttributeRead, _is_of_tensors_alone)
 def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     at, it, name = event.at, judge.it, event.name
     if not isinstance(at.node, ast.Attribute) or it.splits or it.is_dispatching or syntax.is_probed(at):

@@ -2,7 +2,8 @@
 
 `torch.autograd.grad` raises "One of the differentiated Tensors does not require grad". The flag has to be set before
 the tensor is used, as the input of a gradient penalty or of a physics-informed loss. `register_hook` and
-`retain_grad` refuse such a tensor too.
+`retain_grad` refuse such a tensor too. A flag that is set too late, or a slice such as `points[:, 0]` that is taken
+afterwards, gives "appears to not have been used in the graph".
 
 ## Bad
 
@@ -32,6 +33,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.calls import Call
 from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
@@ -43,12 +45,27 @@ from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW215", "gradient-of-constant", __doc__)
+_ALLOW_UNUSED = ("allow_unused", "materialize_grads")
 
 
 @RULE.on(Called, to_api("torch.autograd.grad"))
 def _check_inputs(event: Called, judge: Judge) -> Iterator[Report]:
     for given in leaves(event.call.arg(1, "inputs")):
         yield from _check(event, judge, given, event.call.source(given))
+        if isinstance(given, Tensor) and _comes_too_late(given, event.call):
+            name = sentence(quoted(event.call.source(given), "this input"))
+            message = f"{name} joins the graph only after the output was computed, which so does not depend on it."
+            yield Report(ERROR, message, event.call.at, [(given.grad.at, "The gradient goes to this leaf")])
+
+
+def _comes_too_late(given: Tensor, call: Call) -> bool:
+    """As a slice of the real input does, or an input whose flag is set afterwards."""
+    output, node = call.get(0, "outputs"), given.grad.node
+    root = output.grad.node if isinstance(output, Tensor) else None
+    may_be_unused = call.partial or len(call.args) > 5 or not call.kwargs.keys().isdisjoint(_ALLOW_UNUSED)
+    if node is None or root is None or may_be_unused or given.grad.assumed:
+        return False
+    return node.name in ("leaf", "indexing") and node.born > root.born
 
 
 @RULE.on(Called, to_api("torch.Tensor.register_hook", "torch.Tensor.retain_grad"))

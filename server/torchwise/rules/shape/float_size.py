@@ -29,20 +29,19 @@ Use `//`. It is not marked safe, because it rounds down.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered, leaves
+from torchwise.engine.containers import Ordered
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.scalars import Number, Plain, Slice, constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value
+from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.events import Applied
-from torchwise.library.numpy.array import Array
 from torchwise.rules import edits, syntax
-from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.finding import Edit, Fix, Severity
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, Topic
 from torchwise.rules.wording import callee, quoted, sentence
 
@@ -52,47 +51,62 @@ FACTORIES = ("zeros", "ones", "empty", "rand", "randn", "eye", "randperm")
 OPTIONS = frozenset({
     "in_features", "out_features", "in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation",
     "num_features", "num_embeddings", "embedding_dim", "input_size", "hidden_size", "num_layers", "num_channels",
-    "embed_dim", "d_model", "dim_feedforward", "output_size", "normalized_shape",
+    "embed_dim", "d_model", "dim_feedforward", "output_size", "normalized_shape", "pad",
 })  # fmt: skip
 """The options of layers that are whole numbers."""
 _ONLY_SIZES = frozenset({*(f"torch.Tensor.{name}" for name in METHODS), *(f"torch.{name}" for name in FACTORIES)})
 
 
+def _parameters(api: str) -> Sequence[str]:
+    """Of a layer's constructor, or of its functional form."""
+    rows = table.rows(api) if api.startswith("torch.nn.functional.") else ()
+    return rows[0].params if rows else list(table.layer_options(api) or ())
+
+
 def _takes_sizes(topic: Topic) -> bool:
-    return topic.name in METHODS or topic.api in _ONLY_SIZES or table.layer_options(topic.api) is not None
+    return topic.name in METHODS or topic.api in _ONLY_SIZES or not OPTIONS.isdisjoint(_parameters(topic.api))
 
 
 @RULE.on(Called, _takes_sizes)
 def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
     call = event.call
     api = event.callee.api or judge.it.apis.get(getattr(call.at.node, "func", call.at.node), "")
+    severity = WARNING if table.layer_options(api) else ERROR  # some layers raise only once they run
     for value, written in _sizes(api, call):
-        division = _division(written) or _division_behind(value, written)
-        if division or (type(constant(value)) is float and not judge.it.splits):
-            report = _report(written, division, f"{callee(call.at, 'this call')} needs an integer")
-            report.severity = ERROR if api in _ONLY_SIZES else WARNING  # some layers raise only once they run
-            yield report
+        yield from _check(value, written, f"{callee(call.at, 'this call')} needs an integer", severity, judge)
 
 
 @RULE.on(Applied)
 def _check_index(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    index = getattr(op.at.node, "slice", None) if op.name in ("getitem", "setitem") else None
-    for part in index.elts if isinstance(index, ast.Tuple) else filter(None, [index]):
-        for bound in filter(None, (part.lower, part.upper, part.step) if isinstance(part, ast.Slice) else [part]):
-            is_number = isinstance(part, ast.Slice) or (len(op.operands) == 1 and not _may_be_array(op.call.args[1]))
-            if is_number and (division := _division(op.at.to(bound))):
-                yield _report(op.at.to(bound), division, "an index must be an integer")
+    node = getattr(op.at.node, "slice", None) if op.name in ("getitem", "setitem") else None
+    if node is None:
+        return
+    index = op.call.args[1]
+    parts = index.items.values if isinstance(node, ast.Tuple) and isinstance(index, Ordered) else [index]
+    for part, written in zip(parts, node.elts if isinstance(node, ast.Tuple) else [node], strict=False):
+        is_number = isinstance(part, Plain | Symbolic)  # torch does take an array of floats for an index
+        pairs: list[tuple[Value, ast.expr]] = [(part, written)] if is_number else []
+        if isinstance(part, Slice) and isinstance(written, ast.Slice):
+            bounds = zip((part.start, part.stop, part.step), (written.lower, written.upper, written.step), strict=True)
+            pairs = [(bound, text) for bound, text in bounds if text is not None]
+        for value, text in pairs:
+            yield from _check(value, op.at.to(text), "an index must be an integer", ERROR, judge)
 
 
-def _may_be_array(index: Value) -> bool:
-    """torch does take an array of floats for an index."""
-    return any(isinstance(part, Array | Unknown) for part in leaves(index))
+def _check(value: Value, written: Place, need: str, severity: Severity, judge: Judge) -> Iterator[Report]:
+    if isinstance(value, Number) or type(constant(value)) is int:
+        return
+    division = _division(written, follows_names=False) or _division_behind(value, written)
+    if division or (type(constant(value)) is float and not judge.it.splits):
+        message = f"{sentence(quoted(written, 'this'))} is a float, but {need}."
+        notes = [(division, "`/` always gives a float")]
+        yield Report(severity, message, written, notes, [division and _floored(division)], division)
 
 
 def _sizes(api: str, call: Call) -> Iterator[tuple[Value, Place]]:
     """The arguments that must be integers, and the items of those that are written as tuples."""
-    node, options = call.at.node, list(table.layer_options(api) or ())
+    node, options = call.at.node, _parameters(api)
     if not isinstance(node, ast.Call) or call.spread or len(call.args) != len(node.args):
         return
     given = list(zip(call.args, node.args, strict=True))
@@ -108,30 +122,25 @@ def _sizes(api: str, call: Call) -> Iterator[tuple[Value, Place]]:
             yield value, call.at.to(written)
 
 
-def _division(expression: Place) -> Place | None:
+def _division(expression: Place, follows_names: bool) -> Place | None:
     """A `/` that makes the whole of an arithmetic expression a float."""
     node = expression.node
+    if isinstance(node, ast.Name) and follows_names:
+        assigned = syntax.value_of(expression, was_read=True)
+        return assigned and _division(assigned, follows_names=False)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        return _division(expression.to(node.operand))
+        return _division(expression.to(node.operand), follows_names)
     if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Div | ast.Add | ast.Sub | ast.Mult):
         return None
-    if isinstance(node.op, ast.Div):
-        return expression
-    return _division(expression.to(node.left)) or _division(expression.to(node.right))
+    sides = (_division(expression.to(side), follows_names) for side in (node.left, node.right))
+    return expression if isinstance(node.op, ast.Div) else next(filter(None, sides), None)
 
 
 def _division_behind(value: Value, written: Place) -> Place | None:
     """For a variable or an attribute."""
     if isinstance(value, Symbolic) and value.step == "op":
-        return _division(value.at)
-    is_float = isinstance(value, Plain) and value.kind == "float"
-    return _division(syntax.written_as(written)) if is_float else None
-
-
-def _report(written: Place, division: Place | None, need: str) -> Report:
-    message = f"{sentence(quoted(written, 'this'))} is a float, but {need}."
-    notes = [(division, "`/` always gives a float")]
-    return Report(ERROR, message, written, notes, [division and _floored(division)], division)
+        return _division(value.at, follows_names=False)
+    return _division(written, follows_names=True) if isinstance(value, Plain) and value.kind == "float" else None
 
 
 def _floored(division: Place) -> Fix | None:

@@ -35,7 +35,7 @@ from torchwise.engine.calls import Call
 from torchwise.engine.containers import List, Ordered, Tuple
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.scalars import Const, Plain, constant
 from torchwise.engine.values import Value, is_none
 from torchwise.library.events import Applied
 from torchwise.library.numpy.array import Array
@@ -89,6 +89,13 @@ def _check_input(event: Called, judge: Judge) -> Iterator[Report]:
     is_declared = judge.it.is_assuming and type(call.get(0)) is Plain  # `rate: float` may well be given a tensor
     if call.args and not call.spread and not judge.it.splits and not is_declared:
         yield from _refused(call, call.args[0], syntax.argument(call.at, 0, "input"))
+
+
+@RULE.on(Called, to_api("torch.matmul", "torch.mm", "torch.bmm"))
+def _check_factor(event: Called, judge: Judge) -> Iterator[Report]:
+    call, second = event.call, event.call.get(1)
+    if isinstance(second, Array | List) and not call.spread and not judge.it.splits:
+        yield from _refused(call, second, syntax.argument(call.at, 1, "other"))
 
 
 @RULE.on(Called, to_api("torch.maximum", "torch.minimum", "torch.max", "torch.min"))
@@ -146,6 +153,9 @@ def _check_list(event: Called, judge: Judge) -> Iterator[Report]:
     elif isinstance(given, Ordered) and not any(isinstance(node, ast.Starred) for node in nodes):
         for item, node in zip(given.items.values, nodes, strict=False):
             yield from _refused(call, item, written.to(node))
+        kinds = set() if nodes or judge.it.is_assuming else set(map(_kind, given.items.values))
+        if kinds in ({"a number"}, {"a NumPy array"}):
+            yield Report(ERROR, f"{name} needs tensors, but each item of this list is {kinds.pop()}.", written)
 
 
 def _has_two_tensors(call: Call) -> bool:
@@ -170,6 +180,23 @@ def _check_initialised(event: Called, judge: Judge) -> Iterator[Report]:
         yield Report(ERROR, f"{sentence(quoted(written, 'this'))} is a module, not a tensor.", call.at, fixes=[fix])
     elif is_none(given) and written.code.endswith(".bias"):
         yield Report(ERROR, f"{sentence(quoted(written, 'this'))} is `None`, as the layer has no bias.", call.at)
+
+
+@RULE.on(Applied)
+def _check_layer_input(event: Applied, judge: Judge) -> Iterator[Report]:
+    """An array or a tuple there has a rule of its own."""
+    op, it = event.op, judge.it
+    if (
+        not op.others
+        or it.splits
+        or not (op.layer or op.api.startswith("torch.nn.functional."))
+        or op.name == "dropout"
+    ):
+        return
+    for name, value in op.others:
+        is_sure = isinstance(value, List | Const) and op.args.get(name) is value
+        if name in ("input", "target") and is_sure and (written := op.call.source(value)):
+            yield from _refused(op.call, value, written)
 
 
 @RULE.on(Applied)
