@@ -33,6 +33,7 @@ from collections.abc import Iterator, Mapping
 from torchwise.engine.calls import Call
 from torchwise.engine.events import Called
 from torchwise.engine.scalars import constant
+from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.facts import dtypes
 from torchwise.rules import edits, syntax
@@ -113,21 +114,20 @@ def _check_device(event: Called, judge: Judge) -> Iterator[Report]:
 def _check_dtype(event: Called, judge: Judge) -> Iterator[Report]:
     call, given = event.call, event.call.kwargs.get("dtype")
     written = syntax.argument(call.at, None, "dtype") if given else None
-    if given is None or written is None or judge.it.splits or event.callee.api == "torch.autocast":
+    if given is None or written is None or judge.it.splits:
         return
-    package, _, name = (given.api or "").rpartition(".")
-    name = name if package == "numpy" else dtypes.LEGACY.get(name, "") if package == "torch" else str(constant(given))
+    name = _meant_dtype(given)
     if name in dtypes.NAMES and not syntax.is_probed(call.at):
         torch = syntax.spelling(written, "torch")
-        is_spelled_here = torch and (
-            written.code == repr(name) or "." in written.code and not written.code.startswith("self.")
-        )
-        fix = edits.fix(
-            f"Use `torch.{name}`", edits.replace(written, f"{torch}.{name}") if is_spelled_here else None, safe=False
-        )
-        yield Report(
-            ERROR,
-            f"{sentence(quoted(written, 'this'))} is no dtype of torch. Did you mean `torch.{name}`?",
-            written,
-            fixes=[fix],
-        )
+        is_spelled_here = written.code == repr(name) or written.file.full_name(written.node) == given.api
+        changes = edits.replace(written, f"{torch}.{name}") if torch and is_spelled_here else None
+        message = f"{sentence(quoted(written, 'this'))} is no dtype of torch. Did you mean `torch.{name}`?"
+        yield Report(ERROR, message, written, fixes=[edits.fix(f"Use `torch.{name}`", changes, safe=False)])
+
+
+def _meant_dtype(given: Value) -> str:
+    """The name of a NumPy dtype, of a tensor class's dtype, or a string itself."""
+    package, _, name = (given.api or "").rpartition(".")
+    if package == "torch":
+        return dtypes.LEGACY.get(name, "")
+    return name if package == "numpy" else str(constant(given))

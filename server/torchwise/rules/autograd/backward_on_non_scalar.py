@@ -1,4 +1,4 @@
-"""`backward()` is called without a gradient on a tensor that has more than one element.
+"""`backward()` or `autograd.grad` is called without a gradient on a tensor that has more than one element.
 
 torch raises "grad can be implicitly created only for scalar outputs". Often a loss was built with
 `reduction="none"` and never reduced.

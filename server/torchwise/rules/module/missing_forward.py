@@ -31,7 +31,8 @@ print(Double()(torch.ones(3)))
 
 ## Fix
 
-Rename the method, or chain the layers with `nn.Sequential`. Neither is marked safe, because both are guesses.
+Rename the method, return its last variable, or chain the layers with `nn.Sequential`. None is marked safe, because
+all are guesses.
 """
 
 from __future__ import annotations

@@ -64,9 +64,8 @@ def _check_layer(event: AttributeStored, judge: Judge) -> Iterator[Report]:
 
 def _is_plain_data(value: Value) -> bool:
     if isinstance(value, Tensor):
-        return (
-            not value.is_parameter and value.shape.rank is not None and isinstance(value.at.node, ast.Call | ast.BinOp)
-        )
+        is_made = value.shape.rank is not None and isinstance(value.at.node, ast.Call | ast.BinOp)
+        return is_made and not value.is_parameter
     return isinstance(value, Plain) and value.kind in ("int", "float")
 
 

@@ -43,8 +43,6 @@ from collections.abc import Iterator
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.functions import Function, parameters
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import Plain
-from torchwise.engine.symbolic import Symbolic
 from torchwise.library.hints import is_plain
 from torchwise.library.nn import members
 from torchwise.project import reads
@@ -64,9 +62,7 @@ def _check_store(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if as_module(event.value) and it.reads.ask(reads.file_matches, at.file.path, rf"\bself\.{name}\b(?! ?=[^=]|\(\))"):
         message = f"`{name}` is a method of every module, so reading it gives that method and not this layer."
         yield Report(WARNING, message, at, is_intrinsic=True)
-    elif name == "train" and (
-        isinstance(event.value, Plain) or isinstance(event.value, Symbolic) and is_plain(it, event.value)
-    ):
+    elif name == "train" and is_plain(it, event.value):
         is_switched = it.reads.ask(reads.project_matches, r"\.eval\(\)")
         message = "This hides the method `train`, so `train()` and `eval()` raise for this module."
         yield Report(WARNING if is_switched else INFORMATION, message, at, is_intrinsic=True)

@@ -26,8 +26,8 @@ net(torch.randn(2, 1, 8, 8))
 ## Fix
 
 Where one number in a layer's arguments is wrong, the fix changes it. Channels that come last are moved, and a binary
-loss's target gains or loses a last dimension of 1. None is marked safe: the mistake may lie elsewhere, and old
-checkpoints stop fitting a resized layer.
+loss's target gains or loses a last dimension of 1. `loss.data[0]` becomes `loss.item()`. None is marked safe: the
+mistake may lie elsewhere, and old checkpoints stop fitting a resized layer.
 """
 
 from __future__ import annotations

@@ -22,8 +22,8 @@ torch.ones(3) / torch.sqrt(torch.tensor(2.0))
 
 ## Fix
 
-Convert the number or the array, stack the list, or put the tensors in one. It is not marked safe, because the dtype or
-the device may still be wrong.
+Convert the number or the array, stack the list, or put the tensors in one. These are not marked safe, because the
+dtype or the device may still be wrong. Making a tuple of a size, or a list of a generator, is safe.
 """
 
 from __future__ import annotations
@@ -131,9 +131,8 @@ def _check_size(event: Called, judge: Judge) -> Iterator[Report]:
     is_number = isinstance(size, Plain) and size.kind == "int"
     if written and is_number and not call.partial and not judge.it.splits and not syntax.is_probed(call.at):
         fix = edits.fix("Make it a tuple", edits.wrap(written, "(", ",)"), safe=True)
-        yield Report(
-            ERROR, f"{sentence(callee(call.at, 'this call'))} needs its size as a tuple.", written, fixes=[fix]
-        )
+        message = f"{sentence(callee(call.at, 'this call'))} needs its size as a tuple."
+        yield Report(ERROR, message, written, fixes=[fix])
 
 
 @RULE.on(Called, to_api(*_JOINS))
@@ -186,12 +185,8 @@ def _check_initialised(event: Called, judge: Judge) -> Iterator[Report]:
 def _check_layer_input(event: Applied, judge: Judge) -> Iterator[Report]:
     """An array or a tuple there has a rule of its own."""
     op, it = event.op, judge.it
-    if (
-        not op.others
-        or it.splits
-        or not (op.layer or op.api.startswith("torch.nn.functional."))
-        or op.name == "dropout"
-    ):
+    is_layer = op.layer is not None or op.api.startswith("torch.nn.functional.")
+    if not op.others or not is_layer or op.name == "dropout" or it.splits:
         return
     for name, value in op.others:
         is_sure = isinstance(value, List | Const) and op.args.get(name) is value
