@@ -80,6 +80,8 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     kind, owner = _kind(event.owner, name, is_called), at.to(at.node.value)
     if kind is None or any(owner.code in test for test in syntax.conditions_around(at)):
         return
+    if it.frame.loops and it.frame.branches:
+        return  # the items of a loop may be of several kinds, which the test tells apart
     if it.is_assuming and isinstance(owner.node, ast.Attribute):
         return  # unseen code may have replaced it
     if isinstance(event.owner, Tuple) and it.frame.function and _is_argument(owner, it.frame.function):
