@@ -9,7 +9,7 @@ import torch
 from torchwise.library import table
 from torchwise.rules.api.method_of_tensors import NOT_OF_ARRAYS
 from torchwise.rules.shape.float_size import FACTORIES, METHODS, OPTIONS
-from torchwise.rules.shape.wrong_argument_kind import OF_ONE_TENSOR
+from torchwise.rules.shape.wrong_argument_kind import OF_ONE_TENSOR, STRICT_LAYERS
 
 METHOD_ARGUMENTS = {"narrow": (0, 0, 2), "chunk": (2,), "split": (2,), "topk": (2,)}
 LAYERS = {
@@ -36,6 +36,26 @@ def test_a_function_of_one_tensor_takes_nothing_else(api):
     for other in (2, 2.0, [1.0, 2.0], [torch.ones(2)], np.ones(2)):
         with pytest.raises((TypeError, AttributeError)):
             function(other)
+
+
+@pytest.mark.parametrize("name", sorted(STRICT_LAYERS))
+def test_a_strict_layer_takes_no_python_data(name):
+    function, scores, labels = getattr(torch.nn.functional, name), torch.ones(2, 2), torch.tensor([0, 1])
+    arguments = {
+        "embedding": [labels, scores],
+        "conv1d": [scores, torch.ones(1, 2, 1)],
+        "conv2d": [scores[None], torch.ones(1, 1, 1, 1)],
+        "relu": [scores],
+        "softmax": [scores, 0],
+        "log_softmax": [scores, 0],
+        "cross_entropy": [scores, labels],
+        "nll_loss": [scores, labels],
+    }.get(name, [scores, scores])
+    function(*arguments)
+    for position in range(2 if name.endswith("_loss") or "entropy" in name else 1):
+        for other in (1, 1.0, arguments[position].tolist()):
+            with pytest.raises((TypeError, AttributeError)):
+                function(*arguments[:position], other, *arguments[position + 1 :])
 
 
 @pytest.mark.parametrize("name", [*METHODS, *FACTORIES])

@@ -54,6 +54,11 @@ OF_ONE_TENSOR = tuple(f"torch.{name}" for name in (
 ))  # fmt: skip
 """These can be called with one argument, which must be a tensor."""
 _OF_A_TENSOR = (*OF_ONE_TENSOR, "torch.clamp", "torch.matmul", "torch.softmax", "torch.unsqueeze", "torch.reshape")
+STRICT_LAYERS = frozenset({
+    "linear", "embedding", "conv1d", "conv2d", "relu", "softmax", "log_softmax", "cross_entropy", "nll_loss", "mse_loss",
+    "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+})  # fmt: skip
+"""Their input and target must be tensors. Some other losses do take a number."""
 _SIZE_POSITIONS = {"torch.full": 0, "torch.randint": 2}
 _JOINS = ("torch.cat", "torch.concat", "torch.stack")
 
@@ -186,7 +191,7 @@ def _check_layer_input(event: Applied, judge: Judge) -> Iterator[Report]:
     """An array or a tuple there has a rule of its own."""
     op, it = event.op, judge.it
     is_layer = op.layer is not None or op.api.startswith("torch.nn.functional.")
-    if not op.others or not is_layer or op.name == "dropout" or it.splits:
+    if not op.others or not is_layer or op.name not in STRICT_LAYERS or it.splits:
         return
     for name, value in op.others:
         is_sure = isinstance(value, List | Const) and op.args.get(name) is value
