@@ -55,8 +55,8 @@ OF_ONE_TENSOR = tuple(f"torch.{name}" for name in (
 """These can be called with one argument, which must be a tensor."""
 _OF_A_TENSOR = (*OF_ONE_TENSOR, "torch.clamp", "torch.matmul", "torch.softmax", "torch.unsqueeze", "torch.reshape")
 STRICT_LAYERS = frozenset({
-    "linear", "embedding", "conv1d", "conv2d", "relu", "softmax", "log_softmax", "cross_entropy", "nll_loss", "mse_loss",
-    "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
+    "linear", "embedding", "conv1d", "conv2d", "relu", "softmax", "log_softmax", "cross_entropy", "nll_loss",
+    "mse_loss", "l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits",
 })  # fmt: skip
 """Their input and target must be tensors. Some other losses do take a number."""
 _SIZE_POSITIONS = {"torch.full": 0, "torch.randint": 2}
