@@ -32,6 +32,11 @@ class Frozen:
     def key(self) -> Hashable:
         return self.rule.group or self.rule.code[:3], self.cause
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The message without the lines that it names."""
+        return tuple(part for part in self.message if isinstance(part, str))
+
     def anchors(self) -> Iterator[Anchor]:
         """Those that the user gets to see."""
         yield from (self.at, self.site, self.cause)

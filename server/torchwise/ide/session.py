@@ -79,8 +79,7 @@ class Session:
             elsewhere = report.site.path != path and report.site.path.is_relative_to(self._project.root)
             twin = self._judge(report.site.path).get(report.key) if elsewhere else None
             if twin is None or (report.severity.is_loud and not twin.severity.is_loud):
-                words = tuple(part for part in report.message if isinstance(part, str))
-                kept.setdefault((report.rule, report.at, words), report)  # Lines alone are not worth another finding.
+                kept.setdefault((report.rule, report.at, report.words), report)
         return list(kept.values())
 
     def basis(self) -> Basis:
@@ -162,7 +161,7 @@ class Session:
         for entry, outcome in self.outcomes(path):
             for report in outcome.reports:
                 if report.severity.is_loud:
-                    likeness = entry.key, report.rule.code, *(part for part in report.message if isinstance(part, str))
+                    likeness = entry.key, report.rule.code, *report.words
                     is_refuted = not self.is_draft and self._callers.refute(path, entry, outcome, report)
                     # A draft keeps the last verdict, so that a squiggle does not change colour with each key.
                     if likeness in cache.refuted if self.is_draft else is_refuted:

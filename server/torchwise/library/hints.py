@@ -70,9 +70,9 @@ def note_loaded(it: Interpreter, moved: Symbolic) -> None:
     while part.step == "()" and part.parent and part.parent.parent and part.parent.step.startswith("."):
         part = part.parent.parent  # `images.float().to(device)`
     batch = part.parent
-    if batch is None or _is_optional(it, batch):
+    if batch is None or part.step not in _PARTS:
         return
-    if part.step in _PARTS and not hint(it, batch).is_array and is_callers(batch):
+    if not hint(it, batch).is_array and is_callers(batch) and not _is_optional(it, batch):
         it.memo[batch, "loaded"] = Device("cpu", origin=Origin(How.BATCH, batch.at))
 
 

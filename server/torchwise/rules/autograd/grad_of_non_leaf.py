@@ -36,6 +36,7 @@ from torchwise.library.events import GradRead, Optimized, Placed
 from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -87,18 +88,20 @@ def _optimized(event: Optimized, judge: Judge) -> Iterator[Report]:
     grad, made = event.tensor.grad, event.tensor.at
     if grad.requires is None and made in judge.recall(RULE, set[Place]) and not event.tensor.is_parameter:
         message = f"On a GPU, the move on {judge.line(made)} gives a copy that is no leaf, and cannot be optimized."
-        fix = edits.fix("Make the result a leaf", edits.suffix(made, ".detach().requires_grad_()"), safe=False)
-        yield Report(WARNING, message, event.call.at, [(made, "This result is no leaf")], [fix], made)
+        yield Report(WARNING, message, event.call.at, [(made, "This result is no leaf")], [_as_leaf(made)], made)
     if grad.is_computed and not grad.is_retained and not grad.assumed and not event.tensor.is_parameter:
         message = (
             f"The tensor from {judge.line(made)} is computed from another, so it is no leaf and cannot be optimized."
         )
-        fix = edits.fix("Make the result a leaf", edits.suffix(made, ".detach().requires_grad_()"), safe=False)
         yield Report(
             ERROR,
             message,
             event.call.at,
             [(made, "This result is no leaf"), (grad.at, "The leaf is made here")],
-            [fix],
+            [_as_leaf(made)],
             made,
         )
+
+
+def _as_leaf(made: Place) -> Fix | None:
+    return edits.fix("Make the result a leaf", edits.suffix(made, ".detach().requires_grad_()"), safe=False)

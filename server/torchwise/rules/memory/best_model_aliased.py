@@ -1,7 +1,8 @@
 """The best model so far is kept by assignment, while training goes on.
 
 `best_model = model` makes a second name for the same module. What is tested, saved or returned afterwards has the
-weights of the last epoch. A loop that builds a new model on every turn, as a search does, is not reported.
+weights of the last epoch. A loop that builds a new model on every turn, as a search does, is not reported, and
+nor is a name without `best` in it.
 
 ## Bad
 

@@ -7,12 +7,13 @@ from torchwise.library.ops.op import Op
 from torchwise.rules import syntax
 
 
+def _full_name(context: Place) -> str:
+    return context.file.full_name(getattr(context.node, "func", context.node))
+
+
 def _is_cuda_form(context: Place) -> bool:
     """`torch.cuda.amp.autocast` takes no device type, so its other arguments stand in other places."""
-    return (
-        ".cuda." in context.file.full_name(getattr(context.node, "func", context.node))
-        or syntax.argument(context, 0, "device_type") is None
-    )
+    return ".cuda." in _full_name(context) or syntax.argument(context, 0, "device_type") is None
 
 
 def lowers_to_half(context: Place) -> bool:
@@ -26,8 +27,7 @@ def _is_on_for_gpu(context: Place) -> bool:
     given = [syntax.argument(context, None, "enabled"), syntax.argument(context, position, "enabled")]
     if any(flag is not None and flag.text != "True" for flag in given):
         return False
-    named = context.file.full_name(getattr(context.node, "func", context.node))
-    return not any(word in f"{named} {context.text}" for word in ("False", "cpu"))
+    return not any(word in f"{_full_name(context)} {context.text}" for word in ("False", "cpu"))
 
 
 def gpu_autocast(op: Op) -> Place | None:
