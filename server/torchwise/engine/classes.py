@@ -11,12 +11,12 @@ from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.containers import Tuple
 from torchwise.engine.events import Constructed
 from torchwise.engine.functions import Descriptor, Function, Partial
-from torchwise.engine.heap import Holder
+from torchwise.engine.heap import Holder, entries
 from torchwise.engine.modules import External
 from torchwise.engine.patches import patch, patched
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant, literal
-from torchwise.engine.scopes import Scope
+from torchwise.engine.scopes import SHARED, Scope
 from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value
@@ -41,6 +41,8 @@ class AnyClass(Value):
     keeps: Keeps | None = None
     intercepts_stores = False
     """It or a base defines `__setattr__`."""
+    intercepts_reads = False
+    """The same for `__getattribute__`."""
 
     def member(self, it: Interpreter, name: str) -> Value | None:
         raise NotImplementedError
@@ -145,6 +147,7 @@ class Class(AnyClass, Holder):
         self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
         self.keeps = next((cls.keeps for cls in inherited if cls.keeps), None)
         self.intercepts_stores = "__setattr__" in self._writers or any(base.intercepts_stores for base in known)
+        self.intercepts_reads = "__getattribute__" in self._writers or any(base.intercepts_reads for base in known)
         it.reads.ask(reads.class_digest, self.at.file.path, self.at.file.unit_at(node.lineno).key)
 
     def member(self, it: Interpreter, name: str) -> Value | None:
@@ -221,7 +224,11 @@ def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Valu
         if member.kind == "property":
             return member.function.call(it, Call(at, [instance]))
         return Partial(member.function, [instance.cls]) if member.kind == "classmethod" else member.function
-    return member
+    return Unknown() if _is_descriptor(it, member) else member
+
+
+def _is_descriptor(it: Interpreter, member: Value | None) -> bool:
+    return isinstance(member, Instance) and member.cls.lookup(it, "__get__") is not None
 
 
 class Instance(Value, Holder):
@@ -291,10 +298,16 @@ class Instance(Value, Holder):
         if isinstance(member, Descriptor) and member.setter:
             member.setter.call(it, Call(at, [self, value]))
             return
+        if _is_descriptor(it, member) or self.cls.intercepts_reads:  # what is read back may be something else
+            it.forget(value)
+            return
         if member is not None and not isinstance(member, Descriptor):
             self.fields[name] = bound(it, member, self, at)  # what a path that skips this store goes on seeing
         elif self.stand_in is not None and OPEN in self.fields and name not in self.fields:
             self.fields[name] = self.stand_in.attribute(it, name, at)
+        if SHARED in self.fields and name in entries(self, SHARED):
+            it.forget(value)
+            value = Unknown()
         it.heap.write(self, name, value)
         self.hook(it, "__stored__", at, Const(name), value)
 

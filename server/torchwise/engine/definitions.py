@@ -10,6 +10,7 @@ from torchwise.engine.classes import Class, ClassScope
 from torchwise.engine.functions import Definition, Descriptor, Function, Partial, parameters
 from torchwise.engine.values import Value
 from torchwise.project import reads
+from torchwise.project.bindings import dotted_name
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -57,6 +58,8 @@ def _decorated(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef | a
         result = callee.call(it, Call(it.at(decorator), [value])).current(it)
         if isinstance(result, Function | Descriptor | Partial | Class | Builtin):
             value = result
+        elif "dispatch" in (dotted_name(getattr(decorator, "func", decorator)) or ""):
+            value = Builtin(type(it).unknown_call)  # another function of that name may be the one that runs
         elif isinstance(value, Function):
             value = value.within(opaque=True)
     return value

@@ -194,6 +194,9 @@ def _arguments(it: Interpreter, function: Function, skipped: int, owner: Value |
 
 
 def _is_scalar(default: ast.expr) -> bool:
+    """An empty container stands for whatever a caller puts in it."""
+    if isinstance(default, ast.Dict):
+        return not default.keys
     if isinstance(default, ast.Tuple | ast.List):
         return all(map(_is_scalar, default.elts))
     literal = default.operand if isinstance(default, ast.UnaryOp) else default
@@ -201,8 +204,8 @@ def _is_scalar(default: ast.expr) -> bool:
 
 
 def _selects_branch(it: Interpreter, function: Function, name: str, default: ast.expr) -> bool:
-    """A string that the function or its class compares with others names a mode, and each mode is worth a look."""
-    if not isinstance(default, ast.Constant):
+    """A string or a named constant that its function or class compares with others is a mode. Each is worth a look."""
+    if not isinstance(default, ast.Constant) and not getattr(default, "attr", "").isupper():
         return False
     comparisons = (node for node in walk(function.node) if isinstance(node, ast.Compare))
     as_attribute = rf"self\._?{name} *(?:[=!]=|in\b|not in\b)"

@@ -67,6 +67,14 @@ class Aliased:
 
 
 @dataclass(slots=True)
+class Formatted:
+    """An f-string gives a value a format, as in `{loss:.3f}`."""
+
+    value: Value
+    at: Place
+
+
+@dataclass(slots=True)
 class NameMissing:
     """A name is bound nowhere that we can see."""
 

@@ -11,7 +11,7 @@ from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, combined, condition, condition_of
 from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple, key_of
 from torchwise.engine.definitions import make_function
-from torchwise.engine.events import AttributeRead, Called, NameMissing
+from torchwise.engine.events import AttributeRead, Called, Formatted, NameMissing
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
@@ -131,9 +131,13 @@ def merged_entries(entries: Entries, mapping: Value) -> Entries:
     return Entries({**entries.known, **mapping.entries.known}, entries.others)
 
 
+class _Comprehension(Scope):
+    pass
+
+
 def _comprehend(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
     frame, outer = it.frame, it.frame.scope
-    frame.scope = Scope(outer)
+    frame.scope = _Comprehension(outer)
     try:
         return _generate(it, generators, element)
     finally:
@@ -246,14 +250,22 @@ def _formatted(it: Interpreter, node: ast.JoinedStr) -> Value:
     for part in node.values:
         value = it.evaluate(part.value if isinstance(part, ast.FormattedValue) else part)
         plain = not isinstance(part, ast.FormattedValue) or (part.format_spec is None and part.conversion == -1)
+        if isinstance(part, ast.FormattedValue) and part.conversion == -1 and _has_format(part):
+            it.emit(Formatted(value, it.at(part.value)))
         known = known and plain and isinstance(value, Const) and len(text) <= LONGEST
         text += str(constant(value)) if known else ""
     return Const(text, it.at(node)) if known and len(text) <= LONGEST else Text(text[:LONGEST])
 
 
+def _has_format(field: ast.FormattedValue) -> bool:
+    return any(getattr(part, "value", None) for part in getattr(field.format_spec, "values", ()))
+
+
 def _named(it: Interpreter, node: ast.NamedExpr) -> Value:
-    value = it.evaluate(node.value)
-    assign(it, node.target, value)
+    value, scope = it.evaluate(node.value), it.frame.scope
+    while isinstance(scope, _Comprehension) and scope.parent:  # a walrus binds outside of it
+        scope = scope.parent
+    scope.assign(it, node.target.id, value)
     return value
 
 

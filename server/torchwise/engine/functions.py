@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.calls import Call
 from torchwise.engine.containers import Dict, List, Tuple
-from torchwise.engine.heap import Guard
+from torchwise.engine.heap import Guard, Holder, entries
 from torchwise.engine.junction import Junction
 from torchwise.engine.last_turn import Turns
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
-from torchwise.engine.scopes import Scope
+from torchwise.engine.scopes import SHARED, Scope
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project.bindings import outer_changes
-from torchwise.project.module import ModuleFile
+from torchwise.project.module import FunctionNode, ModuleFile
 
 if TYPE_CHECKING:
     from torchwise.engine.classes import Class
@@ -174,6 +174,12 @@ class Partial(Value):
         return True
 
     def forget(self, it: Interpreter) -> Iterable[Value]:
+        """Whoever has a bound method may call it later, so what it stores on its object may change at any time."""
+        method, receiver = self.function, self.args[0] if self.args else None
+        if isinstance(method, Function) and isinstance(method.node, FunctionNode) and isinstance(receiver, Holder):
+            it.reads.unit(method.file, method.node.lineno)
+            for name in sorted(method.file.stored_attributes(method.node).difference(entries(receiver, SHARED))):
+                it.heap.append(receiver, SHARED, name)
         return (*self.args, *self.kwargs.values())
 
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:

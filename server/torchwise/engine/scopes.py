@@ -11,7 +11,8 @@ from torchwise.engine.values import Unknown, Value
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
-_SHARED = ("shared",)
+SHARED = ("shared",)
+"""The names in a scope or an object that unseen code may change at any time."""
 
 
 class Scope(Holder):
@@ -41,7 +42,7 @@ class Scope(Holder):
 
     def assign(self, it: Interpreter, name: str, value: Value | None) -> None:
         owner = self.outer_names.get(name, self)
-        if _SHARED in owner.fields and value is not None and name in entries(owner, _SHARED):
+        if SHARED in owner.fields and value is not None and name in entries(owner, SHARED):
             it.heap.write(owner, name, Unknown())  # first, as the value may be the function that changes it
             it.forget(value)
         else:
@@ -49,8 +50,8 @@ class Scope(Holder):
 
     def share(self, it: Interpreter, name: str) -> None:
         """Code that we cannot see may change this variable at any time from now on."""
-        if name not in entries(self, _SHARED):
-            it.heap.append(self, _SHARED, name)
+        if name not in entries(self, SHARED):
+            it.heap.append(self, SHARED, name)
         self.assign(it, name, self.fields.get(name) or Unknown())
 
     def owner_of(self, name: str) -> Scope:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
 from torchwise.engine.classes import AnyClass, Instance
-from torchwise.engine.conditions import Condition, condition, condition_of
+from torchwise.engine.conditions import Condition, condition
 from torchwise.engine.definitions import define_class, define_function
 from torchwise.engine.events import Aliased, ImportRun
 from torchwise.engine.loops import for_loop, while_loop
+from torchwise.engine.matching import try_case
 from torchwise.engine.modules import External, Module, run_import
-from torchwise.engine.operators import operate
 from torchwise.engine.scalars import NONE
-from torchwise.engine.values import Unknown, Value
-from torchwise.project.assignments import assignment
+from torchwise.engine.values import Unknown
+from torchwise.project.assignments import assignment, assignments_in
 from torchwise.project.bindings import dotted_name
 from torchwise.source.parsing import BROKEN
 
@@ -151,13 +151,25 @@ def _try(it: Interpreter, node: ast.Try) -> bool:
             return it.execute(handlers[0].body)
         return it.branch((object(), True), lambda: it.execute(handlers[0].body), lambda: handle(handlers[1:]))
 
-    # Which statement raised is unknown, so a handler's state is too. Only its way out is followed.
+    def recover() -> bool:
+        """Which statement raised is unknown, so what they assign is too. Only a handler's way out is followed."""
+        for store in (store for statement in _may_have_run(node.body) for store in assignments_in(statement)):
+            for target in store.targets:
+                if isinstance(target, ast.Name) and target.id in it.frame.scope.fields:
+                    assign(it, target, Unknown())
+        return handle(recovers)
+
     recovers = [handler for handler in node.handlers if not _reraises(handler)]
     if recovers and not any(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body):
-        alive = it.branch((object(), True), body, lambda: it.quietly(lambda: handle(recovers)))
+        alive = it.branch((object(), True), body, lambda: it.quietly(recover))
     else:
         alive = body()
     return it.execute(node.finalbody) and alive if alive or not it.frame.nesting else False
+
+
+def _may_have_run(body: list[ast.stmt]) -> list[ast.stmt]:
+    """Before one of them raised."""
+    return body if hasattr(body[-1], "body") else body[:-1]
 
 
 def _reraises(handler: ast.ExceptHandler) -> bool:
@@ -176,22 +188,10 @@ def _match(it: Interpreter, node: ast.Match) -> bool:
     def try_cases(cases: Sequence[ast.match_case]) -> bool:
         if not cases:
             return True
-        case = cases[0]
-        for pattern in ast.walk(case.pattern):
-            if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
-                it.frame.scope.assign(it, name, Unknown())
-        test = Condition.on((object(), True)) if case.guard else _matches(it, subject, case.pattern)
-        return _choose(it, test, lambda: it.execute(case.body), lambda: try_cases(cases[1:]))
+        test = try_case(it, subject.current(it), cases[0])
+        return _choose(it, test, lambda: it.execute(cases[0].body), lambda: try_cases(cases[1:]))
 
     return try_cases(node.cases)
-
-
-def _matches(it: Interpreter, subject: Value, pattern: ast.pattern) -> Condition:
-    if isinstance(pattern, ast.MatchValue):
-        return condition_of(it, operate(it, "eq", subject, it.evaluate(pattern.value), it.at(pattern)))
-    return (
-        Condition(True) if isinstance(pattern, ast.MatchAs) and not pattern.pattern else Condition.on((object(), True))
-    )
 
 
 def _import(it: Interpreter, node: ast.Import | ast.ImportFrom) -> bool:

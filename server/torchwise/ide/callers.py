@@ -114,6 +114,8 @@ class Callers:
         return is_named_so and self._reads.ask(file_matches, path, r"(?m)^(?:import|from) (?:unittest|pytest)\b")
 
     def _serves_constructor(self, path: Path, method: FunctionNode, is_private: bool) -> bool:
+        if host.is_self_test(method):
+            return True
         is_probe = host.gives_size(method)
         uses = self._reads.ask(host.constructor_uses, path, method.name) if is_private or is_probe else None
         return uses is not None and (uses > 0 or is_probe)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from torchwise.engine.heap import Learned, learned
@@ -30,6 +31,13 @@ def start(it: Interpreter, is_script: bool = True) -> None:
 
 def put(it: Interpreter, key: str, value: object) -> None:
     it.heap.write(it.state, key, None if value is None else Learned(value))
+
+
+def forget_defaults_set_in(it: Interpreter, function: Place) -> None:
+    """For a function that is called but not followed."""
+    for key, pattern in (("default device", _SETS_DEVICE), ("default dtype", _SETS_DTYPE)):
+        if re.search(pattern, function.text):
+            put(it, key, None)
 
 
 def grad_mode(it: Interpreter) -> bool | None:

@@ -12,7 +12,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none
 from torchwise.library import process
 from torchwise.library.facts.device import REPLICA, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.memory import Memory
@@ -40,6 +40,9 @@ for _name in (PARALLEL, DISTRIBUTED):
 
 def _mapped(it: Interpreter, value: Value, call: Call, change: Callable[[Tensor], Value]) -> Value:
     value = value.current(it)
+    if isinstance(value, Choice):
+        sides = (_mapped(it, side, call, change) for side in (value.then, value.otherwise))
+        return Choice(value.guard, *sides)
     if isinstance(value, Ordered):
         return value.like(it, value.items.map(lambda item: _mapped(it, item, call, change)), call.at)
     if isinstance(value, Dict):

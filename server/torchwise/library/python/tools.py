@@ -16,6 +16,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, identity
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value
+from torchwise.library import process
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint
@@ -52,7 +53,20 @@ function("random.choice")(lambda it, call: call.arg(0).iterate(it, call.at).any(
 @function("contextlib.contextmanager")
 def _context_manager(it: Interpreter, call: Call) -> Value:
     """Generators run at once here, which would undo a temporary change before the block that needs it."""
-    return Builtin(Interpreter.unknown_call)
+    manager = call.arg(0)
+
+    def run(it: Interpreter, call: Call) -> Value:
+        it.forget(manager)
+        if isinstance(manager, Function):
+            process.forget_defaults_set_in(it, Place(manager.file, manager.node))
+        return it.unknown_call(call)
+
+    return Builtin(run)
+
+
+function("functools.singledispatch", "functools.singledispatchmethod")(
+    lambda it, call: Builtin(Interpreter.unknown_call)
+)
 
 
 @function("functools.lru_cache", "functools.cache")

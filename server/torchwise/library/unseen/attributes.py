@@ -16,7 +16,7 @@ from torchwise.engine.values import Choice, Unknown
 from torchwise.library.distributions import Distribution
 from torchwise.library.facts.device import How
 from torchwise.library.facts.shape import Shape
-from torchwise.library.nn.members import MOVE_METHODS, modules
+from torchwise.library.nn.members import MOVE_METHODS, modules, stored
 from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED, Assignment, assignment, assignments_in
@@ -39,6 +39,8 @@ def replay_fresh_stores(it: Interpreter, module: Instance) -> None:
         others -= {"__init__", getattr(entry, "name", "")}
         methods = [node for node in cls.node.body if isinstance(node, FunctionNode) and node.name in others]
         if len(methods) != 1 or len(others) != 1 or others & MOVE_METHODS or _is_moved_by_hand(it, name):
+            continue
+        if (record := stored(module, name)) and record.is_buffer:  # a later move takes it along
             continue
         it.reads.unit(file, methods[0].lineno)
         made = _made_by(it, module, cls, methods[0], name)

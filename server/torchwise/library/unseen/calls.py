@@ -21,6 +21,7 @@ from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
 from torchwise.library.unseen.usage import usage_of_value
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
+_MODULE_ONLY = frozenset({"train", "eval", "forward", "parameters", "named_parameters", "state_dict"})
 _TORCH_ONLY = frozenset({
     "view_as", "permute", "unsqueeze", "contiguous", "detach", "dim", "numel", "expand_as", "backward", "long", "clamp",
     "masked_fill", "type_as", "chunk", "unbind", "topk", "softmax", "sigmoid", "log_softmax", "narrow", "index_select",
@@ -39,11 +40,15 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
         return call_model(it, callee, call)
     known = hint(it, receiver)
-    is_record = name in _SHARED_WITH_MODULES and known.is_activation and usage_of_value(receiver).is_record
-    if is_record:  # a graph, say, which is moved as a tensor is
+    is_shared = name == "contiguous" or (name in _SHARED_WITH_MODULES and known.is_activation)
+    is_record = is_shared and usage_of_value(receiver).is_record
+    if is_record:  # a graph, say, which has these methods of a tensor too
         known = known._replace(is_array=False, is_activation=False)
         set_hint(it, receiver, known)
-    if not known.is_plain and _proves_tensor(name, call, known) and _may_be_torch(it, name):
+    if name in _MODULE_ONLY:
+        it.memo[receiver, "is module"] = True
+    may_be_tensor = not (known.is_plain or is_record) and (receiver, "is module") not in it.memo
+    if may_be_tensor and _proves_tensor(name, call, known) and _may_be_torch(it, name):
         return _call_on_tensor(it, prove_with_source(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
         return _move(it, receiver, name, call)

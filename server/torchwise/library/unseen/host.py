@@ -15,6 +15,7 @@ from torchwise.library.unseen.modes import passed_tests
 from torchwise.project.assignments import ASSIGNED, last_assignment
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.index import is_test
+from torchwise.project.module import FunctionNode
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads, file_matches, wide
 
@@ -31,6 +32,8 @@ _PIPELINE = re.compile(rf"collate_fn{ASSIGNED}[\s(]*.*|Compose\(\s*\[(?:[^][]|\[
 _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _DATA_FOLDERS = ("data", "dataset", "datasets", "dataloaders")
+_DATA_FILE = re.compile(r"dataset|^data_?(?:utils?|load\w*|helpers?|process\w*)$")
+_TRANSFORMS = re.compile(r"transform(?!er)|augment")
 _MODEL_OR_MOVE = r"cuda|\.cpu\(|\.to\([^)]*device|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("
 _ANY_DEVICE = r"(?i)cuda|gpu|device|\bmps\b|accelerat|lightning"
@@ -47,12 +50,23 @@ def runs_before_moves(it: Interpreter, owner: Value | None, function: str) -> bo
         return True
     if (is_module(owner) and function == "__init__") or function == "__getitem__":
         return True
+    if function == "__call__" and _is_filed_as_transform(it, owner):
+        return True
     evidence = _IMPORTS_PICTURES if function == "__call__" else _IMPORTS_TRANSFORMS
     transforms, layers = (it.reads.ask(file_matches, it.file.path, text) for text in (evidence, _IMPORTS_LAYERS))
     if transforms and not layers:
         return True
     name = owner.cls.name if isinstance(owner, Instance) and function == "__call__" else function
     return (owner is None or function == "__call__") and name in it.reads.ask(_pipeline_names)
+
+
+def _is_filed_as_transform(it: Interpreter, owner: Value | None) -> bool:
+    """Whether it has no base, and its file or folder is named for transforms, and the file follows no device."""
+    if not isinstance(owner, Instance) or len(owner.cls.mro) > 1 or owner.cls.is_opaque:
+        return False
+    path = it.file.path
+    is_named_so = _TRANSFORMS.search(f"{path.parent.name}/{path.stem}") and path.parent != it.reads.project.root
+    return bool(is_named_so) and not it.reads.ask(file_matches, path, r"\.device\b|cuda")
 
 
 def _pipeline_names(project: Project) -> frozenset[str]:
@@ -106,8 +120,8 @@ def is_host_code(project: Project, path: Path, name: str) -> bool:
 
 def _is_data_code(project: Project, path: Path) -> bool:
     """Whether a file's name or folder says that it prepares samples, and it neither has a model nor moves anything."""
-    is_named_so = (path.parent.name in _DATA_FOLDERS and path.parent != project.root) or "dataset" in path.stem
-    return is_named_so and not project.index.matches(path, _MODEL_OR_MOVE)
+    is_named_so = (path.parent.name in _DATA_FOLDERS and path.parent != project.root) or _DATA_FILE.search(path.stem)
+    return bool(is_named_so) and not project.index.matches(path, _MODEL_OR_MOVE)
 
 
 def _with_own_users(text: str, name: str) -> dict[str, str]:
@@ -158,6 +172,14 @@ def constructor_uses(project: Project, path: Path, name: str) -> int | None:
         return None
     units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
     return len(units) if all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units) else None
+
+
+def is_self_test(method: FunctionNode) -> bool:
+    """Whether a module's method is named as a test, needs no argument, asserts, and returns nothing."""
+    takes_nothing = len(method.args.args) - len(method.args.defaults) == 1
+    gives_nothing = not any(isinstance(node, ast.Return) and node.value for node in walk(method))
+    asserts = any(isinstance(node, ast.Assert) for node in method.body)
+    return takes_nothing and gives_nothing and asserts and "test" in method.name.lower().split("_")
 
 
 def gives_size(function: ast.AST) -> bool:

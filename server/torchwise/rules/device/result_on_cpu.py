@@ -60,6 +60,8 @@ from torchwise.rules.rule import AGREED, INFORMATION, WARNING, Judge, Report, Ru
 RULE = Rule("TW118", "result-on-cpu", __doc__)
 _MESSAGE = "This is made on the CPU and returned, so a caller on a GPU gets its result on the wrong device."
 _TAKES_TO_HOST = re.compile(rf"{syntax.TO_CPU}\)(?:\.detach\(\)|\.data)?\.numpy\(")
+_HAS_NO_TENSOR = re.compile(r" is None$|\bisinstance\(.*(?:Tensor|ndarray)|\bis_tensor\(")
+"""A test for an input that has no device to follow."""
 _SHAPED = "made with dimensions"
 _MEANT_FOR_HOST = re.compile(rf"{syntax.TO_CPU}|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
 _FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
@@ -137,8 +139,7 @@ def _note_dimensions(event: Called, judge: Judge) -> None:
         return
     if not dtypes.is_float(result.facts.dtype):
         return
-    has_no_input = any(test.endswith(" is None") for test in syntax.conditions_around(event.call.at))
-    if not has_no_input:
+    if not any(map(_HAS_NO_TENSOR.search, syntax.conditions_around(event.call.at))):
         judge.recall(_SHAPED, set[Place]).add(event.call.at)
 
 
