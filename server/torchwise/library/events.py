@@ -225,6 +225,18 @@ class ModuleRan:
 
 
 @dataclass
+class Registering:
+    """A module is about to get a member by a call, or a container of modules an item."""
+
+    module: Instance
+    kind: str
+    """`buffer`, `parameter` or `module`."""
+    name: Value | None
+    value: Value
+    at: Place
+
+
+@dataclass
 class SnapshotUsed:
     state: StateDict
     call: Call

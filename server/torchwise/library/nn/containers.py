@@ -8,6 +8,7 @@ from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leav
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, Slice, constant
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, widened
+from torchwise.library.events import Registering
 from torchwise.library.facts.memory import Memory
 from torchwise.library.methods import method
 from torchwise.library.nn.members import CHILDREN, MODULE_CLASS, Stored, is_module
@@ -29,6 +30,11 @@ def _contents(it: Interpreter, module: Instance) -> Value:
     return contents.current(it)
 
 
+def _announce(it: Interpreter, module: Instance, name: Value | None, value: Value, call: Call) -> None:
+    if not any(native.startswith("torch.nn.Parameter") for native in module.cls.natives):
+        it.emit(Registering(module, "module", name, value, call.at))
+
+
 def _registered(it: Interpreter, module: Instance, value: Value) -> Value:
     """The parameter containers wrap plain tensors."""
     if isinstance(value, Tensor) and not value.is_parameter:
@@ -47,6 +53,8 @@ def _init_list(it: Interpreter, module: Instance, call: Call) -> Value:
             it.heap.write(module, ("stored", str(constant(key))), Stored(call.at, is_buffer=False))
     else:
         items = call.without_receiver().spread or Items.of(call.args[1:])
+    for value in items.values:
+        _announce(it, module, None, value, call)
     values = tuple(_registered(it, module, value) for value in items.values)
     it.heap.write(module, CHILDREN, List(Items(values, items.exact, count=items.count), call.at))
     return NONE
@@ -57,6 +65,7 @@ def _init_dict(it: Interpreter, module: Instance, call: Call) -> Value:
     contents = Dict(updated(it, Entries({}), Call(call.at, given)), call.at)
     it.heap.write(module, CHILDREN, contents)
     for key, value in contents.entries.known.values():
+        _announce(it, module, key, value, call)
         contents.set_item(it, key, _registered(it, module, value), call.at)
     return NONE
 
@@ -71,12 +80,15 @@ def _get(it: Interpreter, module: Instance, call: Call) -> Value:
 
 
 def _set(it: Interpreter, module: Instance, call: Call) -> Value:
+    _announce(it, module, call.args[1] if module.is_a(_DICTS[0]) else None, call.args[2], call)
     _contents(it, module).set_item(it, call.args[1], _registered(it, module, call.args[2]), call.at)
     return NONE
 
 
 def _delegate(name: str) -> None:
     def run(it: Interpreter, module: Instance, call: Call) -> Value:
+        if name == "append":
+            _announce(it, module, None, call.arg(1), call)
         inner = Call(call.at, [_registered(it, module, value) for value in call.args[1:]], call.kwargs)
         result = _contents(it, module).attribute(it, "extend" if name == "__iadd__" else name, call.at).call(it, inner)
         return module if is_none(result) else result
@@ -111,6 +123,7 @@ def _by_name(it: Interpreter, module: Instance, call: Call) -> Value:
 
 def _add_module(it: Interpreter, module: Instance, call: Call) -> Value:
     name, child = constant(call.arg(1, "name")), call.arg(2, "module")
+    _announce(it, module, call.get(1, "name"), child, call)
     if isinstance(name, str):
         module.set_attribute(it, name, child, call.at)
     else:

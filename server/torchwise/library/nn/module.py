@@ -15,7 +15,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value, is_none
-from torchwise.library.events import ModuleRan
+from torchwise.library.events import ModuleRan, Registering
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import Hint, as_tensor, set_hint
@@ -69,25 +69,27 @@ def _buffer(it: Interpreter, call: Call) -> Value:
     return buffer
 
 
-def _register(it: Interpreter, module: Instance, call: Call, value: Value, is_buffer: bool) -> Value:
+def _register(it: Interpreter, module: Instance, call: Call, value: Value, kind: str) -> Value:
+    it.emit(Registering(module, kind, call.get(1, "name"), value, call.at))
     name = constant(call.arg(1, "name"))
     if not isinstance(name, str):
         if isinstance(value, Unknown) or any(value is known for _, known in module.attributes()):
             it.forget(module)  # any of its attributes may be meant
         name = f"<{len(module.fields)}>"
     it.heap.write(module, name, value)
-    it.heap.write(module, ("stored", name), Stored(call.at, is_buffer))
+    it.heap.write(module, ("stored", name), Stored(call.at, kind == "buffer"))
     return NONE
 
 
 @method("register_buffer")
 def _register_buffer(it: Interpreter, module: Instance, call: Call) -> Value:
     value = call.arg(2, "tensor")
-    return _register(it, module, call, as_tensor(it, value) or value, True)
+    return _register(it, module, call, as_tensor(it, value) or value, "buffer")
 
 
-method("register_parameter", "add_module", "register_module")(
-    lambda it, module, call: _register(it, module, call, call.arg(2, "param", "module"), False)
+method("register_parameter")(lambda it, module, call: _register(it, module, call, call.arg(2, "param"), "parameter"))
+method("add_module", "register_module")(
+    lambda it, module, call: _register(it, module, call, call.arg(2, "module"), "module")
 )
 
 
@@ -138,7 +140,9 @@ def _model_hooks(name: str, kind: tuple[str]) -> None:
 
 _model_hooks("forward_hook", HOOKS)
 _model_hooks("forward_pre_hook", PRE_HOOKS)
-method("register_full_backward_hook", "register_backward_hook")(lambda it, module, call: Unknown())
+method("register_full_backward_hook", "register_backward_hook")(
+    lambda it, module, call: it.unknown_call(call.without_receiver())
+)
 
 
 @method("__forget__")

@@ -22,20 +22,22 @@ convolution = nn.Conv2d(3, 16, kernel_size=3)
 
 ## Fix
 
-Pass the arguments that the message names. There is no automatic fix.
+Pass the arguments that the message names.
+A `transpose` that is written as NumPy's becomes `permute`, which is safe.
 """
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
 from torchwise.library.api import names
 from torchwise.library.api.version import measured_version, torch_version
 from torchwise.library.tensor import Tensor
-from torchwise.rules import syntax
+from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import as_module
 from torchwise.rules.wording import callee, sentence
 
@@ -62,3 +64,24 @@ def _check(event: Called, judge: Judge) -> Iterator[Report]:
     else:
         return
     yield Report(ERROR if is_measured else WARNING, message, call.at, is_intrinsic=True)
+
+
+@RULE.on(Called, to_api("torch.Tensor.transpose"))
+def _check_transpose(event: Called, judge: Judge) -> Iterator[Report]:
+    """NumPy's takes every axis, or none. What is only assumed to be a tensor may be an array."""
+    call, tensor = event.call, getattr(event.callee, "receiver", None)
+    is_sure = isinstance(tensor, Tensor) and tensor.shape.rank is not None and not judge.it.splits
+    if not is_sure or call.partial or call.kwargs or len(call.args) == 2 or syntax.is_probed(call.at):
+        return
+    if not judge.it.is_dispatching and not isinstance(getattr(tensor, "at", call.at).node, ast.arg):
+        fix = edits.fix("Use `permute`", edits.rename(call.at, "permute") if call.args else None, safe=True)
+        message = "A tensor's `transpose` swaps two dimensions. `permute` orders all of them."
+        yield Report(ERROR, message, call.at, fixes=[fix])
+
+
+@RULE.on(Called, to_api("torch.tensor"))
+def _check_data(event: Called, judge: Judge) -> Iterator[Report]:
+    call = event.call
+    if len(call.args) > 1 and not call.partial and not syntax.is_probed(call.at):
+        message = "`torch.tensor` takes its data as one list, and its options by keyword."
+        yield Report(ERROR, message, call.at, is_intrinsic=True)

@@ -31,6 +31,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from torchwise.engine.calls import Call
+from torchwise.engine.containers import List, Tuple
 from torchwise.engine.events import Called
 from torchwise.engine.scalars import constant
 from torchwise.engine.values import Value
@@ -47,6 +48,9 @@ _DIVISORS = (
     ("groups", "out_channels"),
 )  # fmt: skip
 _REDUCTIONS = ("none", "mean", "sum", "batchmean", "elementwise_mean")
+_RECURRENT = (".RNN", ".LSTM", ".GRU")
+_OF_CONVOLUTIONS = {"padding": ("same", "valid"), "padding_mode": ("zeros", "reflect", "replicate", "circular")}
+_LOSSES = ("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "binary_cross_entropy", "kl_div")
 _WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
 _MEANT_AS_CUDA = re.compile(r"(?i:gpu|cuda):? ?(\d*)")
 
@@ -61,6 +65,11 @@ def _problem_when_built(api: str, options: Mapping[str, object]) -> str | None:
         return 'a stride of 1 for `padding="same"`'
     if "Dropout" in api and isinstance(rate, int | float) and not 0 <= rate <= 1:
         return f"a probability from 0 to 1, not {rate}"
+    if isinstance(rate := options.get("dropout"), int | float) and not 0 <= rate <= 1 and api.endswith(_RECURRENT):
+        return f"`dropout` to be a probability from 0 to 1, not {rate}"
+    for name, allowed in _OF_CONVOLUTIONS.items() if ".Conv" in api else ():
+        if isinstance(given := options.get(name), str) and given not in allowed:
+            return f'`{name}` to be one of {", ".join(allowed)}, not "{given}"'
     return None
 
 
@@ -94,7 +103,18 @@ def _check_interpolation(event: Called, judge: Judge) -> Iterator[Report]:
         "mode": "nearest" if mode is None else constant(mode),
         "align_corners": constant(call.get(4, "align_corners")),
     }
-    yield from _report(call, None if call.partial else _problem_when_run(options), judge)
+    sizes = [call.get(1, "size"), call.get(2, "scale_factor")]
+    is_twice = all(isinstance(size, Tuple | List) or isinstance(constant(size), int | float) for size in sizes)
+    problem = "either `size` or `scale_factor`" if is_twice or sizes == [None, None] else _problem_when_run(options)
+    yield from _report(call, None if call.partial else problem, judge)
+
+
+@RULE.on(Called, to_api(*(f"torch.nn.functional.{name}" for name in _LOSSES)))
+def _check_reduction(event: Called, judge: Judge) -> Iterator[Report]:
+    """The old `reduce` and `size_average` take its place."""
+    options = event.call.kwargs
+    if options.keys().isdisjoint({"reduce", "size_average"}) and not event.call.partial:
+        yield from _report(event.call, _problem_when_run({"reduction": constant(options.get("reduction"))}), judge)
 
 
 @RULE.on(Called, to_api("torch.device", "torch.Tensor.to", "torch.nn.Module.to"))
@@ -111,9 +131,20 @@ def _check_device(event: Called, judge: Judge) -> Iterator[Report]:
 
 
 @RULE.on(Called, lambda topic: topic.has_keywords and topic.api.startswith("torch.") and topic.api.count(".") == 1)
-def _check_dtype(event: Called, judge: Judge) -> Iterator[Report]:
-    call, given = event.call, event.call.kwargs.get("dtype")
-    written = syntax.argument(call.at, None, "dtype") if given else None
+def _check_keyword(event: Called, judge: Judge) -> Iterator[Report]:
+    yield from _check_dtype(event.call, None, judge)
+
+
+@RULE.on(Called, to_api("torch.Tensor.to", "torch.Tensor.type"))
+def _check_cast(event: Called, judge: Judge) -> Iterator[Report]:
+    """A string may be a device here, and `type` does take a tensor class."""
+    if (event.call.arg(0, "dtype").api or "").startswith("numpy."):
+        yield from _check_dtype(event.call, 0, judge)
+
+
+def _check_dtype(call: Call, position: int | None, judge: Judge) -> Iterator[Report]:
+    given = call.get(position, "dtype")
+    written = syntax.argument(call.at, position, "dtype") if given else None
     if given is None or written is None or judge.it.splits:
         return
     name = _meant_dtype(given)

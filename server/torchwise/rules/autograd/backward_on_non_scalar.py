@@ -30,6 +30,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.place import Place
 from torchwise.engine.values import is_none
 from torchwise.library.events import Backward
 from torchwise.rules import edits, syntax
@@ -39,10 +40,14 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW204", "backward-on-non-scalar", __doc__)
 
 
+def _is_grad(at: Place) -> bool:
+    return syntax.last_name(at) == "grad" or at.file.full_name(getattr(at.node, "func", at.node)).endswith(".grad")
+
+
 @RULE.on(Backward)
 def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     call, shape = event.call, event.root.shape
-    is_grad = call is not None and syntax.last_name(call.at) == "grad" and not call.partial
+    is_grad = call is not None and not event.is_whole and _is_grad(call.at) and not call.partial
     if call is None or not (event.is_whole or is_grad):
         return
     seed = call.get(2, "grad_outputs") if is_grad else call.get(1, "gradient")

@@ -2,7 +2,7 @@
 
 `[block] * n` makes `n` references to the same object. The model runs, with a fraction of the parameters that its
 depth suggests. Sharing that an `if` chooses, and layers without weights, are not reported. A constructor's
-argument counts if its name ends in `layer` or `block`.
+argument counts if its name ends in `layer`, `block` or `module`.
 
 ## Bad
 
@@ -48,7 +48,7 @@ from torchwise.rules.surroundings import as_module, is_users, kind_of
 
 RULE = Rule("TW504", "repeated-layer", __doc__)
 _COPIED = "copied"
-_LAYER = re.compile(r"^(?!.*(?:act|norm|drop|pool)).*(?:layer|block)$")
+_LAYER = re.compile(r"^(?!.*(?:act|norm|drop|pool)).*(?:layer|block|module)$")
 """The name of an argument that is likely to have weights."""
 _STACKS = frozenset({"torch.nn.Sequential", "torch.nn.ModuleList"})
 _APPENDS = frozenset({"builtins.list.append", *(f"{stack}.append" for stack in _STACKS)})

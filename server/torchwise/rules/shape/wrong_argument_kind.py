@@ -33,7 +33,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
 from torchwise.engine.containers import List, Ordered, Tuple
-from torchwise.engine.events import Called
+from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, constant
 from torchwise.engine.values import Value, is_none
@@ -207,3 +207,12 @@ def _check_state(event: Applied, judge: Judge) -> Iterator[Report]:
         yield Report(ERROR, f"{sentence(layer_name(op))} needs its state as a pair `(h, c)`, not one tensor.", op.at)
     elif op.name != "lstm" and type(state) is Tuple and state.items.exact:
         yield Report(ERROR, f"{sentence(layer_name(op))} needs its state as one tensor. Only an LSTM has two.", op.at)
+
+
+@RULE.on(AttributeStored)
+def _check_data_store(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    kind = _kind(event.value) if event.name in ("data", "grad") and isinstance(event.owner, Tensor) else None
+    if kind and not judge.it.splits and not syntax.is_probed(event.at):
+        written = event.at.assigned
+        message = f"{sentence(quoted(written, 'this'))} is {kind}, but `.{event.name}` needs a tensor."
+        yield Report(ERROR, message, written or event.at, fixes=[_converted(event.value, written)])

@@ -80,6 +80,7 @@ ROLES = {
     **_roles(_NEED_FLOATS, ["input"], _FLOAT),
     **_roles(["sub"], ["input", "other"], _NUMBER),
     ("binary_cross_entropy_with_logits", "target"): _FLOAT,
+    **_roles(("argmax", "argmin"), ["input"], Role(_NUMBER.allowed, "this takes no bool", "int64")),
     ("one_hot", "input"): Role(("int64",), "`one_hot` needs int64", "int64"),
     ("where", "condition"): Role(("bool", "uint8"), "a condition must be bool", "bool"),
 }

@@ -1,7 +1,8 @@
 """An optimizer is given something other than an iterable of tensors.
 
 A bare tensor, a module, a list of modules or of generators, the `parameters` method without its call, and an
-empty list all raise when the optimizer is built. A bare tensor is allowed as a group's `"params"`.
+empty list all raise when the optimizer is built. So does a parameter in two groups. A bare tensor is allowed as a
+group's `"params"`.
 
 ## Bad
 
@@ -34,8 +35,9 @@ from collections.abc import Iterator
 
 from torchwise.engine.calls import Builtin
 from torchwise.engine.classes import Instance
-from torchwise.engine.containers import List, Ordered
+from torchwise.engine.containers import Dict, List, Ordered
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import constant
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
@@ -102,3 +104,27 @@ def _check(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
         name = sentence(quoted(source, "the first argument"))
         message = f"{name} {problem}, but an optimizer needs an iterable of tensors."
         yield Report(ERROR, message, event.call.at, fixes=[fix], is_intrinsic=True)
+
+
+def _group_tensors(group: Value) -> list[Tensor]:
+    """Those that a group surely holds: all of a module's, or those that are written out."""
+    known = group.entries.known.values() if isinstance(group, Dict) else ()
+    given = next((value for key, value in known if constant(key) == "params"), None)
+    is_whole = given is not None and (
+        _is_generator(given) or isinstance(given, List) and isinstance(given.at.node, ast.List)
+    )
+    items = given.items.values if is_whole and isinstance(given, Ordered) else [given]
+    return [item for item in items if isinstance(item, Tensor) and item.is_parameter]
+
+
+@RULE.on(ParametersGiven)
+def _check_groups(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
+    groups, seen = event.call.get(1, "params"), set[Tensor]()
+    if event.is_group or not isinstance(groups, Ordered) or not groups.items.exact or judge.it.splits:
+        return
+    for tensors in map(_group_tensors, groups.items.values):
+        if twice := next((tensor for tensor in tensors if tensor in seen), None):
+            message = "A parameter is in two of these groups, but can only be in one."
+            yield Report(ERROR, message, event.call.at, [(twice.at, "This is in both")], is_intrinsic=True)
+            return
+        seen.update(tensors)

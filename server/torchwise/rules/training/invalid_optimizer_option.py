@@ -1,0 +1,78 @@
+"""An optimizer gets an option that it refuses, or lacks one that it needs.
+
+A learning rate that is read from a command line or a YAML file is easily a string. `betas` is a pair, Nesterov
+momentum needs a `momentum`, and `LBFGS` evaluates the loss itself, so its `step` needs a closure.
+
+## Bad
+
+```python
+import torch
+
+optimizer = torch.optim.SGD(torch.nn.Linear(4, 2).parameters(), lr=0.1, nesterov=True)
+```
+
+## Good
+
+```python
+import torch
+
+optimizer = torch.optim.SGD(torch.nn.Linear(4, 2).parameters(), lr=0.1, momentum=0.9, nesterov=True)
+```
+
+## Fix
+
+A string is converted with `float`, which is safe because the call could only raise before. Only the author can choose
+the other values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchwise.engine.calls import Call
+from torchwise.engine.classes import Instance
+from torchwise.engine.events import Called
+from torchwise.engine.scalars import Const, Plain, constant
+from torchwise.library.optim import OPTIMIZER
+from torchwise.library.training.events import ParametersGiven
+from torchwise.rules import edits, syntax
+from torchwise.rules.rule import ERROR, Judge, Report, Rule, named
+from torchwise.rules.wording import quoted, sentence
+
+RULE = Rule("TW629", "invalid-optimizer-option", __doc__)
+
+
+def _problem(api: str, call: Call) -> str | None:
+    rate, betas = constant(call.get(2, "lr")), call.kwargs.get("betas")
+    if isinstance(rate, int | float) and rate < 0:
+        return f"The learning rate cannot be negative, as {rate} is."
+    if isinstance(betas, Plain) and betas.kind in ("int", "float"):
+        return "`betas` must be a pair, such as `(0.9, 0.999)`."
+    if api.endswith(".SGD") and constant(call.kwargs.get("nesterov")) is True and not call.partial:
+        momentum, dampening = call.get(3, "momentum"), call.get(4, "dampening")
+        if momentum is None or constant(momentum) == 0 or (isinstance(dampening, Const) and dampening.value):
+            return "`nesterov=True` needs a `momentum` above 0, and no `dampening`."
+    return None
+
+
+@RULE.on(ParametersGiven)
+def _check_options(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
+    call, api = event.call, event.optimizer.cls.api
+    if event.is_group or api in (None, OPTIMIZER) or judge.it.splits or syntax.is_probed(call.at):
+        return
+    for position, name in ((2, "lr"), (None, "weight_decay")):
+        value = call.get(position, name)
+        if isinstance(value, Const) and isinstance(value.value, str) and (written := call.source(value)):
+            fix = edits.fix("Convert it with `float`", edits.wrap(written, "float(", ")"), safe=True)
+            message = f"{sentence(quoted(written, 'this'))} is a string, but `{name}` must be a number."
+            yield Report(ERROR, message, written, fixes=[fix])
+    if problem := _problem(str(api), call):
+        yield Report(ERROR, problem, call.at)
+
+
+@RULE.on(Called, named("step"))
+def _check_closure(event: Called, judge: Judge) -> Iterator[Report]:
+    optimizer, call = getattr(event.callee, "receiver", None), event.call
+    is_lbfgs = isinstance(optimizer, Instance) and optimizer.cls.api == "torch.optim.LBFGS"
+    if is_lbfgs and not call.values() and not call.partial and not judge.it.splits and not judge.it.is_dispatching:
+        yield Report(ERROR, "`LBFGS` computes the loss itself, so `step` needs a closure that returns it.", call.at)
