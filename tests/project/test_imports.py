@@ -65,6 +65,15 @@ def test_an_installed_package_is_followed_only_if_it_builds_on_torch(tmp_path):
     assert {edit.span.path.name for fix in found[0].fixes for edit in fix.edits} == {"main.py"}
 
 
+def test_a_model_of_an_installed_function_wins_over_its_source(tmp_path):
+    site, root = tmp_path / "site-packages", tmp_path / "project"
+    source = "def create_model(name):\n    return globals()[name]()\n"
+    write(site, {"timm/__init__.py": source, "timm-1.0.dist-info/METADATA": "Requires-Dist: torch\n"})
+    write(root, {"main.py": "import timm, torch\ntimm.create_model('a')(torch.ones(1, 3).cuda())\n"})
+    found = Analyzer(Project(root, site_packages=[site])).analyze(root / "main.py").findings
+    assert [finding.code for finding in found if finding.severity.is_loud] == ["TW104"]
+
+
 def test_resolving_runs_none_of_the_project(tmp_path):
     marker = tmp_path / "ran"
     trap = f"open({str(marker)!r}, 'w')\n"

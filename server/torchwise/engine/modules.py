@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -70,7 +71,17 @@ class Module(Value):
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @cached_property
+    def _installed_as(self) -> str | None:
+        parts = self.path.with_suffix("").parts
+        if "site-packages" not in parts:
+            return None
+        return ".".join(parts[parts.index("site-packages") + 1 :]).removesuffix(".__init__")
+
     def find(self, it: Interpreter, name: str, at: Place) -> Value | None:
+        """A model of an installed package's function says more than its source."""
+        if self._installed_as and f"{self._installed_as}.{name}" in it.registry.functions:
+            return external(it, f"{self._installed_as}.{name}", at)
         if self.path.suffix == ".py" and it.reads.ask(reads.is_readable, self.path):
             value = module_scope(it, it.reads.project.module(self.path)).own(it, name, at)
             if value is not None:

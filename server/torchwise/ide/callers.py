@@ -16,8 +16,8 @@ from torchwise.project.reads import Reads, file_matches, wide
 from torchwise.rules.rule import AGREED, BLIND, ENTERED, ERROR, EXCUSED, GIVEN_CPU, OF_MODULE, PUT_ON_CPU
 
 MAX_CALLER_FILES = 6
-_ABOUT_INPUTS = ("TW1", "TW4", "TW7")
-"""Devices, shapes and samples."""
+_ABOUT_INPUTS = ("TW1", "TW4", "TW7", "TW207", "TW805", "TW911")
+"""Devices, shapes, samples, and what kind of thing a value is."""
 _ABOUT_TRAINING = "TW6"
 _MISMATCH = "TW101"
 
@@ -49,6 +49,9 @@ class Callers:
         if is_local_function and self._reads.ask(host.is_chosen_for_cpu, path, entry.function.name):
             return True
         if is_device and self._is_expected_on_host(entry.function, report, (path, *users[:MAX_CALLER_FILES])):
+            return True
+        is_probe = is_local_function and host.gives_size(entry.function)
+        if is_probe and self._reads.ask(host.constructor_uses, path, f"{entry.function.name}("):
             return True
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
         if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
@@ -117,7 +120,7 @@ class Callers:
         if host.is_self_test(method):
             return True
         is_probe = host.gives_size(method)
-        uses = self._reads.ask(host.constructor_uses, path, method.name) if is_private or is_probe else None
+        uses = self._reads.ask(host.constructor_uses, path, f"self.{method.name}") if is_private or is_probe else None
         return uses is not None and (uses > 0 or is_probe)
 
 

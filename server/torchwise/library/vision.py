@@ -83,7 +83,7 @@ def meet_weights(
 ) -> Device:
     """The device of an opaque network's result."""
     operands = [Operand("input", given, call.source(given))] if given else []
-    operands += [Operand("weight", weight) for weight in members.parameters(network)]
+    operands += [Operand("weight", tensor) for tensor in members.registered(network)]
     op = Op(it, "forward", network.cls.name, call, {}, layer=network, operands=operands)
     return meet(op, operands, allows_scalars)
 

@@ -35,6 +35,11 @@ class Rest:
     def has_ones(self) -> bool:
         return self.may_have_ones or any(map(may_be_one, self._front.values()))
 
+    @property
+    def first_one(self) -> int | None:
+        """The position of the first size that is known to be 1."""
+        return min((index for index, size in self._front.items() if size == 1), default=None)
+
     def dimensions(self, count: int) -> tuple[Size, ...]:
         rest = self
         found: list[Size] = []

@@ -113,6 +113,11 @@ def parameters(root: Instance) -> list[Tensor]:
     return list({member.tensor: None for member in tensors(root) if member.tensor.is_parameter})
 
 
+def registered(root: Instance) -> list[Tensor]:
+    """The parameters, or the buffers if it has none."""
+    return parameters(root) or [member.tensor for member in tensors(root) if is_buffer(member)]
+
+
 def is_whole(root: Instance) -> bool:
     """Whether we have seen every member."""
     return not any(OPEN in module.fields or module.cls.is_opaque for module in modules(root))

@@ -54,7 +54,7 @@ def device_for(
 def create(
     it: Interpreter, call: Call, device: Device, dtype: str | None, shape: Shape, grad: Grad = graph.NO_GRAD
 ) -> Tensor:
-    if option(call, "dtype") is not None or _hides_options(call):
+    if option(call, "dtype") is not None or _hides_options(call) or option(call, "out"):
         dtype = dtypes.named(option(call, "dtype"))
     layout = layouts.UNKNOWN if "memory_format" in call.kwargs else layouts.CONTIGUOUS
     return flagged(it, call, Tensor(Facts(device, dtype, shape, layout, Memory.new(), grad, call.at), call.at))

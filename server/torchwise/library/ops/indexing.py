@@ -27,7 +27,7 @@ from torchwise.library.shapes.indexing import Indexed, indexed
 from torchwise.library.tensor import Tensor
 from torchwise.project.assignments import assignment
 
-_KEEP_A_BATCH = frozenset({"squeeze", "argsort", "view", "reshape", "flatten"})
+_KEEP_A_BATCH = frozenset({"squeeze", "view", "reshape", "flatten"})
 
 
 def _part_sources(at: Place, count: int, is_tuple: bool) -> Sequence[Place | None]:
@@ -85,7 +85,9 @@ def _picks_many(operand: Operand) -> bool:
     made = index.at.node
     method = made.func.attr if isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) else ""
     is_along_a_dimension = isinstance(made, ast.Call) and bool(made.args or made.keywords)
-    return index.shape.rank is None and (method == "long" or (method in _KEEP_A_BATCH and is_along_a_dimension))
+    return index.shape.rank is None and (
+        method in ("long", "argsort") or (method in _KEEP_A_BATCH and is_along_a_dimension)
+    )
 
 
 @function("torch.Tensor.__getitem__")

@@ -67,7 +67,7 @@ def read_target(it: Interpreter, method: str, call: Call) -> Target:
     like = as_tensor(it, first, is_required=method == "type_as")
     if like is not None:
         return Target(like.facts.device, like.facts.dtype)
-    if call.partial or method == "type_as":
+    if call.partial or method == "type_as" or isinstance(constant(dtype), str):  # a graph moves the named fields
         return Target(UNKNOWN, None)
     if isinstance(first, DType):
         first, dtype = None, first

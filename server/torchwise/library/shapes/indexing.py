@@ -60,7 +60,7 @@ def _key(part: Value) -> Hashable:
     return identity(part)
 
 
-def _sliced(size: Size, part: Slice) -> Size:
+def _sliced(size: Size, part: Slice, is_last: bool) -> Size:
     """A symbolic size is taken to be large enough for the slice's bounds."""
     bounds = part.constant()
     if bounds is not None and isinstance(size, int):
@@ -69,15 +69,24 @@ def _sliced(size: Size, part: Slice) -> Size:
         is_prefix = is_none(part.start) and is_none(part.step)
         if is_prefix and isinstance(part.stop, Number) and (least(part.stop.size) or 0) > 0:
             return part.stop.size
+        is_suffix = is_none(part.stop) and is_none(part.step)
+        if is_suffix and isinstance(part.start, Number) and _is_within(part.start.size, size):
+            return size - part.start.size
         return fresh()
     if bounds.step not in (None, 1):
         return fresh()
     start: int = bounds.start or 0
     stop: int | None = bounds.stop
+    if is_last and start in (2, 3) and stop is None:  # the depth of a point or the alpha of a colour: one is left
+        return fresh(least=1, may_be_one=True)
     if start >= 0 and (stop is None or stop < 0):
         return size - start + (stop or 0)
     is_single = start == -1 if stop is None else stop - start == 1 and stop != 0
     return 1 if is_single else fresh()
+
+
+def _is_within(position: Size, size: Size) -> bool:
+    return (least(position) or 0) > 0 and (least(size - position) or 0) > 0
 
 
 def _is_mask(part: Value) -> bool:
@@ -197,8 +206,10 @@ def _fits(op: Op | None, shape: Shape, axis: int, part: Value) -> bool:
     return True
 
 
-def _settles_strides(part: Slice, dims: Sequence[Size]) -> bool:
-    """Whether it is clear if the slice, which gave the last of `dims`, leaves gaps between rows."""
+def _settles_strides(part: Slice, dims: Sequence[Size], size: Size) -> bool:
+    """Whether it is clear if the slice, which gave the last of `dims` out of `size`, leaves gaps between rows."""
+    if part.constant() is None and is_none(part.step) and (least(size - dims[-1]) or 0) > 0:
+        return True
     if all(size == 1 for size in dims[:-1]) and is_none(part.step):
         return True
     bounds = part.constant()
@@ -220,9 +231,9 @@ def _walk(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value]) -
             if step < 0 and op is not None:
                 _report(op, "a tensor cannot be sliced with a negative step; `flip` reverses {input}")
                 return None
-            dims.append(_sliced(shape.dims[axis], part))
+            dims.append(_sliced(shape.dims[axis], part, shape.rest is not None and axis + 1 == len(shape.dims)))
             strides.append(old[axis] * step if old else 0)
-            has_strides &= _settles_strides(part, dims)
+            has_strides &= _settles_strides(part, dims, shape.dims[axis])
         elif not _fits(op, shape, axis, part):
             return None
         elif _acts_as_integer(part):

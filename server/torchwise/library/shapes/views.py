@@ -133,7 +133,7 @@ def _squeeze(op: Op) -> View:
 def _expand(op: Op) -> View | Shape:
     source, asked = tensor(op), asked_shape(op, "size", "sizes")
     if asked.rest or source.shape.rest:
-        return asked.replacing([fresh() if size == -1 else size for size in asked.dims])
+        return _expanded_in_front(op, asked, asked.replacing([fresh() if size == -1 else size for size in asked.dims]))
     added = len(asked.dims) - len(source.shape.dims)
     if added < 0:
         fail(op, f"{described(op)}, and `{op.name}` cannot drop dimensions to give {asked}")
@@ -148,6 +148,19 @@ def _expand(op: Op) -> View | Shape:
     if known is None or not is_clear:
         return View(shape, layouts.UNKNOWN, object())
     strides = [0 if before == 1 else stride for before, stride in zip(old, (0,) * added + known, strict=True)]
+    return View(shape, layouts.strided(shape, strides, op.at), object())
+
+
+def _expanded_in_front(op: Op, asked: Shape, shape: Shape) -> View | Shape:
+    """For an unknown rank. A dimension that `unsqueeze` has put behind the first is taken to be all that repeats."""
+    source, sizes = tensor(op), layouts.sampled(shape)
+    axis = source.shape.rest.first_one if source.shape.rest and not source.shape.dims else None
+    if not axis or sizes is None or axis >= len(sizes) or asked.dims[axis] in (1, -1):
+        return shape
+    if not source.facts.layout.is_contiguous:
+        return shape
+    strides = list(layouts.dense([*sizes[:axis], 1, *sizes[axis + 1 :]], range(len(sizes))))
+    strides[axis] = 0
     return View(shape, layouts.strided(shape, strides, op.at), object())
 
 

@@ -165,12 +165,13 @@ def _is_under_cpu_test(at: Place) -> bool:
     return any(re.fullmatch(rf"[\w.()]+ {_IS_CPU}", ast.unparse(test)) for test in passed_tests(at))
 
 
-def constructor_uses(project: Project, path: Path, name: str) -> int | None:
-    """How often `__init__` uses a method, if nothing else in its file does. A module is built on the CPU."""
+def constructor_uses(project: Project, path: Path, use: str) -> int | None:
+    """How often `__init__` uses a function, if nothing else in its file does. A module is built on the CPU."""
     file = project.readable_module(path)
     if file is None:
         return None
-    units = [file.unit_at(number) for number, line in enumerate(file.document.lines, 1) if f"self.{name}" in line]
+    lines = enumerate(file.document.lines, 1)
+    units = [file.unit_at(number) for number, line in lines if use in line and not line.startswith("def ")]
     return len(units) if all(getattr(unit.nodes[0], "name", "") == "__init__" for unit in units) else None
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import leaves
+from torchwise.engine.functions import Frame
 from torchwise.engine.heap import entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -28,6 +29,8 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 
 _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?state_dict\()"
+_EXPORTS = re.compile(r"(?i)onnx|export|trac[ei]|summary|profil|flops|test")
+"""The name of a method that runs its module on a sample, as a rule on the CPU."""
 _FREEZES = r"requires_grad(?:_\(| ?= ?)False|freeze|set_grad_enabled"
 
 
@@ -143,6 +146,8 @@ def _device_if_array(it: Interpreter, value: Value) -> Device | None:
 def _is_layer_of_owner(it: Interpreter, callee: Symbolic, call: Call, given: Tensor) -> bool:
     """Whether a module calls what its constructor was given, on a batch that it makes on the spot."""
     is_batch = given.facts.device.how is How.FACTORY and given.shape.has_dimensions and given.born > it.frame.scope.born
+    is_sampling = len(it.frames) > 1 and not _EXPORTS.search(getattr(it.entry, "name", ""))
+    is_batch = is_batch or (is_sampling and _is_noise(given, it.frames[1]))
     written = dotted_name(call.at.node.func) if isinstance(call.at.node, ast.Call) else None
     is_attribute = written is not None and written.count(".") == 1 and written.startswith("self.")
     is_given = callee.parent is None and isinstance(callee.at.node, ast.arg)
@@ -156,9 +161,9 @@ def _moved_to(it: Interpreter, model: Symbolic) -> Device | None:
     return None if device is None or is_ruled_out(it, device) else device
 
 
-def _is_noise(it: Interpreter, given: Value | None) -> bool:
+def _is_noise(given: Value | None, frame: Frame) -> bool:
     """A model's other methods may well move the data that they get, but not what is drawn for one call."""
-    if not isinstance(given, Tensor) or given.born < it.frame.scope.born:
+    if not isinstance(given, Tensor) or given.born < frame.scope.born:
         return False
     origin = given.facts.device.origin
     return origin is not None and origin.how is How.FACTORY and origin.name in ("torch.randn", "torch.rand")
@@ -167,7 +172,7 @@ def _is_noise(it: Interpreter, given: Value | None) -> bool:
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:
     """A model that is passed in may be anywhere, so an input that is made on the spot has to follow it."""
     given, moved = call.get(0), _moved_to(it, model)
-    if model.parent is not None and model.step.startswith(".") and moved is None and _is_noise(it, given):
+    if model.parent is not None and model.step.startswith(".") and moved is None and _is_noise(given, it.frame):
         model = model.parent  # `model.decode(noise)`
         moved = _moved_to(it, model)
     weights = moved or hint(it, model).device

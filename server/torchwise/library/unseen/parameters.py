@@ -30,6 +30,8 @@ _IMPORTS_RIVAL = rf"(?m)^(?:import|from) {_RIVALS}"
 _IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
+_STEPS = ("training_step", "validation_step", "test_step", "predict_step")
+"""Lightning moves their batch to the model's device."""
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
 
@@ -47,6 +49,11 @@ def _gradient_hooks(project: Project, path: Path) -> frozenset[str]:
     return frozenset(_HOOK.findall(project.index.text(path)))
 
 
+def _is_lightning_module(owner: Value | None) -> bool:
+    bases = getattr(owner.cls, "unknown_bases", ()) if isinstance(owner, Instance) else ()
+    return any(base.endswith(".LightningModule") for base in bases)
+
+
 def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
     at, name, usage = function.to(parameter), getattr(function.node, "name", ""), usage_of(function, parameter)
     if usage.annotation in ("int", "float", "str", "bool"):
@@ -58,7 +65,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_gradient = name == "backward" and usage.position > 0 and isinstance(owner, Instance) and owner.is_a(FUNCTION)
     is_gradient |= name in it.reads.ask(_gradient_hooks, it.file.path) and usage.position == (owner is not None)
-    if usage.is_module:
+    if usage.is_module or (usage.position == 1 and name in _STEPS and _is_lightning_module(owner)):
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     is_on_host = "ndarray" in usage.annotation or DATA_SOURCE.search(parameter.arg) is not None

@@ -70,6 +70,8 @@ def _scan(file: ModuleFile, function: ast.FunctionDef | ast.AsyncFunctionDef | a
     found = {}
     for position, (parameter, default) in enumerate(parameters(function.args)):
         annotation = ast.unparse(parameter.annotation).strip("'") if parameter.annotation else ""
+        if annotation == "int" and isinstance(default, ast.Constant) and isinstance(default.value, float | str):
+            annotation = type(default.value).__name__  # the default is what runs
         is_number = default is not None and not (isinstance(default, ast.Constant) and default.value is None)
         is_plain = is_number or re.fullmatch(
             r"(?i)(optional|tuple|list|sequence|union|int|float|bool|str|none|\W)+", annotation

@@ -64,7 +64,8 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if is_tensor and name == "size" and judge.it.is_assuming and syntax.tests_around(at):
         return  # the test may have shown it to be an array or an image, whose `size` is no method
     if is_called:
-        if is_tensor and not syntax.is_probed(at):
+        may_be_sparse = name in ("device", "dtype") and judge.it.is_assuming and mentions(judge.it, at, "SparseTensor")
+        if is_tensor and not may_be_sparse and not syntax.is_probed(at):  # torch_sparse has methods of those names
             yield _called_attribute(name, at, outer)
         return
     is_torchs = (event.value.api or "").startswith("torch.")

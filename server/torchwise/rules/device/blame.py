@@ -30,6 +30,7 @@ ON_HOST = "on host"
 """Evidence that an argument is on the CPU, or is a batch that the function moves itself."""
 _MOVE = re.compile(r"\.(?:cuda|to)\([^()]*\)")
 _NOTHING = re.compile(r"[\w.]*(?:empty|zeros)\(0(?:, 0)*(?:\)|, dtype)")
+_JOINS = ("cat", "concat", "concatenate", "hstack", "vstack")
 _IS_PROXY = re.compile(r"[\w.]*fx_proxy\(|isinstance\(\w+, [\w.]*Proxy\)")
 ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
@@ -50,6 +51,8 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None
     if device(event.other).follows and stray.origin and is_provided_for(stray.origin.at):
         return None
+    if stray.origin and _NOTHING.match(stray.origin.at.code) and event.op.name not in _JOINS:
+        return None  # a placeholder, whose size would not fit either
     if may_be_settled(device(event.other), it, event.op.at, stray.origin):
         return None
     return stray.origin if stray.is_cpu and stray.how in kinds else None

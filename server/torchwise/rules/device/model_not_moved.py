@@ -40,9 +40,10 @@ from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
+from torchwise.library.ready_made import WITH_BUFFERS
 from torchwise.library.unseen.host import trains_without_device
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import device, host_origin, mismatch
+from torchwise.rules.device.blame import device, host_origin, is_meant_for_gpus, mismatch
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import Judge, Report, Rule
 from torchwise.rules.surroundings import method_name, running_module
@@ -58,15 +59,27 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     stack = [(module, call) for module, call in module_calls(judge.it) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
     around = syntax.function_around(built)
-    if not isinstance(built.node, ast.Call) or (around and getattr(around.node, "name", "") == "forward"):
+    is_transform = event.op.api == WITH_BUFFERS
+    if not isinstance(built.node, ast.Call) or (is_transform and not _is_for_gpus(event, judge)):
+        return
+    if around and getattr(around.node, "name", "") == "forward" and not is_transform:
         return  # a layer that is built on every call has a worse problem, which moving it would hide
     notes = [
         (built, "This is built on the CPU and never moved"),
         (called if called != event.op.at else None, "It is called here"),
     ]
     text = device_text(event.op, event.other, built)
-    fix = edits.fix(f"Move it to `{text}`", edits.suffix(built, f".to({text})"), safe=False) if text and stack else None
+    fix = (
+        edits.fix(f"Move it to `{text}`", edits.suffix(built, f".to({text})"), safe=False)
+        if text and (stack or is_transform)
+        else None
+    )
     yield mismatch(event, f"built on {judge.line(built)} and never moved", notes, [fix], built)
+
+
+def _is_for_gpus(event: DevicesMeet, judge: Judge) -> bool:
+    """Most helpers that transform audio, or score results, are given CPU tensors."""
+    return device(event.other).is_gpu or is_meant_for_gpus(device(event.other), judge.it)
 
 
 def _is_being_built(event: DevicesMeet, judge: Judge) -> bool:
@@ -85,5 +98,5 @@ def _trains_on_host(event: DevicesMeet, judge: Judge) -> bool:
 
 
 def _is_on_host(module: Instance) -> bool:
-    weights = members.parameters(module)
+    weights = members.registered(module) if module.is_a(WITH_BUFFERS) else members.parameters(module)
     return bool(weights) and all(weight.facts.device.is_cpu for weight in weights)

@@ -4,7 +4,8 @@ Slice assignment copies across devices, so filling the tensor does not fail. The
 layer. It is reported for a float tensor whose sizes depend on the arguments, if a module's `forward` returns it or
 the function fills it from its input. So is one with dimensions that stands in for a result which otherwise
 follows the input, as `torch.zeros(0, 4)` does for "no boxes", and what a module's method makes from NumPy after
-taking a tensor there, unless that is a single score.
+taking a tensor there, unless that is a single score. A function that takes a `device` and never reads it is reported
+too.
 
 Outside a module it is a warning only if the file follows devices elsewhere. Other code that collects results under
 `no_grad()`, or calls `.cpu()`, is taken to mean it, and so is a function whose caller moves the result.
@@ -42,6 +43,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchwise.engine.events import Called
+from torchwise.engine.functions import parameters
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.devices import is_device_tested
@@ -52,6 +54,7 @@ from torchwise.library.nn.members import SETTLED
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
+from torchwise.project.bindings import walk
 from torchwise.rules import edits, syntax
 from torchwise.rules.device.blame import is_provided_for
 from torchwise.rules.device.device_text import device_text, is_rebound
@@ -129,6 +132,23 @@ def _check_round_trip(event: Returned, judge: Judge) -> Iterator[Report]:
         text = _input_device(function, origin.at)
         fix = edits.fix(f"Move it to `{text}`", edits.suffix(origin.at, f".to({text})"), safe=False) if text else None
         yield Report(WARNING, _MESSAGE, origin.at, [], [fix], raises=False, doubt=(AGREED, origin.at))
+
+
+@RULE.on(Returned)
+def _check_asked_device(event: Returned, judge: Judge) -> Iterator[Report]:
+    """A function that takes a `device` and never reads it was meant to make its result there."""
+    made, function = _made_at(event.tensor), event.function.node
+    if made is None or not isinstance(function, ast.FunctionDef) or is_provided_for(made):
+        return
+    if all(parameter.arg != "device" for parameter, _ in parameters(function.args)) or event.tensor.shape.rank == 0:
+        return
+    if syntax.function_around(made) != event.function or _MEANT_FOR_HOST.search(event.function.text):
+        return
+    if any(isinstance(node, ast.Name) and node.id == "device" for node in walk(function)):
+        return
+    fix = edits.fix("Create it with `device=device`", edits.set_keyword(made, "device", "device"), safe=False)
+    message = "This is made on the CPU and returned, whichever `device` the caller asks for."
+    yield Report(WARNING, message, made, fixes=[fix], raises=False, doubt=(AGREED, made))
 
 
 @RULE.on(Called, about(Tensor))

@@ -80,7 +80,8 @@ def _check_mapping(given: Value | None, source: Place | None) -> Iterator[Report
     keys: list[Value] = []
     if isinstance(given, Ordered) and given.items.exact:
         pairs = [pair.items.values for pair in given.items.values if isinstance(pair, Ordered)]
-        keys = [pair[0] for pair in pairs if len(pair) == 2 and as_module(pair[1])]
+        distinct = {(constant(pair[0]), pair[1]): pair[0] for pair in pairs if len(pair) == 2 and as_module(pair[1])}
+        keys = list(distinct.values())
     named = [(constant(key), getattr(key, "at", None)) for key in keys]
     if isinstance(given, Dict) and source and isinstance(source.node, ast.Dict):
         literals = [key for key in source.node.keys if isinstance(key, ast.Constant)]

@@ -45,6 +45,7 @@ from torchwise.library.hints import hint
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
@@ -83,10 +84,17 @@ def _check_class(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     call = at.file.parent(at.node)
     if not isinstance(call, ast.Call) or call.func is not at.node or not isinstance(at.node, ast.Attribute):
         return
+    if judge.it.is_assuming and isinstance(at.node.value, ast.Attribute) and _is_a_default(cls, judge):
+        return
     has_receiver = bool(call.args) and (event.name != "to" or len(call.args) > 1)
     if event.value.api and not has_receiver and not syntax.tests_around(at) and not syntax.is_probed(at):
         name = sentence(quoted(at.to(at.node.value), "this"))
         yield Report(ERROR, f"{name} is a class, but `{event.name}` needs a built module.", at)
+
+
+def _is_a_default(cls: AnyClass, judge: Judge) -> bool:
+    """Such a class may only stand for the module that callers pass."""
+    return judge.it.reads.ask(reads.file_matches, judge.it.file.path, rf"(?m)\w *= *(?:\w+\.)*{cls.name}\s*[,)]")
 
 
 def _is_data(judge: Judge, value: Value) -> bool:

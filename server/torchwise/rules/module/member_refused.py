@@ -81,6 +81,9 @@ def _check(event: Registering, judge: Judge) -> Iterator[Report]:
     cls = event.module.cls
     if judge.it.splits or cls.is_opaque or cls.intercepts_stores or syntax.is_probed(event.at):
         return
+    is_declared = judge.it.is_assuming and isinstance(event.value, Plain) and not isinstance(event.value, Const)
+    if is_declared:  # an annotation may be wrong
+        return
     if message := _wrong_name(event) or _wrong_value(event) or _taken_name(event, judge):
         yield Report(ERROR, message, event.at)
     elif listing := _dotted_listing(event):

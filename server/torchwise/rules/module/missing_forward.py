@@ -48,6 +48,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import is_none
 from torchwise.library.api import names
 from torchwise.library.events import ModuleRan
+from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE
 from torchwise.project.assignments import assignment
 from torchwise.rules import edits, statements, syntax
@@ -68,6 +69,8 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if "forward" in module.fields or syntax.is_probed(at) or mentions(it, at, r"\.forward *=[^=]|[\"']forward[\"']"):
         return
     if not isinstance(cls, Class):
+        if cls.api == MODULE and it.is_assuming and not members.children(module):
+            return  # a placeholder, which a subclass replaces
         message = f"A `{kind_of(module)}` only holds layers, and cannot be called. Loop over them, or use `Sequential`."
         notes = [(module.at, "It is made here")]
         yield Report(ERROR, message, at, notes, [_as_sequential(module)], module.at, is_intrinsic=True)

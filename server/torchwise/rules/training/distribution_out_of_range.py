@@ -9,9 +9,8 @@ value is negative, which may be well into a run. If all are, `Categorical` silen
 import torch
 from torch.distributions import Categorical
 
-def act(state):
-    policy = torch.nn.Linear(4, 2)
-    return Categorical(policy(state)).sample()
+policy = torch.nn.Linear(4, 64)
+action = Categorical(policy(torch.ones(4))).sample()
 ```
 
 ## Good
@@ -20,9 +19,8 @@ def act(state):
 import torch
 from torch.distributions import Categorical
 
-def act(state):
-    policy = torch.nn.Linear(4, 2)
-    return Categorical(logits=policy(state)).sample()
+policy = torch.nn.Linear(4, 64)
+action = Categorical(logits=policy(torch.ones(4))).sample()
 ```
 
 ## Fix

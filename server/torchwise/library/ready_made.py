@@ -1,0 +1,90 @@
+"""Modules of timm, segmentation_models.pytorch, torchaudio and TorchMetrics, as far as their devices go."""
+
+from __future__ import annotations
+
+from torchwise.engine.calls import Call
+from torchwise.engine.classes import OPEN, Instance, NativeClass
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.scalars import TRUE, constant
+from torchwise.engine.values import Unknown, Value
+from torchwise.library.facts.device import UNKNOWN
+from torchwise.library.hints import as_tensor
+from torchwise.library.methods import method
+from torchwise.library.nn import members
+from torchwise.library.nn.members import MODULE_CLASS, Stored
+from torchwise.library.registry import REGISTRY, function
+from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.results import somewhere
+from torchwise.library.vision import ALL_WEIGHTS, meet_weights, opaque_network
+
+MODEL, WITH_BUFFERS = "ready_made.Model", "ready_made.Transform"
+_SEGMENTERS = ("Unet", "UnetPlusPlus", "FPN", "PSPNet", "DeepLabV3", "DeepLabV3Plus", "Linknet", "MAnet", "PAN")
+_AUDIO = (
+    "Spectrogram", "MelSpectrogram", "MFCC", "LFCC", "MelScale", "InverseMelScale", "GriffinLim", "SpectralCentroid",
+)  # fmt: skip
+_COUNTING = ("Accuracy", "F1Score", "Precision", "Recall", "ConfusionMatrix", "JaccardIndex", "Specificity")
+_TASKS = ("", "classification.", "classification.Binary", "classification.Multiclass", "classification.Multilabel")
+_METRICS = (
+    *(f"torchmetrics.{task}{name}" for task in _TASKS for name in _COUNTING),
+    *(f"torchmetrics.{package}Mean{name}Error" for package in ("", "regression.") for name in ("Squared", "Absolute")),
+)
+"""These keep running totals. Those that keep lists of their inputs work on any device."""
+_HARMLESS = frozenset({"compute", "reset", "default_cfg", "pretrained_cfg", "num_features"})
+
+for _api in (MODEL, WITH_BUFFERS):
+    REGISTRY.classes[_api] = NativeClass(_api, MODULE_CLASS)
+
+
+def _build(it: Interpreter, call: Call, cls: str) -> Instance:
+    it.forget(*call.values())
+    module = opaque_network(it, call, cls)
+    it.heap.write(module, OPEN, TRUE)
+    return module
+
+
+@function("timm.create_model", "timm.models.create_model", *(f"segmentation_models_pytorch.{n}" for n in _SEGMENTERS))
+def _model(it: Interpreter, call: Call) -> Value:
+    return it.unknown_call(call) if call.partial or "device" in call.kwargs else _build(it, call, MODEL)
+
+
+@function(*(f"torchaudio.transforms.{name}" for name in _AUDIO))
+def _transform(it: Interpreter, call: Call) -> Value:
+    """A window that a function of the caller's makes may be anywhere."""
+    if call.partial or not call.kwargs.keys().isdisjoint({"window_fn", "wkwargs", "melkwargs", "speckwargs"}):
+        return it.unknown_call(call)
+    module = _build(it, call, WITH_BUFFERS)
+    it.heap.write(module, ALL_WEIGHTS, Tensor(module.fields[ALL_WEIGHTS].facts, call.at))
+    it.heap.write(module, ("stored", ALL_WEIGHTS), Stored(call.at, is_buffer=True))
+    return module
+
+
+@function("torchaudio.transforms.Resample")
+def _resampler(it: Interpreter, call: Call) -> Value:
+    """Between equal rates it does nothing."""
+    old, new = (constant(call.get(position, name)) for position, name in enumerate(("orig_freq", "new_freq")))
+    is_idle = not call.values() or (old is not None and old == new)
+    return it.unknown_call(call) if is_idle else _transform(it, call)
+
+
+@function(*_METRICS)
+def _metric(it: Interpreter, call: Call) -> Value:
+    return it.unknown_call(call) if "multidim_average" in call.kwargs else _transform(it, call)
+
+
+def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
+    first = as_tensor(it, call.get(1, "x", "waveform", "preds"))
+    return somewhere(it, call.at, meet_weights(it, module, call, first, allows_scalars=False))
+
+
+def _part(it: Interpreter, module: Instance, call: Call) -> Value:
+    """Its parts may be moved one by one."""
+    for member in members.tensors(module) if constant(call.arg(1)) not in _HARMLESS else ():
+        if member.tensor.facts.device.is_cpu:
+            member.tensor.change(it, device=UNKNOWN)
+    return Unknown()
+
+
+method("forward", owner=MODEL)(_forward)
+method("forward", "update", owner=WITH_BUFFERS)(_forward)
+for _api in (MODEL, WITH_BUFFERS):
+    method("__getattr__", owner=_api)(_part)
