@@ -384,21 +384,3 @@ class Inherited(Unknown):
         else:
             it.forget(self._instance)
         return it.registry.assumptions.foreign_call(it, call)
-
-
-class Super(Value):
-    def __init__(self, cls: AnyClass, receiver: Value) -> None:
-        self._cls, self._receiver = cls, receiver
-
-    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        receiver = self._receiver
-        if not isinstance(receiver, Instance):
-            return Unknown()
-        member = receiver.cls.lookup(it, name, after=self._cls)
-        if name == "__setattr__" and member is None:
-            return Builtin(it.registry.functions["builtins.object.__setattr__"], receiver=receiver)
-        if name != "__init__" or isinstance(member, Function):
-            return Inherited(receiver) if member is None else bound(it, member, receiver, at)
-        if receiver.cls.is_opaque and len(receiver.cls.natives) <= 1:
-            return Unknown()
-        return bound(it, member, receiver, at) if member else Builtin(lambda it, call: NONE)

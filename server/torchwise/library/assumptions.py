@@ -40,6 +40,9 @@ from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
 
+_SCALINGS = ("add", "sub", "mul", "truediv", "pow")
+"""With a number, these give a tensor only if they get one."""
+
 
 class TorchAssumptions:
     def parameter(self, it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
@@ -116,7 +119,9 @@ class TorchAssumptions:
             return prove(it, value).operate(it, operator, prove(it, other), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
-        if is_mask and type(constant(other)) in (int, float):  # which side it is on changes no fact
+        if operator in ("neg", "invert"):
+            made_from(it, result, value, lambda tensor: tensor.unary(it, operator, at))
+        elif type(constant(other)) in (int, float) and (is_mask or operator in _SCALINGS):  # on either side
             made_from(it, result, value, lambda tensor: tensor.operate(it, operator, other, False, at) or result)
         return set_hint(it, result, Hint(leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask))
 

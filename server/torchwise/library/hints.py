@@ -46,7 +46,7 @@ class Hint(NamedTuple):
     is_collated: bool = False
     """A loader's default collation made it, so it is no number."""
     is_moved: bool = False
-    """It is what a move to a device returned, so it is no number either, though its members may be."""
+    """It is what a move, a cast or `clone` returned, so it is no number either, though its members may be."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:

@@ -85,9 +85,7 @@ def _picks_many(operand: Operand) -> bool:
     made = index.at.node
     method = made.func.attr if isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) else ""
     is_along_a_dimension = isinstance(made, ast.Call) and bool(made.args or made.keywords)
-    return index.shape.rank is None and (
-        method in ("long", "argsort") or (method in _KEEP_A_BATCH and is_along_a_dimension)
-    )
+    return index.shape.rank is None and (method == "long" or (method in _KEEP_A_BATCH and is_along_a_dimension))
 
 
 @function("torch.Tensor.__getitem__")

@@ -82,7 +82,7 @@ def _along_dimensions(op: Op) -> Shape:
         for axis in (getattr(value, "value", None) for value in values):
             if type(axis) is int:
                 check_axis(op, shape, axis)
-    return shape
+    return shape.with_last(1) if shape.rest and op.name.endswith("sort") else shape  # nobody sorts one number
 
 
 def resized(op: Op, size: Size, default: int | None = None) -> Shape:

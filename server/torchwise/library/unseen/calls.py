@@ -32,6 +32,13 @@ _TORCH_ONLY = frozenset({
 _UNMISTAKABLE = frozenset({"topk", "unsqueeze", "permute", "contiguous", "expand_as", "masked_fill", "numel"})
 _TORCH_ONLY_WITH_ARGUMENTS = frozenset({"size", "view", "expand", "new", "gather"})
 _ARRAY_METHODS = frozenset({"reshape", "transpose", "squeeze", "flatten", "mean", "argmax", "repeat", "cumsum", "std"})
+_ARITHMETIC = frozenset({
+    "abs", "neg", "sign", "square", "pow", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log1p", "sin", "cos", "norm",
+    "mul", "div", "matmul", "eq", "ne", "gt", "ge", "lt", "le", "flip", "tril", "triu", "clamp_min", "clamp_max",
+    "index_add", "index_copy", "index_fill", "scatter_add", "masked_select",
+})  # fmt: skip
+"""No array has these. On an argument, they give what only a tensor or a data frame gives."""
+_NOISE = ("torch.rand", "torch.randn")
 _MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
 
 
@@ -48,7 +55,9 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if name in _MODULE_ONLY:
         it.memo[receiver, "is module"] = True
     may_be_tensor = not (known.is_plain or is_record) and (receiver, "is module") not in it.memo
-    if may_be_tensor and _proves_tensor(name, call, known) and _may_be_torch(it, name):
+    takes_tensor = name in _ARITHMETIC and any(isinstance(value, Tensor) for value in call.args)
+    is_proof = (takes_tensor and _is_computed_on(receiver, known, call)) or _proves_tensor(name, call, known)
+    if may_be_tensor and is_proof and _may_be_torch(it, name):
         return _call_on_tensor(it, prove_with_source(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
         return _move(it, receiver, name, call)
@@ -62,15 +71,23 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
-    if name in _ARRAY_METHODS:
+    gives_array = name in _ARRAY_METHODS or (name in _ARITHMETIC and _is_computed_on(receiver, known, call))
+    if gives_array:
         made_from(it, result, receiver, lambda tensor: tensor.attribute(it, name, call.at).call(it, call))
-    if name in ("clone", "copy") or name in _ARRAY_METHODS:
-        return set_hint(it, result, Hint(known.device, known.is_array or name in _ARRAY_METHODS))
+    if name in ("clone", "copy") or gives_array:
+        return set_hint(it, result, Hint(known.device, known.is_array or gives_array, is_moved=name == "clone"))
     if not known.is_array:
         return call_model(it, callee, call)
     if not table.exists(f"torch.Tensor.{name}"):
         return Unknown()
     return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values()))
+
+
+def _is_computed_on(receiver: Symbolic, known: Hint, call: Call) -> bool:
+    """A logger has `log` too, but is given text, and returns nothing."""
+    is_argument = isinstance(receiver.at.node, ast.arg) and not usage_of_value(receiver).is_record
+    is_of_others = any(isinstance(constant(value), str) for value in call.args) or call.at.is_discarded
+    return (is_argument or known.is_array) and not known.is_plain and not is_of_others
 
 
 def _may_be_torch(it: Interpreter, method: str) -> bool:
@@ -89,20 +106,23 @@ def _proves_tensor(name: str, call: Call, known: Hint) -> bool:
     if name == "view" and len(call.args) == 1 and (call.args[0].api or "").startswith("numpy."):
         return False  # an array that is read as another dtype
     if name in _TORCH_ONLY_WITH_ARGUMENTS:
-        return bool(call.args or call.spread) or (name == "size" and (known.is_array or _is_taken_apart(call.at)))
+        return bool(call.args or call.spread) or (name == "size" and (known.is_array or _is_used_as_shape(call.at)))
     if name in ("transpose", "flatten") and len(call.args) == 2:  # NumPy's transpose names every axis
         return {constant(value) for value in call.args} != {0, 1}
     if name in _SHARED_WITH_MODULES:
         return known.is_array or known.is_mask
     is_named = name in _TORCH_ONLY or name.endswith("_") or name.startswith("new_")
-    return is_named or "dim" in call.kwargs or "keepdim" in call.kwargs
+    return is_named or not call.kwargs.keys().isdisjoint({"dim", "keepdim", "descending"})
 
 
-def _is_taken_apart(at: Place) -> bool:
+def _is_used_as_shape(at: Place) -> bool:
     """A container's `size()` is one number."""
     around = at.parent and at.parent.node
     is_unpacked = isinstance(around, ast.Assign) and isinstance(around.targets[0], ast.Tuple)
-    return is_unpacked or (isinstance(around, ast.Subscript) and around.value is at.node)
+    is_for_factory = (
+        isinstance(around, ast.Call) and around.args == [at.node] and at.file.full_name(around.func) in _NOISE
+    )
+    return is_unpacked or is_for_factory or (isinstance(around, ast.Subscript) and around.value is at.node)
 
 
 def _call_on_tensor(it: Interpreter, tensor: Tensor, name: str, call: Call) -> Value:
@@ -116,6 +136,8 @@ def _call_on_tensor(it: Interpreter, tensor: Tensor, name: str, call: Call) -> V
 def _move(it: Interpreter, receiver: Symbolic, name: str, call: Call) -> Value:
     known, target = hint(it, receiver), None if name == "requires_grad_" else read_target(it, name, call)
     device = known.device
+    if name in ("float", "double", "half") and not known.is_plain:
+        known = known._replace(is_moved=True)
     if target is not None and target.device is not None:
         device = placed(it, call, receiver, target.device)
         device = vague_device(known.device, target) if target.is_vague else device

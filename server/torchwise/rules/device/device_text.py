@@ -11,7 +11,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
-from torchwise.library import process
+from torchwise.library import process, table
 from torchwise.library.devices import DeviceValue, device_of, is_spelling
 from torchwise.library.distributions import DISTRIBUTION
 from torchwise.library.facts.device import REPLICA, Device, How
@@ -33,6 +33,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
     device, source = other.tensor.facts.device, other.source
     if source and isinstance(source.node, ast.Compare) and isinstance(source.node.comparators[0], ast.Constant):
         source = source.to(source.node.left)
+    source = _before_method(source, other) or source
     name = usable(source, at)
     if (
         name
@@ -55,6 +56,19 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
         yield f"next({layer}.parameters()).device"
     if device.is_gpu and device.index != REPLICA and not op.it.switches:  # the program asks for this GPU on any machine
         yield f'"cuda:{device.index}"' if device.index else '"cuda"'
+
+
+def _before_method(source: Place | None, operand: Operand) -> Place | None:
+    """The argument `x` in `x.abs()`, if the result follows it."""
+    match source and source.node:
+        case ast.Call(ast.Attribute(ast.Name(name) as receiver, method), [], []) if source and _is_of_tensors(method):
+            device = operand.tensor.facts.device
+            return source.to(receiver) if device.leader == f"`{name}`" and not device.is_chosen else None
+    return None
+
+
+def _is_of_tensors(method: str) -> bool:
+    return table.exists(f"torch.Tensor.{method}")
 
 
 def _is_reference(node: ast.AST) -> bool:
