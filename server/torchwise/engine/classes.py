@@ -188,6 +188,21 @@ class Class(AnyClass, Holder):
         it.entered.add(self.at)
         return Unknown() if self._is_enum else super().call(it, call)
 
+    @property
+    def defaults(self) -> list[str]:
+        """The names that its body assigns to."""
+        assigned = (
+            name for name, (first, *_) in self._writers.items() if isinstance(first, ast.Assign | ast.AnnAssign)
+        )
+        return [name for name in assigned if not name.startswith("__")]
+
+    def defines(self, it: Interpreter, name: str) -> bool:
+        """Whether its own body, or one of its own methods, assigns an attribute."""
+        file = self.at.file
+        it.reads.ask(reads.class_stores, file.path, file.unit_at(self.node.lineno).key)
+        methods = (node for node in self.node.body if isinstance(node, FunctionNode))
+        return name in self._writers or any(name in file.stored_attributes(method) for method in methods)
+
     def stores(self, it: Interpreter) -> Iterator[tuple[str, frozenset[str]]]:
         """Each method, inherited ones too, with the attributes that it assigns."""
         for cls in self.mro:
@@ -256,6 +271,8 @@ class Instance(Value, Holder):
         return None if method is None else bound(it, method, self, at).call(it, Call(at, list(args)))
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if name[:2] == "__" and self._is_private_to_several(it, name):
+            return Unknown()
         value: Value | None = self.fields.get(name)
         if value is not None:
             return value
@@ -267,12 +284,25 @@ class Instance(Value, Holder):
         if name == "__setattr__":
             return Builtin(it.registry.functions["builtins.setattr"], receiver=self)
         if name == "__dict__":
-            it.forget(self)
+            self.expose(it)
             return Unknown()
         if self.stand_in is not None:
             return self.stand_in.attribute(it, name, at)
         self.hook(it, "__reached__", at, Const(name))
         return self.hook(it, "__getattr__", at, Const(name)) or Inherited(self)
+
+    def _is_private_to_several(self, it: Interpreter, name: str) -> bool:
+        """Each class has a `__name` of its own, which we do not keep apart."""
+        owners = (cls for cls in self.cls.mro if isinstance(cls, Class) and cls.defines(it, name))
+        return not name.endswith("__") and len(list(owners)) > 1
+
+    def expose(self, it: Interpreter) -> None:
+        """Any attribute may be set by name from here, so the defaults in its class no longer hold either."""
+        it.forget(self)
+        for cls in self.cls.mro:
+            for name in cls.defaults if isinstance(cls, Class) else ():
+                if name not in self.fields:
+                    self.store(it, name, Unknown(), self.at)
 
     def has_attribute(self, it: Interpreter, name: str) -> bool | None:
         if name in self.fields or self.cls.lookup(it, name):

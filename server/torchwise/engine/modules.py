@@ -285,4 +285,6 @@ class Imported(Value):
         return _module(it, inner) if inner else Unknown()
 
     def join(self, it: Interpreter, other: Value, guard: tuple[object, bool]) -> Value:
-        return self
+        """A library's name mostly has one meaning under two spellings, but two back ends of a project differ."""
+        is_other = isinstance(other, Imported) and self._level and other._level and other._module != self._module
+        return Unknown() if is_other else self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -72,6 +73,9 @@ def note_loaded(it: Interpreter, moved: Symbolic) -> None:
     batch = part.parent
     if batch is None or part.step not in _PARTS:
         return
+    index = getattr(part.at.node, "slice", None)
+    if isinstance(index, ast.Slice) or (index and batch.step.startswith(".") and not isinstance(index, ast.Constant)):
+        return  # rows of a tensor, which may be anywhere
     if not hint(it, batch).is_array and is_callers(batch) and not _is_optional(it, batch):
         it.memo[batch, "loaded"] = Device("cpu", origin=Origin(How.BATCH, batch.at))
 

@@ -31,7 +31,8 @@ def _contents(it: Interpreter, module: Instance) -> Value:
 
 
 def _announce(it: Interpreter, module: Instance, name: Value | None, value: Value, call: Call) -> None:
-    if not any(native.startswith("torch.nn.Parameter") for native in module.cls.natives):
+    """A subclass may convert what it is given."""
+    if module.cls.api in (*_LISTS[:2], _DICTS[0]):
         it.emit(Registering(module, "module", name, value, call.at))
 
 

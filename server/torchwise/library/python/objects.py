@@ -150,6 +150,8 @@ def _setattr(it: Interpreter, call: Call) -> Value:
     elif isinstance(owner, Instance) and isinstance(value, Instance):
         owner.set_attribute(it, f"<{len(owner.fields)}>", value, call.at)
     else:
+        if isinstance(owner, Instance) and not owner.cls.natives:
+            owner.expose(it)
         it.forget(owner, value)
     return NONE
 

@@ -32,7 +32,8 @@ def _vars(it: Interpreter, call: Call) -> Value:
         return it.unknown_call(call)
     if isinstance(use, ast.keyword | ast.Call | ast.FormattedValue) or getattr(use, "attr", "") in ("items", "values"):
         return Dict.of(dict(owner.attributes()), call.at, partial=len(owner.attributes()) < len(owner.fields))
-    return it.unknown_call(call)
+    owner.expose(it)
+    return Unknown()
 
 
 @function("builtins.tuple._replace")

@@ -180,6 +180,8 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
         if value.grad.is_leaf:
             twin.make_leaf(it, value.at, value.grad.assumed)
         return twin
+    if isinstance(value, Instance) and isinstance(value.cls.lookup(it, "__deepcopy__"), Function):
+        return Unknown()
     if isinstance(value, Instance | List | Dict):
         shell = copies[value] = _empty_like(value)
         shell.fields.update({key: _copy_field(it, field, copies) for key, field in value.fields.items()})

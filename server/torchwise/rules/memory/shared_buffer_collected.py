@@ -70,7 +70,8 @@ def _check(event: Appended, judge: Judge) -> Iterator[Report]:
         writes = [
             write for write in memory.only.writes if before is not None and write.time > before and write.is_certain
         ]
-        write = next((write for write in writes if not contradict(write.path, judge.it.path)), None)
+        possible = (write for write in writes if not contradict(write.path, judge.it.path))
+        write = next((write for write in possible if write.layer is None), None)  # the next layer need not be that one
         is_kept = not any(isinstance(item, Unknown) for item in event.collection.items.present())
         if write is not None and is_kept:
             source, copy = event.call.source(value), ".clone()" if isinstance(value, Tensor) else ".copy()"
