@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from torchwise.engine.containers import UNKNOWN_ITEMS, List, Tuple
-from torchwise.engine.events import AttributeStored
+from torchwise.engine.events import AttributeStored, Misfit
 from torchwise.engine.operators import NAMES, operate
 from torchwise.engine.values import Choice, Items, Unknown, Value
 
@@ -60,6 +60,8 @@ def _unpack(it: Interpreter, target: ast.Tuple | ast.List, value: Value) -> list
         return list(value.each(it, lambda side: Tuple(_unpack(it, target, side))).unpack(it, count, at))
     star = next((index for index, element in enumerate(target.elts) if isinstance(element, ast.Starred)), None)
     if star is None:
+        if type(value) is Tuple and value.items.exact and len(value.items.values) != count:
+            it.emit(Misfit(value.items.values, count, at))
         return list(value.unpack(it, count, at))
     items = value.iterate(it, at)
     if not items.exact or len(items.values) < count - 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,15 @@ class Formatted:
 
     value: Value
     at: Place
+
+
+@dataclass(slots=True)
+class Misfit:
+    """A tuple is unpacked into another number of targets than it has items."""
+
+    items: Sequence[Value]
+    count: int
+    target: Place
 
 
 @dataclass(slots=True)

@@ -29,6 +29,7 @@ marked safe, because gradients stop reaching the original.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
@@ -71,6 +72,19 @@ def _read(event: GradRead, judge: Judge) -> Iterator[Report]:
         made,
         raises=False,
     )
+
+
+@RULE.on(GradRead)
+def _read_of_replaced(event: GradRead, judge: Judge) -> Iterator[Report]:
+    """`w = w - rate * w.grad` under `no_grad()` leaves a tensor that is outside every graph."""
+    tensor, use, made = event.tensor, event.at.parent, event.tensor.at
+    if tensor.grad.requires is not False or tensor.grad.is_retained or not isinstance(made.node, ast.BinOp):
+        return
+    target = made.assigned_to
+    is_update = target is not None and f"{target.code}.grad" in made.code and dotted_name(made.node.left) == target.code
+    if is_update and use and isinstance(use.node, ast.Attribute | ast.BinOp) and not _allows_for_none(event.at):
+        message = f"The update on {judge.line(made)} makes a new tensor that needs no grad, so its `.grad` is `None`."
+        yield Report(ERROR, message, event.at, [(made, "Update it in place instead, as with `-=`")], cause=made)
 
 
 @RULE.on(Placed)

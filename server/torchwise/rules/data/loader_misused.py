@@ -1,7 +1,8 @@
-"""A loader is asked for a batch in a way that it does not offer.
+"""A loader or a subset is used in a way that it does not offer.
 
 A `DataLoader` can only be iterated, so `next(loader)` raises "'DataLoader' object is not an iterator", and
 `loader[0]` raises "'DataLoader' object is not subscriptable". Its iterator lost the `.next()` method in torch 1.13.
+Neither a loader nor a part from `random_split` passes on its dataset's attributes, such as `targets`.
 
 ## Bad
 
@@ -30,18 +31,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.api.version import torch_version
-from torchwise.library.data import LOADER
+from torchwise.library.data import LOADER, SUBSET
 from torchwise.library.loading.events import LoaderIndexed
-from torchwise.rules import edits
+from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, named, to_api
+from torchwise.rules.surroundings import kind_of
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW713", "loader-misused", __doc__)
+_OF_DATASETS = ("classes", "class_to_idx", "targets", "labels", "data", "samples", "imgs", "tensors")
+_OF_TENSORS = ("to", "cuda", "shape", "size")
 _NEXT_REMOVED = (1, 13)
 
 
@@ -84,3 +88,14 @@ def _read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     message = "A loader's iterator has had no `.next()` since torch 1.13."
     fix = edits.fix("Use the built-in `next`", changes, safe=True)
     yield Report(ERROR, message, at, [(made_at, "The iterator is made here")], [fix], is_intrinsic=True)
+
+
+@RULE.on(AttributeRead, named(*_OF_DATASETS, *_OF_TENSORS))
+def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    owner, name, at = event.owner, event.name, event.at
+    if not isinstance(owner, Instance) or owner.cls.api not in (LOADER, SUBSET) or OPEN in owner.fields:
+        return
+    if name in owner.fields or judge.it.splits or judge.it.is_conditional or syntax.is_probed(at):
+        return
+    advice = "Its `dataset` may have, for all of its samples." if name in _OF_DATASETS else "Its tensors have."
+    yield Report(ERROR, f"A `{kind_of(owner)}` has no `{name}`. {advice}", at, [(owner.at, "It is made here")])

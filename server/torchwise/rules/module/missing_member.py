@@ -69,6 +69,9 @@ _OF_OTHER_LIBRARIES = {
     "predict": "Call the module itself.",
     "summary": "Print the module.",
 }
+_WEIGHTLESS = re.compile(
+    r"torch\.nn\.(?:Sequential|ModuleList|ReLU|Tanh|Sigmoid|Dropout|Flatten|\w*Pool\dd|LSTM|GRU|RNN)"
+)
 _CONVERTED = r"\b(?:script|trace|compile|symbolic_trace)\("
 """These give a module more attributes, but are analysed as if they returned it as it was."""
 _DYNAMIC = r"setattr\(|\bexec\(|__dict__|_modules\[|(?:add_module|register_\w+)\(\s*(?![\"']\w+[\"']\s*,)"
@@ -147,6 +150,21 @@ def _check_stock_layer(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if not syntax.is_probed(at) and not judge.it.splits and not judge.it.is_conditional:
         yield Report(ERROR, f"A `{kind_of(module)}` has no `{name}`. {_OF_OTHER_LIBRARIES[name]}", at)
+
+
+@RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name == "weight")
+def _check_weight(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    module, it = as_module(event.owner), judge.it
+    if (
+        module is None
+        or OPEN in module.fields
+        or "weight" in module.fields
+        or not _WEIGHTLESS.fullmatch(module.cls.name)
+    ):
+        return
+    if not (it.splits or it.is_conditional or it.is_assuming or syntax.is_probed(event.at)):
+        message = f"A `{kind_of(module)}` has no `weight` of its own."
+        yield Report(ERROR, message, event.at, [(module.at, "It is built here")])
 
 
 def _may_be_set(it: Interpreter, cls: Class, at: Place, name: str) -> bool:

@@ -34,14 +34,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchwise.engine.events import Called
 from torchwise.library import process
 from torchwise.library.api.version import torch_version
 from torchwise.library.events import Applied, Backward, Computed
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.graph import Node
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.library.tensor import Tensor
+from torchwise.rules import edits, syntax
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.shape.casts import wrong_dtype
-from torchwise.rules.wording import operand_name
+from torchwise.rules.wording import callee, operand_name, quoted, sentence
 
 RULE = Rule("TW404", "dtype-mismatch", __doc__)
 _LAST_STRICT_MSE = (2, 11)
@@ -95,3 +98,18 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         op.has_failed = True
         yield wrong_dtype(op, operand, needs, "float32" if wanted == dtypes.SOME_FLOAT else wanted)
         return
+
+
+@RULE.on(Called, to_api(*(f"torch.{name}" for name in dtypes.LEGACY)))
+def _check_constructor(event: Called, judge: Judge) -> Iterator[Report]:
+    """`torch.LongTensor(x)` casts a list or an array, but not a tensor."""
+    call, given = event.call, event.call.get(0)
+    wanted = dtypes.LEGACY[str(event.callee.api).removeprefix("torch.")]
+    found = given.facts.dtype if isinstance(given, Tensor) and given.shape.has_dimensions else None
+    if found not in dtypes.NAMES or found == wanted or judge.it.splits or syntax.is_probed(call.at):
+        return
+    written, torch = syntax.argument(call.at, 0, "data"), syntax.spelling(call.at, "torch")
+    text = f"{torch}.as_tensor({written.text}, dtype={torch}.{wanted})" if written and torch else None
+    changes = edits.replace(call.at, text) if text else None
+    message = f"{sentence(quoted(written, 'this'))} is {found}, and {callee(call.at, 'this')} does not cast a tensor."
+    yield Report(ERROR, message, call.at, fixes=[edits.fix(f"Cast it to {wanted}", changes, safe=True)])
