@@ -31,7 +31,8 @@ def restore(model, path):
 
 Load onto the CPU. This is safe where the result goes straight to `load_state_dict`, which copies it to the model's
 device. Elsewhere the fix uses the program's own device if a variable holds one; if none does, the loaded tensors may
-have to be moved afterwards. A whole model that the program has just saved then gets no fix.
+have to be moved afterwards. A whole model that the program has just saved then gets no fix, and nor does
+what a function loads into a global.
 """
 
 from __future__ import annotations
@@ -41,6 +42,7 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.containers import leaves
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE
 from torchwise.engine.values import is_none
@@ -52,7 +54,7 @@ from torchwise.library.devices import DeviceValue
 from torchwise.library.events import Finished
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED, assignment
-from torchwise.project.bindings import dotted_name
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.index import is_test
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
@@ -95,13 +97,21 @@ def _loaded(event: FileLoaded, judge: Judge) -> None:
         judge.recall(_DEVICES, dict[Place, str | None])[call.at] = usable
 
 
+def _replaces_global(at: Place) -> bool:
+    around, target = syntax.function_around(at), at.assigned_to
+    if around is None or target is None:
+        return False
+    declared = {name for node in walk(around.node) if isinstance(node, ast.Global) for name in node.names}
+    return any(isinstance(node, ast.Name) and node.id in declared for node in walk(target.node))
+
+
 def _fix(judge: Judge, load: FileLoaded) -> Fix | None:
     """What is used as it is loaded must still reach the GPU where there is one."""
     at = load.call.at
     is_copied, device = syntax.goes_to_load_state_dict(at), judge.recall(_DEVICES, dict[Place, str | None]).get(at)
     if device and not is_copied:
         return edits.fix(f"Load onto `{device}`", edits.set_keyword(at, "map_location", device), safe=False)
-    if load.saved and as_module(load.saved.value):
+    if (load.saved and any(map(as_module, leaves(load.saved.value)))) or (not is_copied and _replaces_global(at)):
         return None  # the program goes on with this model where it was
     return edits.fix("Load onto the CPU", edits.set_keyword(at, "map_location", '"cpu"'), safe=is_copied)
 

@@ -29,17 +29,20 @@ for step in range(100):
 
 ## Fix
 
-Detach what is kept. It is safe after `backward()`, when the graph is of no more use.
+Detach what is kept, or what is handed to the meter that keeps it. It is safe after `backward()`, when the graph is
+of no more use.
 """
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchwise.engine.containers import leaves
+from torchwise.engine.functions import parameters
 from torchwise.engine.heap import now
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
@@ -60,6 +63,7 @@ from torchwise.rules.wording import quoted
 
 RULE = Rule("TW309", "graph-accumulated", __doc__)
 track_uses(RULE)
+_USES_RESULT = re.compile(r"\bbackward\b|\breturn \S")
 
 
 class _Kept(NamedTuple):
@@ -71,6 +75,8 @@ class _Kept(NamedTuple):
     loop: Loop | None = None
     is_part_of_model: bool = False
     """The loop is one over a model's layers or steps, whose whole graph is as large as any forward pass."""
+    given_as: Place | None = None
+    """The argument that hands it to a meter, which other callers may give numbers."""
 
 
 @dataclass
@@ -127,7 +133,18 @@ def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
     is_in_forward = module_calls(judge.it) or _is_over_layers(judge, loop)
     if is_new and kept.term.grad.requires is not False and not is_in_forward:
         is_in_model = any(map(running_module, judge.it.frames)) or not _runs_a_model(judge, loop)
-        judge.notes(_Notes).kept.setdefault(at, []).append(kept._replace(loop=loop, is_part_of_model=is_in_model))
+        kept = kept._replace(loop=loop, is_part_of_model=is_in_model, given_as=_given_to_meter(judge, kept.term))
+        judge.notes(_Notes).kept.setdefault(at, []).append(kept)
+
+
+def _given_to_meter(judge: Judge, term: Tensor) -> Place | None:
+    frame = judge.it.frame
+    function, call = frame.function, frame.called_at
+    if function is None or call is None or _USES_RESULT.search(Place(frame.file, function.node).text):
+        return None
+    names = [parameter.arg for parameter, _ in parameters(function.node.args) if parameter.arg != "self"]
+    given = ((position, name) for position, name in enumerate(names) if frame.scope.fields.get(name) is term)
+    return next((syntax.argument(call, position, name) for position, name in given), None)
 
 
 @RULE.on(Computed)
@@ -215,5 +232,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
                 (kept.term.at, "It is computed here with grad mode on"),
                 (backward, "Its graph is of no use after this"),
             ]
-            fix = edits.fix(f"Detach {name}", edits.suffix(kept.source, ".detach()"), safe=backward is not None)
+            source = kept.given_as or kept.source
+            title = f"Detach {quoted(source, 'this tensor')}"
+            fix = edits.fix(title, edits.suffix(source, ".detach()"), safe=backward is not None)
             yield Report(WARNING, message, at, notes, [fix], raises=False, is_intrinsic=True)
