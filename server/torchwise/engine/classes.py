@@ -191,10 +191,8 @@ class Class(AnyClass, Holder):
     @property
     def defaults(self) -> list[str]:
         """The names that its body assigns to."""
-        assigned = (
-            name for name, (first, *_) in self._writers.items() if isinstance(first, ast.Assign | ast.AnnAssign)
-        )
-        return [name for name in assigned if not name.startswith("__")]
+        own = ((name, writers[0]) for name, writers in self._writers.items() if not name.startswith("__"))
+        return [name for name, first in own if isinstance(first, ast.Assign | ast.AnnAssign)]
 
     def defines(self, it: Interpreter, name: str) -> bool:
         """Whether its own body, or one of its own methods, assigns an attribute."""
@@ -325,17 +323,18 @@ class Instance(Value, Holder):
 
     def store(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
         member = None if name in self.fields else self.cls.lookup(it, name)
+        if _is_descriptor(it, member):  # it decides what is read back
+            it.forget(value)
+            return
         if isinstance(member, Descriptor) and member.setter:
             member.setter.call(it, Call(at, [self, value]))
-            return
-        if _is_descriptor(it, member) or self.cls.intercepts_reads:  # what is read back may be something else
-            it.forget(value)
             return
         if member is not None and not isinstance(member, Descriptor):
             self.fields[name] = bound(it, member, self, at)  # what a path that skips this store goes on seeing
         elif self.stand_in is not None and OPEN in self.fields and name not in self.fields:
             self.fields[name] = self.stand_in.attribute(it, name, at)
-        if SHARED in self.fields and name in entries(self, SHARED):
+        is_shared = SHARED in self.fields and name in entries(self, SHARED)
+        if is_shared or self.cls.intercepts_reads:  # something else may be read back
             it.forget(value)
             value = Unknown()
         it.heap.write(self, name, value)

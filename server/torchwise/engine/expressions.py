@@ -132,7 +132,7 @@ def merged_entries(entries: Entries, mapping: Value) -> Entries:
 
 
 class _Comprehension(Scope):
-    pass
+    """Its loop variables are its own, but not what a walrus binds."""
 
 
 def _comprehend(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
@@ -263,7 +263,7 @@ def _has_format(field: ast.FormattedValue) -> bool:
 
 def _named(it: Interpreter, node: ast.NamedExpr) -> Value:
     value, scope = it.evaluate(node.value), it.frame.scope
-    while isinstance(scope, _Comprehension) and scope.parent:  # a walrus binds outside of it
+    while isinstance(scope, _Comprehension) and scope.parent:
         scope = scope.parent
     scope.assign(it, node.target.id, value)
     return value

@@ -73,9 +73,9 @@ class Module(Value):
 
     @cached_property
     def _installed_as(self) -> str | None:
-        parts = self.path.with_suffix("").parts
-        if "site-packages" not in parts:
+        if "site-packages" not in self.path.parts:
             return None
+        parts = self.path.with_suffix("").parts
         return ".".join(parts[parts.index("site-packages") + 1 :]).removesuffix(".__init__")
 
     def find(self, it: Interpreter, name: str, at: Place) -> Value | None:

@@ -110,10 +110,10 @@ def _group_tensors(group: Value) -> list[Tensor]:
     """Those that a group surely holds: all of a module's, or those that are written out."""
     known = group.entries.known.values() if isinstance(group, Dict) else ()
     given = next((value for key, value in known if constant(key) == "params"), None)
-    is_whole = given is not None and (
-        _is_generator(given) or isinstance(given, List) and isinstance(given.at.node, ast.List)
+    is_whole = isinstance(given, List) and (
+        given.at.code.endswith(".parameters()") or isinstance(given.at.node, ast.List)
     )
-    items = given.items.values if is_whole and isinstance(given, Ordered) else [given]
+    items = given.items.values if isinstance(given, List) and is_whole else [given]
     return [item for item in items if isinstance(item, Tensor) and item.is_parameter]
 
 
