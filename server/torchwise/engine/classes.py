@@ -196,20 +196,20 @@ class Class(AnyClass, Holder):
 
     def defines(self, it: Interpreter, name: str) -> bool:
         """Whether its own body, or one of its own methods, assigns an attribute."""
-        file = self.at.file
-        it.reads.ask(reads.class_stores, file.path, file.unit_at(self.node.lineno).key)
-        methods = (node for node in self.node.body if isinstance(node, FunctionNode))
-        return name in self._writers or any(name in file.stored_attributes(method) for method in methods)
+        return any(name in names for _, names in self._own_stores(it)) or name in self._writers
 
     def stores(self, it: Interpreter) -> Iterator[tuple[str, frozenset[str]]]:
         """Each method, inherited ones too, with the attributes that it assigns."""
         for cls in self.mro:
             if isinstance(cls, Class):
-                file = cls.at.file
-                it.reads.ask(reads.class_stores, file.path, file.unit_at(cls.node.lineno).key)
-                for node in cls.node.body:
-                    if isinstance(node, FunctionNode):
-                        yield node.name, file.stored_attributes(node)
+                yield from cls._own_stores(it)
+
+    def _own_stores(self, it: Interpreter) -> Iterator[tuple[str, frozenset[str]]]:
+        file = self.at.file
+        it.reads.ask(reads.class_stores, file.path, file.unit_at(self.node.lineno).key)
+        for node in self.node.body:
+            if isinstance(node, FunctionNode):
+                yield node.name, file.stored_attributes(node)
 
 
 class ClassScope(Scope):

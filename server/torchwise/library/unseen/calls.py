@@ -16,7 +16,7 @@ from torchwise.library.hints import Hint, hint, made_from, note_loaded, prove_wi
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.models import call_model
+from torchwise.library.unseen.models import NOISE, call_model
 from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
 from torchwise.library.unseen.usage import usage_of_value
 
@@ -38,7 +38,6 @@ _ARITHMETIC = frozenset({
     "index_add", "index_copy", "index_fill", "scatter_add", "masked_select",
 })  # fmt: skip
 """No array has these. On an argument, they give what only a tensor or a data frame gives."""
-_NOISE = ("torch.rand", "torch.randn")
 _MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
 
 
@@ -55,9 +54,9 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     if name in _MODULE_ONLY:
         it.memo[receiver, "is module"] = True
     may_be_tensor = not (known.is_plain or is_record) and (receiver, "is module") not in it.memo
-    takes_tensor = name in _ARITHMETIC and any(isinstance(value, Tensor) for value in call.args)
-    is_proof = (takes_tensor and _is_computed_on(receiver, known, call)) or _proves_tensor(name, call, known)
-    if may_be_tensor and is_proof and _may_be_torch(it, name):
+    is_arithmetic = name in _ARITHMETIC and _is_computed_on(receiver, known, call)
+    takes_tensor = is_arithmetic and any(isinstance(value, Tensor) for value in call.args)
+    if may_be_tensor and (takes_tensor or _proves_tensor(name, call, known)) and _may_be_torch(it, name):
         return _call_on_tensor(it, prove_with_source(it, receiver), name, call)
     if name in _SHARED_WITH_MODULES:
         return _move(it, receiver, name, call)
@@ -71,7 +70,7 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
-    gives_array = name in _ARRAY_METHODS or (name in _ARITHMETIC and _is_computed_on(receiver, known, call))
+    gives_array = name in _ARRAY_METHODS or is_arithmetic
     if gives_array:
         made_from(it, result, receiver, lambda tensor: tensor.attribute(it, name, call.at).call(it, call))
     if name in ("clone", "copy") or gives_array:
@@ -120,7 +119,7 @@ def _is_used_as_shape(at: Place) -> bool:
     around = at.parent and at.parent.node
     is_unpacked = isinstance(around, ast.Assign) and isinstance(around.targets[0], ast.Tuple)
     is_for_factory = (
-        isinstance(around, ast.Call) and around.args == [at.node] and at.file.full_name(around.func) in _NOISE
+        isinstance(around, ast.Call) and around.args == [at.node] and at.file.full_name(around.func) in NOISE
     )
     return is_unpacked or is_for_factory or (isinstance(around, ast.Subscript) and around.value is at.node)
 

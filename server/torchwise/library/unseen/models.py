@@ -29,6 +29,7 @@ from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 
 _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?state_dict\()"
+NOISE = ("torch.rand", "torch.randn")
 _EXPORTS = re.compile(r"(?i)onnx|export|trac[ei]|summary|profil|flops|test")
 """The name of a method that runs its module on a sample, as a rule on the CPU."""
 _FREEZES = r"requires_grad(?:_\(| ?= ?)False|freeze|set_grad_enabled"
@@ -166,7 +167,7 @@ def _is_noise(given: Value | None, frame: Frame) -> bool:
     if not isinstance(given, Tensor) or given.born < frame.scope.born:
         return False
     origin = given.facts.device.origin
-    return origin is not None and origin.how is How.FACTORY and origin.name in ("torch.randn", "torch.rand")
+    return origin is not None and origin.how is How.FACTORY and origin.name in NOISE
 
 
 def _check_fresh_input(it: Interpreter, model: Symbolic, call: Call) -> None:

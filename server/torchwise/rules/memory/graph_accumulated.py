@@ -140,11 +140,12 @@ def _keep(judge: Judge, at: Place, kept: _Kept, loop: Loop) -> None:
 def _given_to_meter(judge: Judge, term: Tensor) -> Place | None:
     frame = judge.it.frame
     function, call = frame.function, frame.called_at
-    if function is None or call is None or _USES_RESULT.search(Place(frame.file, function.node).text):
+    if function is None or call is None:
         return None
     names = [parameter.arg for parameter, _ in parameters(function.node.args) if parameter.arg != "self"]
     given = ((position, name) for position, name in enumerate(names) if frame.scope.fields.get(name) is term)
-    return next((syntax.argument(call, position, name) for position, name in given), None)
+    argument = next((syntax.argument(call, position, name) for position, name in given), None)
+    return None if argument is None or _USES_RESULT.search(Place(frame.file, function.node).text) else argument
 
 
 @RULE.on(Computed)

@@ -1,8 +1,8 @@
 """One layer is repeated to fill a stack, so all positions share one set of weights.
 
 `[block] * n` makes `n` references to the same object. The model runs, with a fraction of the parameters that its
-depth suggests. Sharing that an `if` chooses, and layers without weights, are not reported. A constructor's
-argument counts if its name ends in `layer`, `block` or `module`.
+depth suggests. Sharing that an `if` chooses, and layers without weights, are not reported. An argument
+counts if its name ends in `layer`, `block` or `module`.
 
 ## Bad
 
