@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.catching import may_return_true
 from torchwise.engine.containers import Tuple
 from torchwise.engine.events import Constructed
 from torchwise.engine.functions import Descriptor, Function, Partial
@@ -146,6 +147,9 @@ class Class(AnyClass, Holder):
         inherited = [cls for base in known for cls in base.mro]
         self.mro = [self, *(cls for index, cls in enumerate(inherited) if cls not in inherited[index + 1 :])]
         self.keeps = next((cls.keeps for cls in inherited if cls.keeps), None)
+        self.is_built_by_metaclass: bool = any(isinstance(base, Class) and base.is_built_by_metaclass for base in known)
+        self.outer_values: dict[str, Value] = {}
+        """Its members are computed on first use, but from what the variables around it held when it was defined."""
         self.intercepts_stores = "__setattr__" in self._writers or any(base.intercepts_stores for base in known)
         self.intercepts_reads = "__getattribute__" in self._writers or any(base.intercepts_reads for base in known)
         it.reads.ask(reads.class_digest, self.at.file.path, self.at.file.unit_at(node.lineno).key)
@@ -186,6 +190,8 @@ class Class(AnyClass, Holder):
 
     def call(self, it: Interpreter, call: Call) -> Value:
         it.entered.add(self.at)
+        if self.is_built_by_metaclass:
+            return it.unknown_call(call)
         return Unknown() if self._is_enum else super().call(it, call)
 
     @property
@@ -221,7 +227,8 @@ class ClassScope(Scope):
         return self.cls.scope
 
     def lookup(self, it: Interpreter, name: str, at: Place) -> Value | None:
-        return self.fields.get(name) or self.cls.member(it, name) or super().lookup(it, name, at)
+        own = self.fields.get(name) or self.cls.member(it, name)
+        return own or self.cls.outer_values.get(name) or super().lookup(it, name, at)
 
 
 def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Value:
@@ -373,6 +380,8 @@ class Instance(Value, Holder):
 
     def enter(self, it: Interpreter, at: Place) -> Value:
         it.contexts["opaque"] = True
+        if isinstance(end := self.cls.lookup(it, "__exit__"), Function) and may_return_true(end.node):
+            it.contexts["caught"] = "expected"
         return self.hook(it, "__enter__", at) or Unknown()
 
     def leave(self, it: Interpreter, at: Place) -> None:

@@ -47,10 +47,14 @@ def condition(it: Interpreter, node: ast.expr) -> Condition:
     if isinstance(node, ast.BoolOp):
         either = isinstance(node.op, ast.Or)
         result = _all_of(it, node.values, negate=either)
-        return result.negated() if either else result
-    value = it.evaluate(node)
-    value.tested(it, it.at(node))
-    return condition_of(it, value)
+        result = result.negated() if either else result
+    else:
+        value = it.evaluate(node)
+        value.tested(it, it.at(node))
+        result = condition_of(it, value)
+    for sieve in it.frame.sieves if result.truth is None else ():
+        sieve.note(node, result.guard[0])
+    return result
 
 
 def _all_of(it: Interpreter, nodes: list[ast.expr], negate: bool) -> Condition:

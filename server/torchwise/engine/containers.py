@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -129,6 +129,10 @@ class Tuple(Ordered):
     def vague(self, it: Interpreter) -> Value:
         return Tuple(self.items.map(lambda value: value.vague(it)), self.names)
 
+    def postponed(self, it: Interpreter) -> Value:
+        values = tuple(value.postponed(it) for value in self.items.values)
+        return self if values == self.items.values else Tuple(replace(self.items, values=values), self.names)
+
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         if isinstance(other, Tuple) and len(other.items.values) == len(self.items.values):
             return Tuple(self.items.join(it, other.items, guard), self.names)
@@ -138,6 +142,16 @@ class Tuple(Ordered):
         if type(later) is not Tuple:
             return later
         return Tuple(self.items.widen(it, later.items, final), later.names)
+
+
+class Set(Tuple):
+    """A set of constants, whose order is unknown."""
+
+    types = ("builtins.set",)
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        items = self.items
+        return Items(items.values, exact=False, count=items.size) if len(items.values) > 1 else items
 
 
 class List(Ordered, Holder):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import Class, ClassScope
 from torchwise.engine.functions import Definition, Descriptor, Function, Partial, parameters
-from torchwise.engine.values import Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.project import reads
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 
 if TYPE_CHECKING:
@@ -45,8 +47,29 @@ def define_function(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDe
 
 def define_class(it: Interpreter, node: ast.ClassDef) -> bool:
     cls = Class(it, node, [it.evaluate(base) for base in node.bases], it.frame.scope.capture())
+    variables = it.frame.scope.fields
+    cls.outer_values = {name: variables[name] for name in _read_by_fields(node) if name in variables}
+    for keyword in node.keywords:
+        if keyword.arg == "metaclass" and isinstance(meta := it.evaluate(keyword.value), Class):
+            cls.is_built_by_metaclass |= meta.lookup(it, "__call__") is not None
+    _heed_subclass_hook(it, cls)
     it.frame.scope.assign(it, node.name, _decorated(it, node, cls))
     return True
+
+
+@lru_cache(maxsize=1024)
+def _read_by_fields(node: ast.ClassDef) -> frozenset[str]:
+    values = (store.value for store in map(assignment, node.body) if store)
+    return frozenset(part.id for value in values for part in ast.walk(value) if isinstance(part, ast.Name))
+
+
+def _heed_subclass_hook(it: Interpreter, cls: Class) -> None:
+    """What a base's `__init_subclass__` assigns is unknown. It is not run, as most only fill a registry."""
+    if cls.lookup(it, "__init_subclass__", after=cls) is None:
+        return
+    stored = {name for method, names in cls.stores(it) if method == "__init_subclass__" for name in names}
+    for name in sorted(stored - {"*"}) + (cls.defaults if "*" in stored else []):
+        cls.fields[name] = Unknown()
 
 
 def _decorated(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value) -> Value:

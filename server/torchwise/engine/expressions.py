@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, combined, condition, condition_of
-from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Tuple, key_of
+from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Set, Tuple, key_of
 from torchwise.engine.definitions import make_function
 from torchwise.engine.events import AttributeRead, Called, Formatted, NameMissing
+from torchwise.engine.laziness import postponed, runs_at_once
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, boolean, constant, literal
 from torchwise.engine.scopes import Scope
+from torchwise.engine.sieves import are_mixed
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value
+from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, optional
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -135,16 +137,20 @@ class _Comprehension(Scope):
     """Its loop variables are its own, but not what a walrus binds."""
 
 
-def _comprehend(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
+def _comprehend(
+    it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value], is_lazy: bool = False
+) -> Items:
     frame, outer = it.frame, it.frame.scope
     frame.scope = _Comprehension(outer)
     try:
-        return _generate(it, generators, element)
+        return _generate(it, generators, element, is_lazy)
     finally:
         frame.scope = outer
 
 
-def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value]) -> Items:
+def _generate(
+    it: Interpreter, generators: Sequence[ast.comprehension], element: Callable[[], Value], is_lazy: bool
+) -> Items:
     if not generators:
         return Items((element(),))
     generator, started = generators[0], it.steps
@@ -152,7 +158,7 @@ def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element:
     values: list[Value] = []
     is_cut_short = False
     exact, whole = items.exact, len(generators) == 1 and not generator.ifs
-    with it.frame.counting(generator) as turns:
+    with it.frame.counting(generator, items) as begin:
         for turn, item in enumerate(items.present()):
             if is_cut_short or it.steps - started > RUNAWAY_STEPS:
                 exact = False
@@ -161,25 +167,34 @@ def _generate(it: Interpreter, generators: Sequence[ast.comprehension], element:
                 items.uniform and 2 <= turn < len(items.values) - 1 and it.steps - started > MAX_COMPREHENSION_STEPS
             )
             item = or_later(item) if is_cut_short else item
-            turns.begin(is_cut_short or turn + 1 == len(items.values))
+            is_optional = item is not items.values[turn] and not items.uniform
+            begin(is_cut_short or turn + 1 == len(items.values), is_optional or (is_lazy and turn > 0))
             it.steps += 1
             assign(it, generator.target, item)
             tests = [condition(it, test) for test in generator.ifs]
             if all(test.truth is not False for test in tests):
                 before = it.path
                 it.path = {**before, **{key: outcome for test in tests for key, outcome in test.if_true.items()}}
-                inner = _generate(it, generators[1:], element)
+                inner = _generate(it, generators[1:], element, is_lazy)
                 it.path = before
-                values += inner.values
-                exact = exact and inner.exact and all(test.truth for test in tests)
+                is_kept = all(test.truth for test in tests)
+                is_sure = (is_kept and not is_optional) or not are_mixed(items)
+                values += inner.values if is_sure else map(optional, inner.values)
+                exact = exact and inner.exact and is_kept
     if not values and not exact:
         return UNKNOWN_ITEMS
     result = Items.of(values, exact)
     return result if result.exact or not whole else Items(result.values, False, items.uniform, items.size)
 
 
-def _list_comprehension(it: Interpreter, node: ast.ListComp | ast.GeneratorExp) -> Value:
+def _list_comprehension(it: Interpreter, node: ast.ListComp) -> Value:
     return List(_comprehend(it, node.generators, lambda: it.evaluate(node.elt)), it.at(node))
+
+
+def _generator(it: Interpreter, node: ast.GeneratorExp) -> Value:
+    is_lazy = not runs_at_once(it.at(node))
+    items = _comprehend(it, node.generators, lambda: it.evaluate(node.elt), is_lazy)
+    return List(postponed(it, items) if is_lazy else items, it.at(node))
 
 
 def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
@@ -200,7 +215,9 @@ def entries_of(it: Interpreter, pairs: Items, at: Place) -> Entries:
 
 def _set(it: Interpreter, node: ast.Set) -> Value:
     items = _sequence(it, node.elts)
-    return Tuple(items) if all(isinstance(value, Const) for value in items.values) else Unknown()
+    if not all(isinstance(value, Const) for value in items.values):
+        return Unknown()
+    return Set(Items(tuple({key_of(value): value for value in items.values}.values()), items.exact))
 
 
 def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
@@ -297,7 +314,7 @@ EXPRESSIONS: dict[type, Callable[[Interpreter, Any], Value]] = {
     ast.Set: _set,
     ast.Dict: _dict,
     ast.ListComp: _list_comprehension,
-    ast.GeneratorExp: _list_comprehension,
+    ast.GeneratorExp: _generator,
     ast.DictComp: _dict_comprehension,
     ast.BoolOp: _boolean,
     ast.Compare: _compare,

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchwise.engine.calls import Call
 from torchwise.engine.containers import Dict, List, Tuple
 from torchwise.engine.heap import Guard, Holder, entries
 from torchwise.engine.junction import Junction
 from torchwise.engine.last_turn import Turns
+from torchwise.engine.laziness import run_lazily
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import SHARED, Scope
+from torchwise.engine.sieves import Sieve, are_mixed
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project.bindings import outer_changes
 from torchwise.project.module import FunctionNode, ModuleFile
@@ -27,6 +29,15 @@ if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+class Cleanup(NamedTuple):
+    """A `finally` block or the end of a `with`, which a jump out of the statement runs first."""
+
+    loops: int
+    """How many loops of the frame are open around the statement."""
+    contexts: dict[str, Any]
+    run: Callable[[], bool]
 
 
 @dataclass(eq=False, slots=True)
@@ -48,16 +59,35 @@ class Frame:
     """Where `break` and `continue` lead."""
     turns: tuple[Turns, ...] = ()
     """Of the `for` loops and comprehensions that are open, the innermost first."""
+    sieves: tuple[Sieve, ...] = ()
+    """Of those among them whose items are unlike."""
+    cleanups: tuple[Cleanup, ...] = ()
+    """The innermost first."""
+    raises: Junction | None = None
+    """Where `raise` leads, if a handler in this frame may catch it."""
     yields: Value | None = None
 
     @contextmanager
-    def counting(self, loop: ast.For | ast.AsyncFor | ast.comprehension) -> Iterator[Turns]:
-        outer = self.turns
-        self.turns = (Turns(loop, self.function.node if self.function else None), *outer)
+    def counting(
+        self, loop: ast.For | ast.AsyncFor | ast.comprehension, items: Items
+    ) -> Iterator[Callable[[bool, bool], None]]:
+        """Gives a function that begins each turn, and is told whether that is the last and whether it is optional."""
+        outer = self.turns, self.sieves
+        turns, sieve = Turns(loop, self.function.node if self.function else None), None
+        self.turns = (turns, *self.turns)
+        if are_mixed(items):
+            sieve = Sieve(loop)
+            self.sieves = (sieve, *self.sieves)
+
+        def begin(is_last: bool, is_optional: bool) -> None:
+            turns.begin(is_last)
+            if sieve:
+                sieve.begin(is_optional)
+
         try:
-            yield self.turns[0]
+            yield begin
         finally:
-            self.turns = outer
+            self.turns, self.sieves = outer
 
 
 class Function(Value):
@@ -85,7 +115,10 @@ class Function(Value):
         pass
 
     def call(self, it: Interpreter, call: Call) -> Value:
-        return it.invoke(self, call)
+        node = self.node
+        if isinstance(node, ast.Lambda) or not (type(node) is ast.AsyncFunctionDef or self.file.is_generator(node)):
+            return it.invoke(self, call)
+        return run_lazily(it, call.at, lambda: it.invoke(self, call))
 
     def truth(self, it: Interpreter) -> bool:
         return True

@@ -14,7 +14,7 @@ from torchwise.engine.containers import List
 from torchwise.engine.events import Invoked
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
-from torchwise.engine.heap import Guard, Heap, Holder, Path, outcome_on
+from torchwise.engine.heap import Guard, Heap, Holder, Path, now, outcome_on
 from torchwise.engine.junction import Junction
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
@@ -100,6 +100,11 @@ class Interpreter:
         """Whether this path has picked one of a container's items without knowing that the program would."""
         return any(isinstance(condition, Guess) for condition in self.path)
 
+    @property
+    def is_sifting(self) -> bool:
+        """Whether a test that we cannot decide may keep the present item of a loop from getting here."""
+        return any(sieve.may_hold_back(self.path) for frame in self.frames for sieve in frame.sieves)
+
     def restart(self) -> None:
         """Forget what the last run noted, before another starts from the same heap."""
         self.entered, self.entered_blind, self.apis = set(), set(), {}
@@ -160,6 +165,16 @@ class Interpreter:
     def branch(self, guard: Guard, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
         merged = self.fork(Condition.on(guard), lambda: NONE if then() else None, lambda: NONE if otherwise() else None)
         return merged is not None
+
+    def perhaps(self, run: Callable[[], Result]) -> Result:
+        """Run code whose changes to what exists already may or may not have happened afterwards."""
+        self.heap.checkpoint()
+        junction = Junction(self)
+        junction.arrive(NONE)
+        since = now()
+        result = run()
+        junction.finish(NONE, since)
+        return result
 
     def split(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
         self.steps += 1

@@ -12,7 +12,6 @@ from torchwise.engine.conditions import condition
 from torchwise.engine.containers import List, Tuple, leaves
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
-from torchwise.engine.last_turn import Turns
 from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import ABSENT, Choice, Items, Value
@@ -81,11 +80,13 @@ class Loop:
 
 def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
     items = it.evaluate(node.iter).iterate(it, it.at(node.iter))
-    with it.frame.counting(node) as turns:
-        return _run_turns(it, node, items, turns)
+    with it.frame.counting(node, items) as begin:
+        return _run_turns(it, node, items, begin)
 
 
-def _run_turns(it: Interpreter, node: ast.For | ast.AsyncFor, items: Items, turns: Turns) -> bool:
+def _run_turns(
+    it: Interpreter, node: ast.For | ast.AsyncFor, items: Items, begin: Callable[[bool, bool], None]
+) -> bool:
     loop = Loop(it, node)
     loop.is_long = items.uniform or not items.exact
 
@@ -103,7 +104,7 @@ def _run_turns(it: Interpreter, node: ast.For | ast.AsyncFor, items: Items, turn
         gives_up = not is_last and loop.turns > 0 and (it.is_exhausted or (items.uniform and loop.is_costly))
         if gives_up:
             loop.widen(final=False)
-        turns.begin(is_last or gives_up)
+        begin(is_last or gives_up, type(item) is Choice and ABSENT in item.options())
         if not loop.turn(partial(body, or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
         gives_up = gives_up or loop.is_runaway

@@ -35,6 +35,7 @@ class _Moment:
         it.frames = [copy.copy(frame) for frame in self._frames]
         it.frame = it.frames[-1]
         it.frame.loops = [(Junction(it), Junction(it)) for _ in range(self._open_loops)]
+        it.frame.cleanups, it.frame.raises = (), None
         arrivals, it.frame.returns = it.frame.returns.arrivals, Junction(it)
         it.frame.returns.arrivals += arrivals
 

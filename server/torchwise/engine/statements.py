@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
+from torchwise.engine.blocks import clean_up, raise_error, try_block, with_block
 from torchwise.engine.classes import AnyClass, Instance
 from torchwise.engine.conditions import Condition, condition
 from torchwise.engine.definitions import define_class, define_function
@@ -16,7 +17,7 @@ from torchwise.engine.matching import try_case
 from torchwise.engine.modules import External, Module, run_import
 from torchwise.engine.scalars import NONE
 from torchwise.engine.values import Unknown
-from torchwise.project.assignments import assignment, assignments_in
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.source.parsing import BROKEN
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 _EXITS = frozenset({"sys.exit", "exit", "quit", "os._exit"})
-_BROAD = frozenset({None, "Exception", "BaseException"})
 
 
 def _expression(it: Interpreter, node: ast.Expr) -> bool:
@@ -62,6 +62,8 @@ def _augmented(it: Interpreter, node: ast.AugAssign) -> bool:
 
 def _return(it: Interpreter, node: ast.Return) -> bool:
     value, frame = it.evaluate(node.value) if node.value else NONE, it.frame
+    if frame.cleanups and not clean_up(it, loops=0):
+        return False
     if frame.nesting:
         frame.returns.arrive(value)
     else:
@@ -70,7 +72,7 @@ def _return(it: Interpreter, node: ast.Return) -> bool:
 
 
 def _jump(it: Interpreter, node: ast.Break | ast.Continue) -> bool:
-    if it.frame.loops:
+    if it.frame.loops and clean_up(it, len(it.frame.loops)):
         it.frame.loops[-1][isinstance(node, ast.Continue)].arrive(NONE)
     return False
 
@@ -106,80 +108,6 @@ def _assert(it: Interpreter, node: ast.Assert) -> bool:
     test = condition(it, node.test)
     it.path = {**it.path, **test.if_true}
     return test.truth is not False
-
-
-def _with(it: Interpreter, node: ast.With | ast.AsyncWith) -> bool:
-    outer, managers = it.contexts, []
-    it.contexts = dict(outer)
-    try:
-        for item in node.items:
-            manager, at = it.evaluate(item.context_expr), it.at(item.context_expr)
-            managers.append((manager, at))
-            value = manager.enter(it, at)
-            called = item.context_expr.func if isinstance(item.context_expr, ast.Call) else item.context_expr
-            if any(word in (dotted_name(called) or "").lower() for word in ("raises", "suppress")):
-                it.contexts["caught"] = "expected"
-            if item.optional_vars:
-                assign(it, item.optional_vars, value)
-        alive = it.execute(node.body)
-    finally:
-        it.contexts = outer
-    for manager, at in reversed(managers):
-        manager.leave(it, at)
-    return alive
-
-
-def _try(it: Interpreter, node: ast.Try) -> bool:
-    caught = {name for handler in node.handlers if not _reraises(handler) for name in _exception_names(handler.type)}
-
-    def body() -> bool:
-        outer = it.contexts
-        if caught & {"RuntimeError", "TypeError", "ValueError", "IndexError"}:
-            it.contexts = {**outer, "caught": "expected"}
-        elif caught & _BROAD:
-            it.contexts = {"caught": "swallowed", **outer}
-        try:
-            alive = it.execute(node.body)
-        finally:
-            it.contexts = outer
-        return alive and it.execute(node.orelse)
-
-    def handle(handlers: Sequence[ast.ExceptHandler]) -> bool:
-        if handlers[0].name:
-            it.frame.scope.assign(it, handlers[0].name, Unknown())
-        if len(handlers) == 1:
-            return it.execute(handlers[0].body)
-        return it.branch((object(), True), lambda: it.execute(handlers[0].body), lambda: handle(handlers[1:]))
-
-    def recover() -> bool:
-        """Which statement raised is unknown, so what they assign is too. Only a handler's way out is followed."""
-        for store in (store for statement in _may_have_run(node.body) for store in assignments_in(statement)):
-            for target in store.targets:
-                if isinstance(target, ast.Name) and target.id in it.frame.scope.fields:
-                    assign(it, target, Unknown())
-        return handle(recovers)
-
-    recovers = [handler for handler in node.handlers if not _reraises(handler)]
-    if recovers and not any(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body):
-        alive = it.branch((object(), True), body, lambda: it.quietly(recover))
-    else:
-        alive = body()
-    return it.execute(node.finalbody) and alive if alive or not it.frame.nesting else False
-
-
-def _may_have_run(body: list[ast.stmt]) -> list[ast.stmt]:
-    """Before one of them raised."""
-    return body if hasattr(body[-1], "body") else body[:-1]
-
-
-def _reraises(handler: ast.ExceptHandler) -> bool:
-    return isinstance(handler.body[-1], ast.Raise)
-
-
-def _exception_names(node: ast.expr | None) -> list[str | None]:
-    if isinstance(node, ast.Tuple):
-        return [name for element in node.elts for name in _exception_names(element)]
-    return [None if node is None else dotted_name(node) or ""]
 
 
 def _match(it: Interpreter, node: ast.Match) -> bool:
@@ -234,12 +162,12 @@ STATEMENTS: dict[type, Callable[[Interpreter, Any], bool]] = {
     ast.While: while_loop,
     ast.Break: _jump,
     ast.Continue: _jump,
-    ast.With: _with,
-    ast.AsyncWith: _with,
-    ast.Try: _try,
+    ast.With: with_block,
+    ast.AsyncWith: with_block,
+    ast.Try: try_block,
     ast.Match: _match,
     ast.Assert: _assert,
-    ast.Raise: lambda it, node: False,
+    ast.Raise: raise_error,
     ast.Import: _import,
     ast.ImportFrom: _import,
     ast.Global: _declare,

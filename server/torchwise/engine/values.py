@@ -107,6 +107,10 @@ class Value(Mergeable):
         """A value for "some item like this one", picked from a container by an unknown key."""
         return self
 
+    def postponed(self, it: Interpreter) -> Value:
+        """This value, had it been computed at some later time."""
+        return self
+
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         """One value that covers both, if this kind has one."""
         return None
@@ -145,6 +149,15 @@ class Absent(Value):
 
 
 ABSENT = Absent()
+
+
+def optional(value: Value) -> Value:
+    """An item that a filter may have left out."""
+    return Choice((Filtered(), True), value, ABSENT)
+
+
+class Filtered:
+    """The condition of such an item."""
 
 
 class Guess:

@@ -19,6 +19,7 @@ DEVICE_FAMILY = "TW1"
 """The items of a container differ in size and kind, but hardly ever in device."""
 _SHAPE_FAMILY = "TW4"
 """Functions branch on what kind of input they get, so an input need not fit every branch."""
+_ABOUT_KINDS = frozenset({"method-of-tensors", "missing-member", "tuple-used-as-tensor", "generator-as-list"})
 _TESTS_RANK = re.compile(r"(?:\bif|\w =) .*(?:\.dim\(\)|\.ndim\b|len\([\w.]+\.(?:shape|size\(\))\))")
 _KEEPS_ARGUMENTS = re.compile(r"(?:torch\.(?!.*vmap)|jit\.|(?:\w+\.)?(?:staticmethod|abstractmethod|override)$)")
 
@@ -33,6 +34,8 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
+        report.severity = INFORMATION
+    if (rule.code.startswith(_SHAPE_FAMILY) or rule.name in _ABOUT_KINDS) and it.is_sifting:
         report.severity = INFORMATION
     if rule.code.startswith((DEVICE_FAMILY, _SHAPE_FAMILY)) and any(map(_got_tensors_through_decorator, it.frames)):
         report.severity = INFORMATION

@@ -229,6 +229,10 @@ class Tensor(Value, Holder):
     def vague(self, it: Interpreter) -> Value:
         return Tensor(self.vague_facts(), self.at, self.is_parameter)
 
+    def postponed(self, it: Interpreter) -> Value:
+        """Its graph would have saved the weights as they are by then."""
+        return self.vague(it) if self.grad.requires and not self.grad.is_leaf else self
+
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         is_fallback = isinstance(other, Symbolic) and _asks_what_it_is(guard, other)
         if isinstance(other, Symbolic):

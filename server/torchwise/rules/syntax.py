@@ -75,6 +75,8 @@ def tests_around(place: Place) -> list[Place]:
             tests.append(outer.to(outer.node.test))
         elif isinstance(outer.node, ast.BoolOp):
             tests.append(outer.to(outer.node.values[0]))
+        else:
+            tests += (outer.to(test) for loop in getattr(outer.node, "generators", ()) for test in loop.ifs)
     return tests
 
 

@@ -152,7 +152,7 @@ for _owner in _LISTS[:2]:
 
 @method("forward", owner=SEQUENTIAL)
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
-    items, value = _contents(it, module).iterate(it, call.at), call.arg(1, "input")
+    items, value = module.iterate(it, call.at), call.arg(1, "input")
     if sum(outer.at == call.at for _, outer in module_calls(it)) > _USUAL_NESTING:
         it.steps += len(items.values)  # torch's own layers take no steps, and each level may double them
         if it.is_exhausted:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import OPEN, Class, Instance
@@ -241,24 +241,31 @@ def _listed(call: Call, values: Iterable[Value], is_named: bool) -> Value:
     return List(Items(tuple(found) or (Unknown(),), exact=False), call.at)
 
 
-def _parameters(it: Interpreter, module: Instance) -> Sequence[Value]:
+def _within_reach(it: Interpreter, module: Instance, recurse: Value) -> list[members.Member]:
+    is_shallow = recurse.truth(it) is False
+    return [member for member in members.tensors(module) if member.owner is module or not is_shallow]
+
+
+def _parameters(it: Interpreter, module: Instance, recurse: Value) -> Sequence[Value]:
     """The module under analysis may be a base, whose subclasses bring the weights."""
-    found = members.parameters(module)
+    found = list({member.tensor: None for member in _within_reach(it, module, recurse) if member.tensor.is_parameter})
     if found or it.memo.get(members.SETTLED) is not module:
         return found
     return [set_hint(it, Symbolic("it", module.at).derive("op", module.at), Hint(members.weights_device(module), True))]
 
 
-def _buffers(module: Instance) -> list[Tensor]:
-    return [member.tensor for member in members.tensors(module) if members.is_buffer(member)]
+def _buffers(it: Interpreter, module: Instance, recurse: Value) -> Sequence[Value]:
+    return [member.tensor for member in _within_reach(it, module, recurse) if members.is_buffer(member)]
 
 
-method("parameters")(lambda it, module, call: _listed(call, _parameters(it, module), False))
-method("named_parameters")(lambda it, module, call: _listed(call, _parameters(it, module), True))
-for _name, _find in {
-    "buffers": _buffers,
-    "modules": members.modules,
-    "children": members.children,
-}.items():
-    method(_name)(lambda it, module, call, find=_find: _listed(call, find(module), False))  # type: ignore[misc]
-    method(f"named_{_name}")(lambda it, module, call, find=_find: _listed(call, find(module), True))  # type: ignore[misc]
+def _lists(name: str, find: Callable[[Interpreter, Instance, Value], Sequence[Value]]) -> None:
+    method(name)(lambda it, module, call: _listed(call, find(it, module, call.arg(1, "recurse", default=TRUE)), False))
+    method(f"named_{name}")(
+        lambda it, module, call: _listed(call, find(it, module, call.arg(2, "recurse", default=TRUE)), True)
+    )
+
+
+_lists("parameters", _parameters)
+_lists("buffers", _buffers)
+_lists("modules", lambda it, module, _: members.modules(module))
+_lists("children", lambda it, module, _: members.children(module))

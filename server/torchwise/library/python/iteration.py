@@ -9,11 +9,13 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import List, Tuple, leaves
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.laziness import Cursor, postponed, runs_at_once
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import Const, Number, Plain, constant, integer
+from torchwise.engine.sieves import are_mixed
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none
+from torchwise.engine.values import ABSENT, Choice, Filtered, Items, Unknown, Value, is_none, optional
 from torchwise.library.ops.scalars import check_single
 from torchwise.library.python.builtins import whole_number
 from torchwise.library.registry import function
@@ -24,14 +26,17 @@ def _items(it: Interpreter, call: Call, position: int = 0) -> Items:
     return call.arg(position, "iterable", default=Tuple(())).iterate(it, call.at)
 
 
-function("builtins.list", "builtins.iter")(lambda it, call: List(_items(it, call), call.at))
+function("builtins.list")(lambda it, call: List(_items(it, call), call.at))
+function("builtins.iter")(
+    lambda it, call: source if isinstance(source := call.get(0), Cursor) else Cursor(_items(it, call), call.at)
+)
 function("builtins.tuple")(lambda it, call: Tuple(_items(it, call)))
 
 
 @function("builtins.next")
 def _next(it: Interpreter, call: Call) -> Value:
     source = call.arg(0)
-    items = source.iterate(it, call.at)
+    items = source.items if isinstance(source, List) else source.iterate(it, call.at)
     if not items.values:
         return call.arg(1)
     if isinstance(source, List):  # an iterator moves on; the samples of a long one stay
@@ -45,6 +50,8 @@ def _next(it: Interpreter, call: Call) -> Value:
 def _first(it: Interpreter, items: Items) -> Value:
     """Where the items come from one of two sequences, each has a first."""
     head, present = items.values[0], items.present()
+    if isinstance(head, Choice) and isinstance(head.guard[0], Filtered):
+        return items.any(it)
     if isinstance(head, Choice) and head.otherwise is ABSENT:
         for other in items.values:
             if isinstance(other, Choice) and other.guard == head.guard and other.then is ABSENT:
@@ -120,14 +127,17 @@ def _zip(it: Interpreter, call: Call) -> Value:
 def _map(it: Interpreter, call: Call) -> Value:
     mapper = call.arg(0)
     rows = zipped(it, call, call.args[1:]) if len(call.args) > 1 else Items((Tuple((Unknown(),)),), exact=False)
-    return List(rows.map(lambda row: mapper.call(it, Call(call.at, list(row.iterate(it, call.at).values)))), call.at)
+    items = rows.map(lambda row: mapper.call(it, Call(call.at, list(row.iterate(it, call.at).values))))
+    return List(items if runs_at_once(call.at) else postponed(it, items), call.at)
 
 
 @function("builtins.filter")
 def _filter(it: Interpreter, call: Call) -> Value:
-    test, items = call.arg(0), _items(it, call, 1).present()
-    verdicts = [item if is_none(test) else test.call(it, Call(call.at, [item])) for item in items]
-    kept = [item for item, verdict in zip(items, verdicts, strict=True) if condition_of(it, verdict).truth is not False]
+    test, items, kept = call.arg(0), _items(it, call, 1), list[Value]()
+    for item in items.present():
+        truth = condition_of(it, item if is_none(test) else test.call(it, Call(call.at, [item]))).truth
+        if truth is not False:
+            kept.append(optional(item) if truth is None and are_mixed(items) else item)
     return List(Items(tuple(kept) or (Unknown(),), exact=False), call.at)
 
 

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
+from torchwise.engine.catching import catches_at_yield
 from torchwise.engine.classes import Instance
 from torchwise.engine.containers import Dict, Entries, List, Tuple
 from torchwise.engine.functions import Function, Partial
@@ -14,8 +15,9 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, identity
+from torchwise.engine.sieves import are_mixed
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Items, Unknown, Value
+from torchwise.engine.values import Choice, Items, Unknown, Value, optional
 from torchwise.library import process
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
@@ -59,9 +61,16 @@ def _context_manager(it: Interpreter, call: Call) -> Value:
         it.forget(manager)
         if isinstance(manager, Function):
             process.forget_defaults_set_in(it, Place(manager.file, manager.node))
-        return it.unknown_call(call)
+        result = it.unknown_call(call)
+        return _Catching() if isinstance(manager, Function) and catches_at_yield(manager.node) else result
 
     return Builtin(run)
+
+
+class _Catching(Value):
+    def enter(self, it: Interpreter, at: Place) -> Value:
+        it.contexts["caught"] = "expected"
+        return super().enter(it, at)
 
 
 function("functools.singledispatch", "functools.singledispatchmethod")(
@@ -76,7 +85,7 @@ def _cache(it: Interpreter, call: Call) -> Value:
         return Builtin(_cache)
 
     def run(it: Interpreter, call: Call) -> Value:
-        key = (wrapped, *map(identity, call.values()))
+        key = (wrapped, *call.kwargs, *map(identity, call.values()))
         if key not in it.state.fields:
             it.heap.write(it.state, key, wrapped.call(it, call))
         result: Value = it.state.fields[key]
@@ -120,10 +129,17 @@ def _chain(it: Interpreter, call: Call) -> Value:
     return List(items, call.at)
 
 
-@function("itertools.islice", "itertools.cycle")
-def _some_of(it: Interpreter, call: Call) -> Value:
+@function("itertools.cycle")
+def _cycle(it: Interpreter, call: Call) -> Value:
     items = call.arg(0).iterate(it, call.at)
     return List(Items(items.values, exact=False, uniform=items.uniform), call.at)
+
+
+@function("itertools.islice")
+def _some_of(it: Interpreter, call: Call) -> Value:
+    items = call.arg(0).iterate(it, call.at)
+    values = tuple(map(optional, items.present())) if are_mixed(items) else items.values
+    return List(Items(values, exact=False, uniform=items.uniform), call.at)
 
 
 @function("itertools.repeat")

@@ -162,8 +162,7 @@ def _check_weight(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         or not _WEIGHTLESS.fullmatch(module.cls.name)
     ):
         return
-    may_be_skipped = it.is_conditional or bool(it.path) or bool(it.frame.turns)  # as by a filter or a `continue`
-    if not (it.splits or may_be_skipped or it.is_assuming or syntax.is_probed(event.at)):
+    if not (it.splits or it.is_conditional or it.is_sifting or it.is_assuming or syntax.is_probed(event.at)):
         message = f"A `{kind_of(module)}` has no `weight` of its own."
         yield Report(ERROR, message, event.at, [(module.at, "It is built here")])
 

@@ -52,9 +52,7 @@ def _as_item(tensor: Tensor, written: Place | None) -> Fix | None:
 
 def _is_sure(at: Place, written: Place | None, judge: Judge) -> bool:
     """A test around the use may tell tensors from numbers, or those with dimensions from those without."""
-    loops = (loop for outer in syntax.ancestors(at) for loop in getattr(outer.node, "generators", ()))
-    tests = [*syntax.conditions_around(at), *(at.to(test).code for loop in loops for test in loop.ifs)]
-    is_tested = written is not None and any(written.code in test for test in tests)
+    is_tested = written is not None and any(written.code in test for test in syntax.conditions_around(at))
     return not (judge.it.splits or judge.it.is_dispatching or is_tested or syntax.is_probed(at))
 
 
