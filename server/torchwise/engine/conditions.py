@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torchwise.engine.heap import Guard, Path, flipped, outcome_on
 from torchwise.engine.scalars import Number, Plain, boolean, identity
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Value
 
 if TYPE_CHECKING:
@@ -94,11 +95,16 @@ def condition_of(it: Interpreter, value: Value) -> Condition:
 
 def combined(first: Value, second: Value, is_either: bool) -> Guard | None:
     """The condition that `first and second`, or the same with `or`, stands for, if both are outcomes of tests."""
-    if first.test is None or second.test is None:
+    tests = [test for test in map(_test_behind, (first, second)) if test]
+    if len(tests) < 2:
         return None
-    guards = [flipped(test) if is_either else test for test in (first.test, second.test)]
+    guards = [flipped(test) if is_either else test for test in tests]
     parts = (key if isinstance(key, frozenset) and holds else [(key, holds)] for key, holds in guards)
     return frozenset().union(*parts), not is_either
+
+
+def _test_behind(value: Value) -> Guard | None:
+    return value.test or ((identity(value), True) if isinstance(value, Symbolic) else None)
 
 
 def _of_choice(it: Interpreter, choice: Choice) -> Condition:

@@ -12,6 +12,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh, least
 from torchwise.engine.values import ABSENT, MAX_ITEMS, Choice, Guess, Items, Unknown, Value, widened
+from torchwise.project.bindings import dotted_name
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -333,7 +334,10 @@ class Dict(Value, Holder):
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
         if isinstance(index, Tuple | Number):
             it.heap.write(self, "other key", index)
-        self.replace(it, self.entries.stored(it, index, value))
+        entries, key = self.entries.stored(it, index, value), getattr(at.node, "slice", at.node)
+        if self.entries.others and key_of(index) is None and (dotted_name(key) or "").startswith("self."):
+            entries = Entries(entries.known, (value, Unknown()))  # a configured field, unlike the others
+        self.replace(it, entries)
 
     @property
     def has_string_keys(self) -> bool:

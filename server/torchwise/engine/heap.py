@@ -41,6 +41,18 @@ def outcome_on(path: Path, key: Hashable) -> bool | None:
     return None
 
 
+def outcome_left(path: Path, key: Hashable) -> bool | None:
+    """The same, or else the outcome that remains when a conjunction fails though all its other parts hold."""
+    if (outcome := outcome_on(path, key)) is not None:
+        return outcome
+    for parts, holds in path.items():
+        if not holds and isinstance(parts, frozenset):
+            undecided = [(part, wanted) for part, wanted in parts if path.get(part) != wanted]
+            if len(undecided) == 1 and undecided[0][0] == key:
+                return not undecided[0][1]
+    return None
+
+
 def _is_test_for_constant(key: tuple[Hashable, ...]) -> bool:
     return len(key) == 3 and key[0] == "eq" and isinstance(key[2], tuple)
 

@@ -14,7 +14,7 @@ from torchwise.engine.containers import List
 from torchwise.engine.events import Invoked
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
-from torchwise.engine.heap import Guard, Heap, Holder, Path, now, outcome_on
+from torchwise.engine.heap import Guard, Heap, Holder, Path, now, outcome_left
 from torchwise.engine.junction import Junction
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
@@ -179,7 +179,7 @@ class Interpreter:
     def split(self, choice: Choice, action: Callable[[Value], Value]) -> Value:
         self.steps += 1
         sides = (lambda: action(choice.then.current(self)), lambda: action(choice.otherwise.current(self)))
-        outcome = outcome_on(self.path, choice.guard[0])
+        outcome = outcome_left(self.path, choice.guard[0])
         test = Condition.on(choice.guard) if outcome is None else Condition(outcome == choice.guard[1])
         self.splits += outcome is None
         try:

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from torchwise.engine.containers import leaves
 from torchwise.engine.heap import Path
 from torchwise.engine.values import Items
+from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import walk
 
 
@@ -21,7 +22,7 @@ def are_mixed(items: Items) -> bool:
 class Sieve:
     """The undecided tests in the present turn of such a loop or comprehension."""
 
-    def __init__(self, loop: ast.AST) -> None:
+    def __init__(self, loop: ast.For | ast.AsyncFor | ast.comprehension) -> None:
         self._loop = loop
         self._tests: tuple[tuple[ast.expr, Hashable], ...] = ()
         self._is_optional = False
@@ -34,13 +35,16 @@ class Sieve:
         self._tests += ((test, key),)
 
     def may_hold_back(self, path: Path) -> bool:
-        """Whether the path rests on a test of something that the loop assigns."""
+        """Whether the path rests on a test of the item, or of something that is computed from it."""
         assumed = [test for test, key in self._tests if key in path]
         if self._is_optional or not assumed:
             return self._is_optional
-        own = _names(self._loop, ast.Store)
-        return any(own & _names(test, ast.Load) for test in assumed)
+        own = _names(self._loop.target)
+        for store in assignments_in(self._loop):
+            if own & _names(store.value):
+                own |= _names(store.target) - {"self"}
+        return any(own & _names(test) for test in assumed)
 
 
-def _names(code: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    return {node.id for node in walk(code) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+def _names(code: ast.AST) -> set[str]:
+    return {node.id for node in walk(code) if isinstance(node, ast.Name)}

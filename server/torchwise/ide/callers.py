@@ -20,6 +20,7 @@ _ABOUT_INPUTS = ("TW1", "TW4", "TW7", "TW207", "TW805", "TW911")
 """Devices, shapes, samples, and what kind of thing a value is."""
 _ABOUT_TRAINING = "TW6"
 _MISMATCH = "TW101"
+_RESULT_ON_CPU = "TW118"
 
 
 class Callers:
@@ -90,10 +91,15 @@ class Callers:
 
     def _is_expected_on_host(self, function: FunctionNode, report: Frozen, users: tuple[Path, ...]) -> bool:
         """Whether a caller brings the argument to the CPU, or moves a result that would have followed it anyway."""
-        names = [parameter.arg for parameter, _ in parameters(function.args) if parameter.arg not in ("self", "cls")]
-        if report.gpu_argument not in names or function.name in ("forward", "__call__"):
+        if function.name in ("forward", "__call__"):
             return False
-        given, ask = (report.gpu_argument, names.index(report.gpu_argument)), self._reads.ask
+        ask = self._reads.ask
+        if report.rule.code == _RESULT_ON_CPU:
+            return any(ask(call_sites.moves_result, user, function.name) for user in users)
+        names = [parameter.arg for parameter, _ in parameters(function.args) if parameter.arg not in ("self", "cls")]
+        if report.gpu_argument not in names:
+            return False
+        given = report.gpu_argument, names.index(report.gpu_argument)
         return any(
             ask(call_sites.passes_cpu_copy, user, function.name, *given)
             or (report.rule.code == _MISMATCH and ask(call_sites.moves_result, user, function.name))

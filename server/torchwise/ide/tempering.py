@@ -29,13 +29,13 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
     caught = it.contexts.get("caught") if report.raises else None
     if caught == "expected" or (it.is_guessing and not rule.code.startswith(DEVICE_FAMILY)):
         return False
+    if (rule.code.startswith(_SHAPE_FAMILY) or rule.name in _ABOUT_KINDS) and it.is_sifting:
+        return False
     if report.severity is WARNING and rule.code.startswith(DEVICE_FAMILY) and _only_passes_through(it, report):
         report.severity = INFORMATION
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
     if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
-        report.severity = INFORMATION
-    if (rule.code.startswith(_SHAPE_FAMILY) or rule.name in _ABOUT_KINDS) and it.is_sifting:
         report.severity = INFORMATION
     if rule.code.startswith((DEVICE_FAMILY, _SHAPE_FAMILY)) and any(map(_got_tensors_through_decorator, it.frames)):
         report.severity = INFORMATION

@@ -58,7 +58,13 @@ class TorchAssumptions:
         if name == "device":
             if isinstance(value.at.node, ast.ClassDef) and "constructors" not in it.memo:
                 return DeviceValue(UNKNOWN)  # a base that tracks the device starts out on the CPU
-            if known.is_array or DATA_SOURCE.search(value.label) or is_test(it.file.path, it.reads.project.root):
+            is_put_on_cpu = known.device.is_cpu and known.device.how is How.PLACED
+            if (
+                known.is_array
+                or is_put_on_cpu
+                or DATA_SOURCE.search(value.label)
+                or is_test(it.file.path, it.reads.project.root)
+            ):
                 return DeviceValue(stand_in(it, value).facts.device)
             return DeviceValue(device_of(it, value.derive(".device", at, f"{value.label}.device")))
         if name == "param_groups" or (name == "state" and _is_in_optimizer(it, value)):
@@ -148,6 +154,8 @@ class TorchAssumptions:
                 for member in leaves(value):
                     if isinstance(member, Instance) and is_module(member):
                         move(it, member, at, UNKNOWN)
+                    elif isinstance(member, Tensor) and member.is_parameter:
+                        member.change(it, device=UNKNOWN)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         _doubt_batches(it, call)

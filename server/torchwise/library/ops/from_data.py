@@ -118,8 +118,10 @@ def _as_tensor(it: Interpreter, call: Call) -> Value:
 
 def _legacy_shape(it: Interpreter, call: Call) -> Shape:
     """These constructors take sizes or data, and without either make an empty tensor."""
-    if not call.args and not call.partial:
-        return Shape((0,))
+    if "size" in call.kwargs:
+        return shape_from(it, call.kwargs["size"])
+    if not call.args and not call.spread:
+        return Shape.unknown(has_dimensions=True) if call.partial or call.kwargs.keys() - {"device"} else Shape((0,))
     if len(call.args) != 1 or isinstance(call.args[0], Const | Number | ShapeValue | Sizes):
         return shape_from(it, call)
     shape = data_shape(it, call.args[0])
@@ -133,7 +135,7 @@ def _legacy(name: str, fixed_dtype: str | None) -> Model:
             device = placed(it, call, None, Device("cuda"))
         else:
             device = device_for(it, call, name, CPU if fixed_dtype else None, How.HOST)
-        if isinstance(data, Tensor):
+        if isinstance(data, Tensor) and len(call.args) == 1:
             device = device if fixed_dtype else data.facts.device
             return Tensor(data.facts.but(device=device, memory=Memory.new(), grad=graph.UNKNOWN), call.at)
         if isinstance(data, Array):

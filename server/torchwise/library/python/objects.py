@@ -24,6 +24,7 @@ _ABSTRACT = {
     "Iterable": {"list", "tuple", "str", "range", "dict"}, "Number": {"int", "float"}, "Real": {"int", "float"},
     "Integral": {"int"}, "List": {"list"}, "Tuple": {"tuple"}, "Dict": {"dict"},
 }  # fmt: skip
+_CONTAINERS = frozenset({"builtins.list", "builtins.tuple", "builtins.dict"})
 
 
 def _is_instance(value: Value, cls: Value) -> bool | None:
@@ -33,7 +34,8 @@ def _is_instance(value: Value, cls: Value) -> bool | None:
     if isinstance(value, Instance) and isinstance(cls, AnyClass) and cls in value.cls.mro:
         return True
     if isinstance(cls, Class):
-        is_closed = value.types is not None and not cls.is_opaque or isinstance(value, Instance)
+        is_apart = isinstance(value, Tensor) and not _CONTAINERS.isdisjoint(cls.unknown_bases)
+        is_closed = value.types is not None and not cls.is_opaque or isinstance(value, Instance) or is_apart
         return False if is_closed and not getattr(value, "stand_in", None) else None
     if value.types is None or cls.api is None:
         return None

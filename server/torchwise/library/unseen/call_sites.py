@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchwise.engine.place import Place
-from torchwise.project.bindings import walk
+from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.project import Project
 
 _SENT = re.compile(r"\.cuda\(.*\)|\.to\((?:device=)?(?:'cuda.*|(?:(?:self|args|opt|cfg|config)\.)*_?device(?:, .*)?)\)")
+_SENDS = re.compile(r"(?:\b|_)to_(?:cuda|gpu|device)$")
 _BROUGHT_BACK = re.compile(r"\.(?:cpu\(\)|to\((?:device=)?'cpu'\))(?:\.(?:detach|clone|float)\(\))*$")
 
 
@@ -50,5 +51,7 @@ def _is_moved_next(call: Place, root: ast.AST) -> bool:
     for use in (call, *map(call.to, {use.id: use for use in uses}.values())):
         outer = use.parent and use.parent.parent
         if outer and _SENT.fullmatch(outer.code.removeprefix(use.code)):
+            return True
+        if use.parent and _SENDS.search(dotted_name(getattr(use.parent.node, "func", use.parent.node)) or ""):
             return True
     return False

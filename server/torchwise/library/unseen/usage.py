@@ -114,6 +114,8 @@ def _takes_tensor_first(function: str) -> bool:
 
 def _uses(file: ModuleFile, node: ast.AST) -> list[tuple[ast.AST, str]]:
     if isinstance(node, ast.Attribute):
+        if node.attr == "dim" and getattr(file.parent(node), "func", None) is not node:
+            return [(node.value, "is_record")]  # a width, and not the method
         if node.attr in _TENSOR_ATTRIBUTES:
             is_sliced = isinstance(node.value, ast.Subscript) and isinstance(node.value.slice, ast.Tuple)
             return [(getattr(node.value, "value", node) if is_sliced else node.value, "is_tensor")]

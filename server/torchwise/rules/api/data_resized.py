@@ -57,7 +57,7 @@ def _check(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if method is None or name not in _RESHAPES or at.file is not judge.it.file or torch_version(judge.it) < (1, 1):
         return
     is_temporary_view = name not in _RESIZES and not (method.parent and method.parent.is_discarded)
-    if is_temporary_view or not _is_statement(at):
+    if is_temporary_view or not _is_statement(at) or syntax.is_probed(at):
         return
     tensor = at.to(at.node.value)
     subject = quoted(tensor, "the tensor")

@@ -64,7 +64,7 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     origin = host_origin(event, judge, How.FACTORY, How.HOST, How.PLACED) if stray.is_cpu else stray.origin
     if origin is None or not (stray.is_cpu or (other.is_gpu and other.index != REPLICA and not origin.is_literal)):
         return
-    if origin.how is How.PLACED and other.follows and other.how is not How.PLACED:
+    if origin.how is How.PLACED and other.follows and not (other.how is How.PLACED and other.is_chosen):
         return  # it was put on the CPU on purpose, so the caller's tensors are likely there too
     line = judge.line(origin.at)
     why = {How.FACTORY: f"`{origin.name}` without `device=`, {line}", How.HOST: f"from `{origin.name}`, {line}"}

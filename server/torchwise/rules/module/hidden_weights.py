@@ -39,7 +39,16 @@ def hidden_in(it: Interpreter, module: Instance) -> list[Hidden]:
                 items = [(holder, _loose_weights(it, holder))]
             found += [Hidden(module, name, holder, item, weights, record.at) for item, weights in items if weights]
     registered = set(members.parameters(module)) if found else set()
-    return [hidden for hidden in found if not registered.issuperset(hidden.weights)]
+    merged = {weight.at for weight in registered}  # what stands for several of them is made where they are
+    return [
+        hidden
+        for hidden in found
+        if not all(weight in registered or (weight.at in merged and _is_merged(weight)) for weight in hidden.weights)
+    ]
+
+
+def _is_merged(weight: Tensor) -> bool:
+    return weight.grad.node is None or weight.grad.node.leaf is not weight
 
 
 def hidden_dropout_in(module: Instance) -> list[Hidden]:

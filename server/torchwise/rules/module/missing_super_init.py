@@ -106,6 +106,8 @@ def _check_built(event: Constructed, judge: Judge) -> Iterator[Report]:
     at = Place(judge.it.file, entry)
     if all(isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in entry.body):
         return  # an outline
+    if "abstractmethod" in judge.it.file.decorators(entry):
+        return
     if "__init__(" not in at.text.partition("\n")[2] and isinstance(module.cls.member(judge.it, "forward"), Function):
         yield from _report(judge, module, at.to(entry.body[-1]), _ENDS)
 
