@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from torchwise.engine.events import LookedUp
 from torchwise.engine.heap import Guard, Holder, Mergeable
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
@@ -327,6 +329,8 @@ class Dict(Value, Holder):
         filed = key_of(index)
         if filed in self.entries.known:
             return Items((self.entries.known[filed][1].current(it),)).present()[0]
+        if filed is None and self.entries.known and not self.entries.others and isinstance(at.node, ast.Subscript):
+            it.emit(LookedUp(index, at))
         if filed is not None and self.entries.known:  # a record, whose fields need not be alike
             return Unknown()
         return (self.values() if filed is None else Items(self.entries.others)).any(it).vague(it)

@@ -76,6 +76,14 @@ class Formatted:
 
 
 @dataclass(slots=True)
+class LookedUp:
+    """A dict whose keys are all known constants is asked for a key that is none."""
+
+    key: Value
+    at: Place
+
+
+@dataclass(slots=True)
 class Misfit:
     """A tuple is unpacked into another number of targets than it has items."""
 

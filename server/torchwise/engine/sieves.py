@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
-from torchwise.engine.containers import leaves
+from torchwise.engine.containers import Ordered, Tuple, leaves
 from torchwise.engine.heap import Path
-from torchwise.engine.values import Items
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Items, Unknown
 from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import walk
 
+if TYPE_CHECKING:
+    from torchwise.engine.interpreter import Interpreter
+
 
 def are_mixed(items: Items) -> bool:
-    """Whether they may differ in size or kind, as the layers of a model do and the batches of a loader do not."""
+    """Whether they are known to differ in size or kind, as a model's layers do, or a loader's short last batch."""
     if items.uniform or len(items.values) < 2:
-        return False
-    return not all(leaf.is_scalar for value in items.values[:2] for leaf in leaves(value))
+        return items.has_odd_end
+    known = (leaf for value in items.values[:2] for leaf in leaves(value) if not leaf.is_scalar)
+    return not all(isinstance(leaf, Unknown | Symbolic) for leaf in known)
+
+
+def without_end(it: Interpreter, items: Items) -> Items:
+    """For a user that may stop before the last item."""
+    if not items.has_odd_end:
+        return items
+    *earlier, last = items.values
+    last = Tuple(last.items) if isinstance(last, Ordered) else Unknown() if last.is_mutable else last
+    return Items((*earlier, last.vague(it)), exact=False, uniform=True)
 
 
 class Sieve:

@@ -105,8 +105,10 @@ def _converted_unless_none(it: Interpreter, node: ast.If, test: Condition) -> st
 
 
 def _assert(it: Interpreter, node: ast.Assert) -> bool:
+    frame, sieves = it.frame, it.frame.sieves
+    frame.sieves = ()  # it keeps no item from the code below without failing
     test = condition(it, node.test)
-    it.path = {**it.path, **test.if_true}
+    frame.sieves, it.path = sieves, {**it.path, **test.if_true}
     return test.truth is not False
 
 

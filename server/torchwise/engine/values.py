@@ -232,6 +232,8 @@ class Items(Mergeable):
     uniform: bool = False
     """Every item is like the samples, as a loader's batches are."""
     count: Size | None = None
+    has_odd_end: bool = False
+    """Though they are uniform, the last sample is like the very last item alone."""
 
     @staticmethod
     def of(values: Iterable[Value], exact: bool = True) -> Items:
@@ -257,7 +259,7 @@ class Items(Mergeable):
         return merged
 
     def map(self, change: Callable[[Value], Value]) -> Items:
-        return Items(tuple(map(change, self.present())), self.exact, self.uniform, self.count)
+        return replace(self, values=tuple(map(change, self.present())))
 
     def __add__(self, other: Items) -> Items:
         return Items.of(self.values + other.values, self.exact and other.exact)

@@ -146,7 +146,7 @@ def _batches(it: Interpreter, loader: Instance, call: Call) -> Value:
     finally:
         it.contexts = outer
     it.emit(made)
-    return List(Items(tuple(made.batches), exact=False, uniform=True), call.at)
+    return List(Items(tuple(made.batches), exact=False, uniform=True, has_odd_end=made.is_last_short), call.at)
 
 
 def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
@@ -167,4 +167,4 @@ def make_batches(it: Interpreter, options: Options, call: Call) -> Sampled:
             given = List(Items((sample, draw(it, dataset, at)), False, True, size), at)
             batch = collate.call(it, Call(at, [given]))
             batches.append(unseen_batch(it, options) if isinstance(batch, Unknown) else batch)
-    return Sampled(options, call.at, samples, firsts, batches)
+    return Sampled(options, call.at, samples, firsts, batches, isinstance(sizes[1], int) and sizes[0] != sizes[1])

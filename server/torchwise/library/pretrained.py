@@ -20,12 +20,12 @@ from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
+from torchwise.library.networks import ALL_WEIGHTS, meet_weights, opaque_network
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.library.unseen.results import somewhere
-from torchwise.library.vision import ALL_WEIGHTS, meet_weights, opaque_network
 
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
@@ -62,7 +62,7 @@ def _part(it: Interpreter, model: Instance, call: Call) -> Value:
 @method("forward", owner=PRETRAINED)
 def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
-    return somewhere(it, call.at, meet_weights(it, model, call, first, allows_scalars=False))
+    return somewhere(it, call.at, meet_weights(it, model, call, first))
 
 
 class _Tokenizer(Unknown):

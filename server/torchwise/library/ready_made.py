@@ -7,15 +7,13 @@ from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.engine.values import Unknown, Value
-from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.nn import members
+from torchwise.library.networks import ALL_WEIGHTS, doubt_device, meet_weights, opaque_network
 from torchwise.library.nn.members import MODULE_CLASS, Stored
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.results import somewhere
-from torchwise.library.vision import ALL_WEIGHTS, meet_weights, opaque_network
 
 MODEL, WITH_BUFFERS = "ready_made.Model", "ready_made.Transform"
 _SEGMENTERS = ("Unet", "UnetPlusPlus", "FPN", "PSPNet", "DeepLabV3", "DeepLabV3Plus", "Linknet", "MAnet", "PAN")
@@ -73,14 +71,12 @@ def _metric(it: Interpreter, call: Call) -> Value:
 
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "x", "waveform", "preds"))
-    return somewhere(it, call.at, meet_weights(it, module, call, first, allows_scalars=False))
+    return somewhere(it, call.at, meet_weights(it, module, call, first))
 
 
 def _part(it: Interpreter, module: Instance, call: Call) -> Value:
-    """Its parts may be moved one by one."""
-    for member in members.tensors(module) if constant(call.arg(1)) not in _HARMLESS else ():
-        if member.tensor.facts.device.is_cpu:
-            member.tensor.change(it, device=UNKNOWN)
+    if constant(call.arg(1)) not in _HARMLESS:
+        doubt_device(it, module)
     return Unknown()
 
 

@@ -62,14 +62,15 @@ class Facts(Mergeable):
         kept = [side for side in (self, other) if side.device.kind == device.kind]
         if shape.rest and len(kept) == 1 and kept[0].shape.has_dimensions and not shape.has_dimensions:
             shape = Shape.unknown(has_dimensions=True)  # the device is that side's, and a scalar's would not matter
+        dtype = dtypes.join(self.dtype, other.dtype)
         return Facts(
             device,
-            dtypes.join(self.dtype, other.dtype),
+            dtype,
             shape,
             self.layout if same_layout else layouts.UNKNOWN,
             self.memory.join(other.memory, guard),
             self.grad.join(other.grad, guard),
-            self.dtype_at,
+            self.dtype_at if dtype or self.dtype_at == other.dtype_at else None,
         )
 
 

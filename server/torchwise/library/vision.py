@@ -1,50 +1,56 @@
-"""torchvision's ready-made datasets and models."""
+"""torchvision's ready-made datasets, and the rest of its names."""
 
 from __future__ import annotations
 
-import re
+import ast
 from functools import partial
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import Tuple
+from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import NONE, Number
+from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, TRUE, Const, Number, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.library.classifiers import classifier_model
 from torchwise.library.data import DATASET_CLASS
-from torchwise.library.facts.device import Device, How
+from torchwise.library.facts import graph
+from torchwise.library.facts.device import CPU, How, Origin
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.loading.pictures import Picture
+from torchwise.library.loading.transforms import PACKAGE as TRANSFORMS
 from torchwise.library.loading.transforms import transform_model
 from torchwise.library.methods import method
-from torchwise.library.nn import members
-from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.ops.factories import device_for
-from torchwise.library.ops.meeting import meet
-from torchwise.library.ops.op import Op, Operand
+from torchwise.library.ops.apply import combine
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor, unknown_facts, unknown_tensor
+from torchwise.library.tensor import Tensor, unknown_tensor
+from torchwise.library.unseen.results import result_of_library
 
 _DATASETS = {
     "MNIST": (1, 28), "FashionMNIST": (1, 28), "KMNIST": (1, 28), "CIFAR10": (3, 32), "CIFAR100": (3, 32),
-    "SVHN": (3, 32), "ImageFolder": (3, None),
+    "SVHN": (3, 32), "STL10": (3, 96), "ImageFolder": (3, None), "Flowers102": (3, None), "Food101": (3, None),
 }  # fmt: skip
 """The channels of each dataset's images, and their height and width."""
-_CLASSIFIERS = re.compile(
-    r"torchvision\.models\.(?:resnet|vgg|alexnet|densenet|mobilenet|efficientnet|resnext|squeezenet|vit_|convnext)\w*"
-)
-NETWORK = "torchvision.models.Network"
-ALL_WEIGHTS = "<weights>"
-REGISTRY.classes[NETWORK] = NativeClass(NETWORK, MODULE_CLASS)
+_LENGTHS = {
+    f"torchvision.datasets.{name}": (50_000 if "CIFAR" in name else 60_000, 10_000)
+    for name in _DATASETS
+    if "MNIST" in name or "CIFAR" in name
+}
+"""Of the parts for training and for testing."""
+_LENGTH = ("length",)
 
 
 def _init_dataset(it: Interpreter, dataset: Instance, call: Call) -> Value:
-    position = 2 if dataset.is_a("torchvision.datasets.ImageFolder") else 3
+    position = 3 if any(_DATASETS.get(name.rpartition(".")[2], (0, 0))[1] for name in dataset.cls.natives) else 2
     transform = call.arg(position, "transform", default=NONE)
     is_plain = len(call.args) <= position + 1 and not call.kwargs.keys() & {"target_transform", "loader"}
     it.heap.write(dataset, "transform", transform if is_plain else Unknown())
+    is_training = constant(call.arg(2, "train", default=TRUE))
+    if dataset.cls.api in _LENGTHS and type(is_training) is bool:
+        it.heap.write(dataset, _LENGTH, Learned(_LENGTHS[dataset.cls.api][not is_training]))
     return NONE
 
 
@@ -59,44 +65,30 @@ def _labelled_image(it: Interpreter, dataset: Instance, call: Call, kind: str) -
     return Tuple((image, Number(fresh(least=0))))
 
 
+def _length(it: Interpreter, dataset: Instance, call: Call) -> Value:
+    """Programs take a subset by assigning to `data`."""
+    count = learned(dataset, _LENGTH)
+    return Unknown() if count is None or "data" in dataset.fields or OPEN in dataset.fields else Const(count)
+
+
+def _attribute(it: Interpreter, dataset: Instance, call: Call, kind: str) -> Value:
+    if constant(call.arg(1)) != "data" or not kind.endswith("MNIST") or OPEN in dataset.fields:
+        return Unknown()
+    return _bytes(call.at, "data", Shape((fresh(least=1), 28, 28)))
+
+
+def _bytes(at: Place, name: str, shape: Shape) -> Tensor:
+    device = CPU.from_(Origin(How.HOST, at, name))
+    return unknown_tensor(at, device=device, dtype="uint8", dtype_at=at, shape=shape, grad=graph.NO_GRAD)
+
+
 for _name in _DATASETS:
     _api = f"torchvision.datasets.{_name}"
     REGISTRY.classes[_api] = NativeClass(_api, DATASET_CLASS)
     method("__init__", owner=_api)(_init_dataset)
     method("__getitem__", owner=_api)(partial(_labelled_image, kind=_name))
-    method("__len__", "__getattr__", owner=_api)(lambda it, dataset, call: Unknown())
-
-
-def opaque_network(it: Interpreter, call: Call, cls: str = NETWORK) -> Instance:
-    """A model of which only the device is known. One tensor stands for all of its weights."""
-    network = Instance(REGISTRY.classes[cls], call.at)
-    network.hook(it, "__created__", call.at)
-    weights = Tensor(
-        unknown_facts().but(device=device_for(it, Call(call.at, []), "", how=How.WEIGHTS)), call.at, is_parameter=True
-    )
-    it.heap.write(network, ALL_WEIGHTS, weights)
-    return network
-
-
-def meet_weights(
-    it: Interpreter, network: Instance, call: Call, given: Tensor | None, *, allows_scalars: bool
-) -> Device:
-    """The device of an opaque network's result."""
-    operands = [Operand("input", given, call.source(given))] if given else []
-    operands += [Operand("weight", tensor) for tensor in members.registered(network)]
-    op = Op(it, "forward", network.cls.name, call, {}, layer=network, operands=operands)
-    return meet(op, operands, allows_scalars)
-
-
-@method("__getattr__", owner=NETWORK)
-def _part(it: Interpreter, network: Instance, call: Call) -> Value:
-    return Unknown()
-
-
-@method("forward", owner=NETWORK)
-def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
-    device = meet_weights(it, network, call, as_tensor(it, call.arg(1, "x")), allows_scalars=True)
-    return unknown_tensor(call.at, device=device, shape=Shape.unknown(True))
+    method("__len__", owner=_api)(_length)
+    method("__getattr__", owner=_api)(partial(_attribute, kind=_name))
 
 
 @function("torchvision.utils.make_grid")
@@ -104,11 +96,26 @@ def _grid(it: Interpreter, call: Call) -> Value:
     images = as_tensor(it, call.arg(0, "tensor"), is_required=False)
     if images is None:
         return Unknown()
-    return unknown_tensor(call.at, device=images.facts.device, shape=Shape.of_rank(3))
+    channels = 3 if images.shape.rank == 4 and images.shape.dims[1] in (1, 3) else fresh(least=1)
+    return unknown_tensor(call.at, device=images.facts.device, shape=Shape((channels, fresh(least=1), fresh(least=1))))
+
+
+for _name in ("box_iou", "generalized_box_iou"):
+    function(f"torchvision.ops.{_name}", f"torchvision.ops.boxes.{_name}")(
+        partial(lambda name, it, call: combine(it, name, call, ("boxes1", "boxes2")), _name)
+    )
+
+
+@function(*(f"{TRANSFORMS}.functional.{name}" for name in ("normalize", "resize", "crop", "center_crop", "hflip")))
+def _transformed(it: Interpreter, call: Call) -> Value:
+    image = call.arg(0, "img", "tensor").current(it)
+    if not isinstance(image, Tensor) or isinstance(image.at.node, ast.arg):  # an annotation may stand for a picture
+        return result_of_library(it, call)
+    return unknown_tensor(call.at, device=image.facts.device, shape=Shape.unknown(has_dimensions=True))
 
 
 def _by_name(name: str) -> Model | None:
-    return opaque_network if _CLASSIFIERS.fullmatch(name) else transform_model(name)
+    return classifier_model(name) or transform_model(name)
 
 
 REGISTRY.packages["torchvision"] = _by_name

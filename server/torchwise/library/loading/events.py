@@ -49,6 +49,7 @@ class Sampled:
     firsts: Sequence[Value]
     """Those at the first indices, if they say more than `samples` do."""
     batches: Sequence[Value]
+    is_last_short: bool = False
     has_run: bool = True
     """False for what a loader would give, if unseen code ran it."""
 

@@ -10,7 +10,9 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Value
+from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
+from torchwise.library.numpy.array import Array
 from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import function
 
@@ -39,6 +41,13 @@ class Picture(Foreign):
         if name in ("thumbnail", "putalpha"):  # these work in place
             self.shape = Shape.of_rank(3)
         return super().attribute(it, name, at)
+
+    def array(self, it: Interpreter, at: Place) -> Value:
+        """What NumPy makes of it. A mode that is not known may have more than eight bits."""
+        channels, *extent = self.shape.dims
+        if not isinstance(channels, int):
+            return Foreign("numpy")
+        return Array("uint8", Shape((*extent, channels) if channels > 1 else tuple(extent)), Memory.new(), at)
 
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         if isinstance(other, Picture):

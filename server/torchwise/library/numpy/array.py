@@ -134,7 +134,7 @@ class Array(Value):
             dtype,
             self.shape.join(other.shape),
             self.memory.join(other.memory, guard),
-            self.dtype_at,
+            self.dtype_at if dtype or self.dtype_at == other.dtype_at else None,
             reversed_at=reversed_at,
         )
 

@@ -17,6 +17,8 @@ from torchwise.library import autograd
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
+from torchwise.library.loading.pictures import Picture
+from torchwise.library.loading.tables import Table
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.attributes import array_of
 from torchwise.library.ops.data import data_dtype, data_shape
@@ -40,7 +42,7 @@ def _dtype(value: Value | None, default: str | None) -> str | None:
     return _SPELLINGS.get(str(constant(value) or value.api).rpartition(".")[2])
 
 
-def _new(call: Call, dtype: str | None, shape: Shape, position: int | None = None) -> Value:
+def _new(call: Call, dtype: str | None, shape: Shape, position: int | None = None) -> Array:
     dtype = None if call.partial and call.spread is None else _dtype(call.get(position, "dtype"), dtype)
     return Array(dtype, shape, Memory.new(), call.at, is_contiguous="order" not in call.kwargs)
 
@@ -124,16 +126,15 @@ def _converter(name: str) -> Model:
         data, dtype = call.arg(0, "a", "object"), call.get(1, "dtype")
         hand_to_numpy(it, call, [data], f"`np.{name}`")
         data = array_of(data, call) if isinstance(data, Tensor) else data
+        data = data.array(it, call.at) if isinstance(data, Picture | Table) else data
         if isinstance(data, Array) and name == "asarray" and dtype is None:
             return data
         shape = Shape.unknown() if "ndmin" in call.kwargs else _nested_shape(it, data)
         result = _new(call, data_dtype(it, data, "float64") if not isinstance(data, Unknown) else None, shape, 1)
         cut = next((leaf.cut for leaf in leaves(data) if getattr(leaf, "cut", None)), None)  # type: ignore[attr-defined]
-        return (
-            replace(result, cut=cut, is_contiguous=name == "ascontiguousarray" or isinstance(data, Ordered))
-            if isinstance(result, Array)
-            else result
-        )
+        origin = data.dtype_at if isinstance(data, Array) and data.dtype is None and dtype is None else call.at
+        is_contiguous = name == "ascontiguousarray" or isinstance(data, Ordered)
+        return replace(result, cut=cut, is_contiguous=is_contiguous, dtype_at=origin)
 
     return convert
 

@@ -71,6 +71,8 @@ def _copied(it: Interpreter, call: Call, name: str) -> Value:
     tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
     if not isinstance(data, Plain | Ordered | Range):
         tensor.change(it, layout=layouts.UNKNOWN)
+    if isinstance(data, Array) and data.dtype is None and not call.partial and "dtype" not in call.kwargs:
+        tensor.change(it, dtype_at=data.dtype_at)
     fill_from(it, call, tensor, data)
     return tensor
 

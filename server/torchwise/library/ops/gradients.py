@@ -81,10 +81,11 @@ def keep(op: Op, row: Row, node: Node, results: Sequence[Memory]) -> None:
 def _is_certain_here(op: Op, saved: Saved) -> bool:
     """Whether this call is clear of every exception that the table lists for the save."""
     tensors = [operand.tensor for operand in op.operands]
+    saved_factor = [each.tensor for each in op.operands if each.name == saved.what and op.name == "matmul"]
     padding, mode = op.given("padding"), op.given("padding_mode")
     is_ruled_out = {
         "strided": all(tensor.facts.layout.is_contiguous for tensor in tensors),
-        "batched": all(tensor.shape.rank in (0, 1, 2) for tensor in tensors),
+        "batched": all(tensor.shape.rank in (0, 1, 2) for tensor in saved_factor or tensors),
         "padding": padding is None or (padding.types is not None and "builtins.str" not in padding.types),
         "padding_mode": mode is None or constant(mode) == "zeros",
     }

@@ -138,7 +138,8 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
             grad = autograd.as_view(op.it, grad._replace(split_at=split_at), source)
     elif source is not None and alias == "maybe" and (source.grad.is_leaf or not grad.requires):
         grad = grad if source.grad.requires is False else graph.UNKNOWN  # it may be the source itself
-    origins = (each.tensor.facts.dtype_at for each in op.operands if each.tensor.facts.dtype == dtype)
+    alike = op.operands if dtype else op.operands[:1] if output.dtype == "same" and alias == "view" else ()
+    origins = (each.tensor.facts.dtype_at for each in alike if each.tensor.facts.dtype == dtype)
     result = Tensor(Facts(device, dtype, view.shape, view.layout, memory, grad, next(origins, None) or op.at), op.at)
     if source is not None and (alias == "maybe" or (alias == "view" and grad.base is None)):
         result.may_alias(op.it, source)

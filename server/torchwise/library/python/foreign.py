@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import Ordered, Tuple, leaves
+from torchwise.engine.containers import Dict, Ordered, Tuple, leaves
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -17,9 +17,11 @@ from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import as_tensor, hint
-from torchwise.library.numpy.array import parts_of, reversed_view
+from torchwise.library.numpy.array import Array, parts_of, reversed_view
+from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single
 from torchwise.library.registry import REGISTRY
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor
 
 _PACKAGES = (
@@ -64,10 +66,16 @@ _PLOTS = frozenset(
         "semilogy",
         "loglog",
         "heatmap",
+        "hist",
+        "bar",
+        "barh",
+        "boxplot",
     }
 )
 _OF_ONE_NUMBER = frozenset({"exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tanh", "pow", "isnan", "isfinite"})
-_FITS = frozenset({"fit", "fit_transform", "fit_predict", "transform", "predict", "predict_proba", "score"})
+_FITS = frozenset({
+    "fit", "fit_transform", "fit_predict", "transform", "inverse_transform", "predict", "predict_proba", "score",
+})  # fmt: skip
 _CONVERTING = frozenset({
     "abs", "allclose", "append", "argmax", "argmin", "argsort", "average", "bincount", "clip",
     "corrcoef", "cos", "dot", "exp", "histogram", "isnan", "log", "matmul", "maximum", "median",
@@ -113,6 +121,23 @@ def _source(call: Call, argument: Value, leaf: Value) -> Place | None:
     return call.source(leaf)
 
 
+def _columns(data: Value) -> list[Value]:
+    """pandas keeps a list's tensors, and those without dimensions, as objects."""
+    given = data.values().values if isinstance(data, Dict) else (data,)
+    return [value for value in given if isinstance(value, Tensor) and value.shape.has_dimensions]
+
+
+def _check_picture(it: Interpreter, call: Call) -> None:
+    image = call.arg(0, "X").current(it)
+    if not isinstance(image, Tensor | Array) or image.shape.rank in (None, 2):
+        return
+    first, *_, last = image.shape.dims if image.shape.rank == 3 else (0, 0)
+    are_channels_first = first == 3 and not any(isinstance(size, int) for size in image.shape.dims[1:])
+    if are_channels_first or (isinstance(last, int) and last not in (1, 3, 4)):
+        op = Op.on(it, "imshow", call, image) if isinstance(image, Tensor) else Op(it, "imshow", "", call, {})
+        report(op, f"{{input}} has shape {image.shape}, but `imshow` takes a height, a width, and any colours last")
+
+
 class Foreign(Unknown):
     def __init__(self, package: str, name: str = "") -> None:
         self._package = package
@@ -139,7 +164,12 @@ class Foreign(Unknown):
         if package == "numpy" and self._name.startswith("numpy."):
             hand_to_numpy(it, call, _converted(name, call), f"`np.{name}`")
         elif (package in ("matplotlib", "seaborn") and name in _PLOTS) or (package == "scipy" and name in _SCIPY):
-            hand_to_numpy(it, call, call.args, f"`{name}`")
+            is_by_item = name in ("hist", "bar", "barh", "boxplot")  # a list of single numbers may be read one by one
+            hand_to_numpy(it, call, [a for a in call.args if isinstance(a, Tensor) or not is_by_item], f"`{name}`")
+            if name == "imshow":
+                _check_picture(it, call)
+        elif self._name in ("pandas.DataFrame", "pandas.Series"):
+            hand_to_numpy(it, call, _columns(call.arg(0, "data").current(it)), f"`{name}`")
         elif package == "sklearn" and (name in _FITS or (self._name.startswith("sklearn.metrics.") and name.islower())):
             hand_to_numpy(it, call, call.args, f"scikit-learn's `{name}`")
         elif package == "math" and name in _OF_ONE_NUMBER and isinstance(number := call.get(0), Tensor):

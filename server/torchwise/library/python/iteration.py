@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.classes import Instance
@@ -12,7 +13,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.laziness import Cursor, postponed, runs_at_once
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import Const, Number, Plain, constant, integer
-from torchwise.engine.sieves import are_mixed
+from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, Choice, Filtered, Items, Unknown, Value, is_none, optional
@@ -37,6 +38,7 @@ function("builtins.tuple")(lambda it, call: Tuple(_items(it, call)))
 def _next(it: Interpreter, call: Call) -> Value:
     source = call.arg(0)
     items = source.items if isinstance(source, List) else source.iterate(it, call.at)
+    items = without_end(it, items)
     if not items.values:
         return call.arg(1)
     if isinstance(source, List):  # an iterator moves on; the samples of a long one stay
@@ -85,11 +87,12 @@ def _enumerate(it: Interpreter, call: Call) -> Value:
         for turn, item in enumerate(items.values)
     ]
     pairs = tuple(Tuple(pair) for pair in zip(numbers, items.present(), strict=True))
-    return List(Items(pairs, items.exact, items.uniform, items.count), call.at)
+    return List(replace(items, values=pairs), call.at)
 
 
 def zipped(it: Interpreter, call: Call, sources: list[Value]) -> Items:
     columns = [source.iterate(it, call.at) for source in sources]
+    columns = columns if len(columns) < 2 else [without_end(it, column) for column in columns]
     if all(column.exact for column in columns):
         rows = zip(*(column.values for column in columns), strict=False)
         return Items(tuple(map(Tuple, rows)), uniform=all(column.uniform for column in columns))

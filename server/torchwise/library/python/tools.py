@@ -15,7 +15,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, identity
-from torchwise.engine.sieves import are_mixed
+from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value, optional
 from torchwise.library import process
@@ -131,13 +131,13 @@ def _chain(it: Interpreter, call: Call) -> Value:
 
 @function("itertools.cycle")
 def _cycle(it: Interpreter, call: Call) -> Value:
-    items = call.arg(0).iterate(it, call.at)
+    items = without_end(it, call.arg(0).iterate(it, call.at))
     return List(Items(items.values, exact=False, uniform=items.uniform), call.at)
 
 
 @function("itertools.islice")
 def _some_of(it: Interpreter, call: Call) -> Value:
-    items = call.arg(0).iterate(it, call.at)
+    items = without_end(it, call.arg(0).iterate(it, call.at))
     values = tuple(map(optional, items.present())) if are_mixed(items) else items.values
     return List(Items(values, exact=False, uniform=items.uniform), call.at)
 

@@ -86,11 +86,17 @@ def _recurrent(op: Op) -> Parts:
     width = hidden if projected == 0 else projected if isinstance(projected, int) else fresh()
     if rank is None:
         states = [Shape((size,), Rest(is_present=True)) for size in (width, hidden)]
+        state = shape_of(op, "hx")
+        if state.rank in (2, 3):
+            leading = (op.size("num_layers", default=1) * ways, *state.dims[1:-1])
+            _check_state(op, [Shape((*leading, size)) for size in (width, hidden)])
     else:
         leading = (op.size("num_layers", default=1) * ways, *_batch(op))
         states = [Shape((*leading, size)) for size in (width, hidden)]
         _check_state(op, states)
     output = _with_features(op, width * ways)
+    if rank is None and op.it.is_assuming and op.flag("batch_first"):  # that option means nothing without a batch
+        output = output.with_rank(3) or output
     return Parts([View(output, _time_major(op, output)) if op.flag("batch_first") else output, *states])
 
 

@@ -132,6 +132,8 @@ def _squeeze(op: Op) -> View:
 @rule("expand", "expand_as", "broadcast_to")
 def _expand(op: Op) -> View | Shape:
     source, asked = tensor(op), asked_shape(op, "size", "sizes")
+    if asked.rest and not asked.has_dimensions and source.shape.has_dimensions:
+        return Shape.unknown(has_dimensions=True)
     if asked.rest or source.shape.rest:
         return _expanded_in_front(op, asked, asked.replacing([fresh() if size == -1 else size for size in asked.dims]))
     added = len(asked.dims) - len(source.shape.dims)

@@ -1,7 +1,8 @@
 """A module is called with arguments that its `forward` does not take.
 
 It raises `TypeError`. Type checkers miss it, because `nn.Module.__call__` accepts anything. A `Sequential` takes one
-input, and passes exactly one value from each layer to the next, even if that is a tuple.
+input, and passes exactly one value from each layer to the next, even if that is a tuple. A loss needs its target, and
+`MultiheadAttention` a query, a key and a value.
 
 ## Bad
 
@@ -71,6 +72,9 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
     if forward is not None and forward.api == f"{SEQUENTIAL}.forward" and count > 1:
         message = f"A `Sequential` takes one input, but gets {count}."
         note = (module.at, "It is made here")
+    elif forward is not None and count < (needed := _inputs_of(forward.api or "")):
+        message = f"A `{kind_of(module)}` needs {needed} inputs, but gets {count}."
+        note = (module.at, "It is made here")
     elif isinstance(forward, Function) and isinstance(forward.node, ast.FunctionDef):
         if forward.node.decorator_list or forward.node.name != "forward" or forward.bind(it, call) is not None:
             return
@@ -82,6 +86,14 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
         return
     if _is_certain(it, module, call.at) and not mentions(it, call.at, r"\.forward *=[^=]"):
         yield Report(ERROR, message, call.at, [note])
+
+
+def _inputs_of(forward: str) -> int:
+    """The least that one of torch's layers takes, where that is more than one."""
+    layer = forward.removesuffix(".forward")
+    if not layer.startswith("torch.nn."):
+        return 0
+    return 3 if layer.endswith(".MultiheadAttention") else 2 if layer.endswith(("Loss", ".Transformer")) else 0
 
 
 def _is_certain(it: Interpreter, module: Instance, at: Place) -> bool:

@@ -64,10 +64,10 @@ from torchwise.engine.functions import Function
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import table
+from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
-from torchwise.library.vision import NETWORK
 from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax
@@ -100,7 +100,7 @@ def _rebuilds(judge: Judge) -> dict[ast.AST, _Rebuild]:
     return judge.recall(RULE, dict)
 
 
-@RULE.on(Called, to_api(f"{MODULE}.children"))
+@RULE.on(Called, to_api(f"{MODULE}.children", f"{NETWORK}.children"))
 def _note_rebuild(event: Called, judge: Judge) -> None:
     model = as_module(getattr(event.callee, "receiver", None))
     if model is None:

@@ -3,6 +3,9 @@
 The message suggests the attribute that was most likely meant, and notices a misspelt `__init__`, which never runs.
 A name that any file of the project assigns as an attribute is not reported.
 
+torch's own layers have no `device`, `fit` or `predict`, and containers and activations have no `weight`. A new `fc`
+on a VGG, or a new `classifier` on a ResNet, replaces nothing, and is a warning.
+
 ## Bad
 
 ```python
@@ -49,16 +52,18 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import OPEN, Class, Instance
-from torchwise.engine.events import AttributeRead, NameMissing
+from torchwise.engine.events import AttributeRead, AttributeStored, NameMissing
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.api import names
+from torchwise.library.classifiers import HEADS, design_of
+from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, surroundings, syntax
 from torchwise.rules.finding import Edit
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import as_module, is_users, kind_of, mentions, own_module, running_module
 
 RULE = Rule("TW512", "missing-member", __doc__)
@@ -190,3 +195,16 @@ def _never_constructed(module: Instance, at: Place, method: Place) -> Report:
     message = f"`{kind_of(module)}` has no `__init__`, so the attributes that `{wrong}` sets are never made."
     fix = edits.fix("Rename it to `__init__`", edits.rename_method(method, "__init__"), safe=False)
     return Report(ERROR, message, at, [(method, "Did you mean `__init__`?")], [fix], method, is_intrinsic=True)
+
+
+@RULE.on(AttributeStored)
+def _check_head(event: AttributeStored, judge: Judge) -> Iterator[Report]:
+    """Assigning to a name that a classifier does not use adds a layer, and replaces none."""
+    design, layer, at = design_of(event.owner), as_module(event.value), event.at
+    if design is None or layer is None or event.name not in HEADS or event.name == design.head:
+        return
+    if judge.it.splits or syntax.tests_around(at) or syntax.is_probed(at) or not members.parameters(layer):
+        return
+    if not mentions(judge.it, at, rf"(?:(?<!\bself)\.|{re.escape(at.code.removesuffix(event.name))}){event.name}[(,)]"):
+        message = f"`{design.name}` has no `{event.name}`, so this layer never runs. Its last layer is `{design.head}`."
+        yield Report(WARNING, message, at, raises=False)

@@ -1,7 +1,9 @@
 """A layer or a matrix product gets operands of different dtypes.
 
 Elementwise ops promote, but these do not: torch raises "mat1 and mat2 must have the same dtype". The usual cause is
-NumPy, whose floats are float64, feeding float32 weights. Under autocast only float64 and integers are reported.
+NumPy, whose floats are float64, feeding float32 weights. So are those of pandas and scikit-learn, and an image from
+OpenCV or PIL is uint8. Under autocast only float64 and integers are reported. `torch.LongTensor(x)` and its kin cast
+a list or an array, but refuse a tensor of another dtype.
 
 `huber_loss` promotes too, but its backward pass raises "Found dtype Double but expected Float". So does that of
 `mse_loss` in torch 2.11 or earlier, though not in 2.13.
@@ -40,11 +42,12 @@ from torchwise.library.api.version import torch_version
 from torchwise.library.events import Applied, Backward, Computed
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.graph import Node
+from torchwise.library.loading.tables import is_wide
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
-from torchwise.rules.shape.casts import wrong_dtype
-from torchwise.rules.wording import callee, operand_name, quoted, sentence
+from torchwise.rules.shape.casts import cast, wrong_dtype
+from torchwise.rules.wording import callee, layer_name, operand_name, quoted, sentence
 
 RULE = Rule("TW404", "dtype-mismatch", __doc__)
 _LAST_STRICT_MSE = (2, 11)
@@ -98,6 +101,22 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         op.has_failed = True
         yield wrong_dtype(op, operand, needs, "float32" if wanted == dtypes.SOME_FLOAT else wanted)
         return
+
+
+@RULE.on(Applied)
+def _check_table(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    if op.layer is None or op.row is None or "input" not in op.row.same_dtype:
+        return
+    given, weight = op.operand("input"), op.tensor("weight")
+    if given is None or weight is None or weight.facts.dtype != "float32":
+        return
+    read = given.tensor.facts.dtype_at
+    if is_wide(judge.it, given.tensor.facts.dtype, read):
+        op.has_failed = True
+        name, layer = sentence(operand_name(op, given)), layer_name(op)
+        message = f"{name} is float64 or int64, as pandas read it, but the weights of {layer} are float32."
+        yield Report(ERROR, message, op.at, [(read, "This has the table's dtype")], [cast(op, given, "float32")], read)
 
 
 @RULE.on(Called, to_api(*(f"torch.{name}" for name in dtypes.LEGACY)))

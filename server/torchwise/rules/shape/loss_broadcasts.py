@@ -1,7 +1,8 @@
 """A loss compares tensors of different shapes, which broadcast into something larger than either was meant to be.
 
 A column of shape `(N, 1)` against a row of shape `(N,)` gives all N×N pairs. The loss still goes down, but the model
-learns the mean of the targets. A hand-written difference is reported when the square is reduced to one number.
+learns the mean of the targets. A hand-written difference or accuracy is reported
+when the square is reduced to one number.
 
 ## Bad
 
@@ -32,12 +33,16 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from torchwise.engine.events import Called
+from torchwise.engine.sizes import differ
 from torchwise.library.events import Broadcast, Computed
+from torchwise.library.facts.dtypes import CASTS
+from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op
 from torchwise.library.shapes.losses import REGRESSION
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW402", "loss-broadcasts", __doc__)
@@ -48,11 +53,15 @@ class _Notes:
     squares: dict[Op | Tensor, Report] = field(default_factory=dict)
 
 
+def _is_column_of(column: Shape, row: Shape) -> bool:
+    return column.dims[len(row.dims) :] == (1,) and not any(map(differ, column.dims, row.dims))
+
+
 def _report(event: Broadcast) -> Report:
     op, sides = event.op, (event.column, event.row)
     a, b = (f"{operand_name(op, side)} has shape {side.tensor.shape}" for side in sides)
     message = f"{sentence(a)} and {b}, so they broadcast instead of being compared item by item."
-    column = next((x for x, y in (sides, sides[::-1]) if x.tensor.shape.dims == (*y.tensor.shape.dims, 1)), None)
+    column = next((x for x, y in (sides, sides[::-1]) if _is_column_of(x.tensor.shape, y.tensor.shape)), None)
     fix = edits.fix("Drop the last dimension", edits.suffix(column and column.source, ".squeeze(-1)"), safe=False)
     return Report(
         WARNING,
@@ -96,3 +105,10 @@ def _follow(event: Computed, judge: Judge) -> Iterator[Report]:
         pending[event.result] = report
     elif report is not None and event.result.shape.rank == 0 and op.name in ("mean", "sum"):
         yield report
+
+
+@RULE.on(Called, to_api(*(f"torch.Tensor.{name}" for name in (*CASTS, "to", "type", "cpu"))))
+def _follow_cast(event: Called, judge: Judge) -> None:
+    pending, source = judge.notes(_Notes).squares, getattr(event.callee, "receiver", None)
+    if isinstance(source, Tensor) and isinstance(event.result, Tensor) and source in pending:
+        pending[event.result] = pending[source]

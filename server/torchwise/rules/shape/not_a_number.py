@@ -1,7 +1,8 @@
-"""A tensor is used where Python needs a plain number: in a format, in `round`, or as JSON.
+"""A tensor is used where Python needs a plain number: in a format, in `round`, as JSON, or as a key.
 
 A format such as `:.2f` works for a tensor without dimensions, but not for any other, even one of shape `(1,)`.
-`round` and `json` take no tensor at all.
+`round` and `json` take no tensor at all. A dict, a set and a `Counter` tell tensors apart by identity, so a look-up
+raises `KeyError`, and equal labels are counted one by one.
 
 ## Bad
 
@@ -32,13 +33,13 @@ import string
 from collections.abc import Iterator
 
 from torchwise.engine.containers import Dict, Ordered, contents
-from torchwise.engine.events import Called, Formatted
+from torchwise.engine.events import Called, Formatted, LookedUp
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, named, to_api
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named, to_api
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW412", "not-a-number", __doc__)
@@ -101,6 +102,23 @@ def _check_round(event: Called, judge: Judge) -> Iterator[Report]:
     if isinstance(given, Tensor) and given.shape.rank is not None and _is_sure(at, written, judge):
         message = f"{sentence(quoted(written, 'this'))} is a tensor, which Python's `round` does not take."
         yield Report(ERROR, message, at, fixes=[_as_item(given, written)])
+
+
+@RULE.on(LookedUp)
+def _check_key(event: LookedUp, judge: Judge) -> Iterator[Report]:
+    key, written = event.key, event.at.to(getattr(event.at.node, "slice", event.at.node))
+    if isinstance(key, Tensor) and key.shape.rank is not None and _is_sure(event.at, written, judge):
+        message = f"{sentence(quoted(written, 'this'))} is a tensor, which a dict finds by identity and not by value."
+        yield Report(ERROR, message, written, [(key.at, "This is a tensor")], [_as_item(key, written)])
+
+
+@RULE.on(Called, to_api("builtins.set", "collections.Counter"))
+def _check_distinct(event: Called, judge: Judge) -> Iterator[Report]:
+    given, written = event.call.get(0), syntax.argument(event.call.at, 0, "iterable")
+    if isinstance(given, Tensor) and given.shape.rank == 1 and _is_sure(event.call.at, written, judge):
+        message = f"Each item of {quoted(written, 'this tensor')} is a tensor of its own, so no two count as equal."
+        fix = edits.fix("Use `.tolist()`", edits.suffix(written, ".tolist()"), safe=False)
+        yield Report(WARNING, message, event.call.at, fixes=[fix], raises=False)
 
 
 @RULE.on(Called, to_api("json.dump", "json.dumps"))

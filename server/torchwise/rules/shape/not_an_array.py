@@ -1,7 +1,8 @@
 """A tensor is given to a function that takes only NumPy arrays.
 
 `np.sum`, `np.mean`, `np.max` and their kin call the tensor's method of that name with NumPy's keywords, which raises a
-`TypeError`. `torch.from_numpy` raises "expected np.ndarray (got Tensor)".
+`TypeError`. `torch.from_numpy` raises "expected np.ndarray (got Tensor)". `Image.fromarray` and OpenCV take no tensor
+either.
 
 ## Bad
 
@@ -42,11 +43,12 @@ from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW409", "not-an-array", __doc__)
 _REDUCTIONS = ("sum", "mean", "std", "var", "max", "min", "amax", "amin", "prod", "any", "all")
+_OF_PICTURES = ("PIL.Image.fromarray", "cv2.imwrite", "cv2.resize", "cv2.cvtColor")
 
 
-@RULE.on(Called, to_api("torch.from_numpy", *(f"numpy.{name}" for name in _REDUCTIONS)))
+@RULE.on(Called, to_api("torch.from_numpy", *_OF_PICTURES, *(f"numpy.{name}" for name in _REDUCTIONS)))
 def _check(event: Called, judge: Judge) -> Iterator[Report]:
-    call, given = event.call, event.call.get(0)
+    call, given = event.call, event.call.get(int(event.callee.api == "cv2.imwrite"))
     if not isinstance(given, Tensor):
         return
     device = given.facts.device

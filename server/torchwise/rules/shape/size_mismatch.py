@@ -83,7 +83,8 @@ def _note_fitting(event: ModuleRan, judge: Judge) -> None:
 @RULE.on(SizeMismatch)
 def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     op = event.op
-    shapes = [str(operand.tensor.shape) for operand in op.operands]
+    is_state = event.problem.startswith("{hx}")  # an LSTM's two states are alike
+    shapes = [] if is_state else [str(operand.tensor.shape) for operand in op.operands]
     if any("?" in shape and shapes.count(shape) > 1 for shape in shapes):
         return  # the sizes that differ are guesses without names, which nobody could check
     names = {operand.name: operand_name(op, operand) for operand in reversed(op.operands)}

@@ -2,7 +2,7 @@
 
 Unlike NumPy, torch converts nothing by itself: `torch.sqrt(2)` and `torch.mean([a, b])` raise `TypeError`. `cat` and
 `stack` need one list of tensors. An LSTM's state is a pair, and a GRU's is not. A layer that was built with
-`bias=False` has `None` there, which cannot be initialised.
+`bias=False` has `None` there, which cannot be initialised. No tensor can be made from strings or from a data frame.
 
 ## Bad
 
@@ -32,12 +32,14 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import List, Ordered, Tuple
+from torchwise.engine.containers import Dict, List, Ordered, Tuple
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, constant
 from torchwise.engine.values import Value, is_none
 from torchwise.library.events import Applied
+from torchwise.library.facts.dtypes import LEGACY
+from torchwise.library.loading.tables import Table
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
@@ -67,6 +69,10 @@ def _kind(value: Value | None) -> str | None:
     """Of a value that is surely no tensor."""
     if isinstance(value, Array) and value.shape.has_dimensions:
         return "a NumPy array"
+    if isinstance(value, Dict):
+        return "a dict"
+    if isinstance(value, Table) and value.is_frame:
+        return "a data frame"
     if isinstance(value, List) and isinstance(value.at.node, ast.List | ast.ListComp):
         return "a list"
     return "a number" if isinstance(value, Plain) and value.kind in ("int", "float") else None
@@ -76,6 +82,8 @@ def _converted(value: Value, written: Place | None) -> Fix | None:
     torch = written and syntax.spelling(written, "torch")
     items = value.items.present() if isinstance(value, Ordered) else []
     if not written or not torch or not all(isinstance(item, Tensor | Plain) for item in items):
+        return None
+    if isinstance(value, Table | Dict):
         return None
     function = "stack" if any(isinstance(item, Tensor) for item in items) else "as_tensor"
     return edits.fix(f"Use `{function}`", edits.wrap(written, f"{torch}.{function}(", ")"), safe=False)
@@ -119,6 +127,23 @@ def _check_data(event: Called, judge: Judge) -> Iterator[Report]:
     for position, value in enumerate(call.args) if not call.spread and not judge.it.splits else ():
         if not (wants_array and isinstance(value, Array)):
             yield from _refused(call, value, syntax.argument(call.at, position, ""), need)
+
+
+@RULE.on(Called, to_api("torch.tensor", "torch.as_tensor", "torch.Tensor", *(f"torch.{name}" for name in LEGACY)))
+def _check_numbers(event: Called, judge: Judge) -> Iterator[Report]:
+    call, data, written = event.call, event.call.get(0), syntax.argument(event.call.at, 0, "data")
+    if data is None or written is None or judge.it.splits or syntax.is_probed(call.at):
+        return
+    name, maker = sentence(quoted(written, "this")), callee(call.at, "this call")
+    if isinstance(data, Table) and data.is_frame:
+        fix = edits.fix("Take its array", edits.suffix(written, ".to_numpy()"), safe=True)
+        yield Report(ERROR, f"{name} is a data frame, which {maker} cannot read.", written, fixes=[fix])
+    elif isinstance(data, Ordered) and data.items.exact and any(map(_is_text, data.items.values)):
+        yield Report(ERROR, f"{name} holds strings, but {maker} needs numbers. Map each to an index first.", written)
+
+
+def _is_text(value: Value) -> bool:
+    return isinstance(value, Const) and isinstance(value.value, str) and value.value != ""
 
 
 @RULE.on(Called, lambda topic: topic.has_keywords and topic.api.startswith("torch.nn.") and topic.api.endswith("Loss"))
@@ -194,7 +219,7 @@ def _check_layer_input(event: Applied, judge: Judge) -> Iterator[Report]:
     if not op.others or not is_layer or op.name not in STRICT_LAYERS or it.splits:
         return
     for name, value in op.others:
-        is_sure = isinstance(value, List | Const) and op.args.get(name) is value
+        is_sure = isinstance(value, List | Dict | Const) and op.args.get(name) is value
         if name in ("input", "target") and is_sure and (written := op.call.source(value)):
             yield from _refused(op.call, value, written)
 

@@ -53,11 +53,11 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
+from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
-from torchwise.library.vision import NETWORK
 from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import WARNING, Judge, Report, Rule

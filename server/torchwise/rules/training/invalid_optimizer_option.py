@@ -1,7 +1,8 @@
 """An optimizer gets an option that it refuses, or lacks one that it needs.
 
 A learning rate that is read from a command line or a YAML file is easily a string. `betas` is a pair, Nesterov
-momentum needs a `momentum`, and `LBFGS` evaluates the loss itself, so its `step` needs a closure.
+momentum needs a `momentum`, and `LBFGS` evaluates the loss itself, so its `step` needs a closure. Adam and most
+others refuse the gradient of an embedding with `sparse=True`. That is a warning, as a tied layer can make it dense.
 
 ## Bad
 
@@ -32,14 +33,17 @@ from collections.abc import Iterator
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
+from torchwise.engine.heap import entries
 from torchwise.engine.scalars import Const, Plain, constant
-from torchwise.library.optim import OPTIMIZER
+from torchwise.library.optim import HELD, OPTIMIZER
+from torchwise.library.tensor import HAS_GRAD
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, named
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW629", "invalid-optimizer-option", __doc__)
+ONLY_DENSE = frozenset({"Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Adadelta", "ASGD", "Rprop"})
 
 
 def _problem(api: str, call: Call) -> str | None:
@@ -76,3 +80,14 @@ def _check_closure(event: Called, judge: Judge) -> Iterator[Report]:
     is_lbfgs = isinstance(optimizer, Instance) and optimizer.cls.api == "torch.optim.LBFGS"
     if is_lbfgs and not call.values() and not call.partial and not judge.it.splits and not judge.it.is_dispatching:
         yield Report(ERROR, "`LBFGS` computes the loss itself, so `step` needs a closure that returns it.", call.at)
+
+
+@RULE.on(Called, named("step"))
+def _check_sparse(event: Called, judge: Judge) -> Iterator[Report]:
+    optimizer = getattr(event.callee, "receiver", None)
+    name = (optimizer.cls.api or "").rpartition(".")[2] if isinstance(optimizer, Instance) else ""
+    for weight in entries(optimizer, HELD) if isinstance(optimizer, Instance) and name in ONLY_DENSE else ():
+        flag = syntax.argument(weight.at, None, "sparse") if HAS_GRAD in weight.fields else None
+        if flag is not None and flag.code == "True" and syntax.last_name(weight.at).startswith("Embedding"):
+            message = f"`{name}` takes no sparse gradients. Give this embedding to `SparseAdam`, `Adagrad` or `SGD`."
+            yield Report(WARNING, message, event.call.at, [(flag, "This makes its gradient sparse")])

@@ -7,8 +7,8 @@ import re
 from torchwise.engine.classes import Instance
 from torchwise.engine.scalars import FALSE, Const, constant
 from torchwise.engine.values import Value
+from torchwise.library.classifiers import NETWORK
 from torchwise.library.nn import members
-from torchwise.library.vision import NETWORK
 from torchwise.rules.rule import Judge
 
 _NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|_bn\b")

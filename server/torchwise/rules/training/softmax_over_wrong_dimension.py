@@ -1,7 +1,9 @@
 """A softmax runs over a dimension that does not hold the classes.
 
 Over a layer's single output it is always 1, and `cross_entropy` with one class is always 0, so nothing is learned.
-Over the batch, it makes each sample's scores depend on the other samples. The second is reported only where the
+`argmax` there is always 0 too, so the accuracy never moves.
+
+Over the batch, a softmax makes each sample's scores depend on the other samples. That is reported only where the
 result goes to `nll_loss`, which takes its classes from dimension 1.
 
 ## Bad
@@ -30,6 +32,7 @@ layer two outputs. The automatic fix is not marked safe, because the values chan
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from torchwise.engine.heap import learned
@@ -44,6 +47,7 @@ from torchwise.rules.training.outputs import axis_of
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW624", "softmax-over-wrong-dimension", __doc__)
+_OVER_CLASSES = frozenset({"softmax", "log_softmax", "cross_entropy", "nll_loss", "argmax", "max"})
 
 
 def _single_outputs(judge: Judge) -> dict[Tensor, tuple[Place, int]]:
@@ -59,6 +63,8 @@ def _over_batch(judge: Judge) -> dict[Tensor, Place]:
 @RULE.on(Computed)
 def _note(event: Computed, judge: Judge) -> None:
     op = event.op
+    if op.name == "sigmoid" and op.input in (singles := _single_outputs(judge)):
+        singles[event.result] = singles[op.input]
     if op.name not in ("linear", "conv2d", "log_softmax") or not (rank := event.result.shape.rank):
         return
     built = learned(op.layer, BUILT) if op.layer else None
@@ -80,8 +86,9 @@ def _constant_result(op: Op, tensor: Tensor, judge: Judge) -> Report | None:
     if layer is None or axis != (1 if op.name == "cross_entropy" else axis_of(op)):
         return None
     name = sentence(quoted(op.operands[0].source, "the input"))
+    what = "the index that `max` gives" if op.name == "max" else f"`{op.name}` over it"
     message = (
-        f"{name} has a single score for each sample ({judge.line(layer)}), so `{op.name}` over it is always "
+        f"{name} has a single score for each sample ({judge.line(layer)}), so {what} is always "
         f"{1 if op.name == 'softmax' else 0}."
     )
     # An option that is unknown may choose this branch only together with a wider layer.
@@ -89,10 +96,20 @@ def _constant_result(op: Op, tensor: Tensor, judge: Judge) -> Report | None:
     return Report(severity, message, op.at, [(layer, "This layer has one output")], cause=layer, raises=False)
 
 
+def _takes_index(call: Place) -> bool:
+    """`_, index = max(...)`, `max(...)[1]` or `max(...).indices`."""
+    target, outer = call.assigned_to, call.parent
+    if target is not None:
+        return isinstance(target.node, ast.Tuple) and target.code.lstrip("(").startswith("_,")
+    return outer is not None and outer.code.removeprefix(call.code) in ("[1]", ".indices")
+
+
 @RULE.on(Applied)
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
-    if op.name not in ("softmax", "log_softmax", "cross_entropy", "nll_loss") or (tensor := op.input) is None:
+    if op.name not in _OVER_CLASSES or (tensor := op.input) is None:
+        return
+    if op.name in ("argmax", "max") and (op.given("dim") is None or (op.name == "max" and not _takes_index(op.at))):
         return
     if op.name != "nll_loss":
         if report := _constant_result(op, tensor, judge):

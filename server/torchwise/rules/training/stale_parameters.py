@@ -47,11 +47,11 @@ from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
+from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, Finished
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
-from torchwise.library.vision import NETWORK
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.training.timeline import Act, Kind, Timeline, new_act, optimizer_text, timeline_of

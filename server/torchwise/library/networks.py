@@ -1,0 +1,41 @@
+"""What the models of other libraries share: layers that we cannot see, and one tensor for all their weights."""
+
+from __future__ import annotations
+
+from torchwise.engine.calls import Call
+from torchwise.engine.classes import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.library.facts.device import UNKNOWN, Device, How
+from torchwise.library.facts.shape import Shape
+from torchwise.library.nn import members
+from torchwise.library.ops.factories import device_for
+from torchwise.library.ops.meeting import meet
+from torchwise.library.ops.op import Op, Operand
+from torchwise.library.registry import REGISTRY
+from torchwise.library.tensor import Tensor, unknown_facts
+
+ALL_WEIGHTS = "<weights>"
+
+
+def opaque_network(it: Interpreter, call: Call, cls: str) -> Instance:
+    network = Instance(REGISTRY.classes[cls], call.at)
+    network.hook(it, "__created__", call.at)
+    device = device_for(it, Call(call.at, []), "", how=How.WEIGHTS)
+    facts = unknown_facts().but(device=device, shape=Shape.unknown(has_dimensions=True))
+    it.heap.write(network, ALL_WEIGHTS, Tensor(facts, call.at, is_parameter=True))
+    return network
+
+
+def meet_weights(it: Interpreter, network: Instance, call: Call, given: Tensor | None) -> Device:
+    """The device of its result."""
+    operands = [Operand("input", given, call.source(given))] if given else []
+    operands += [Operand("weight", tensor) for tensor in members.registered(network)]
+    op = Op(it, "forward", network.cls.name, call, {}, layer=network, operands=operands)
+    return meet(op, operands, allows_scalars=False)
+
+
+def doubt_device(it: Interpreter, network: Instance) -> None:
+    """Code that reaches into it may move its parts one by one."""
+    for member in members.tensors(network):
+        if member.tensor.facts.device.is_cpu:
+            member.tensor.change(it, device=UNKNOWN)
