@@ -233,6 +233,10 @@ def key_of(value: Value) -> Hashable | None:
     return ("api", value.api) if value.api else None
 
 
+def _is_object(value: Value) -> bool:
+    return value.is_mutable and not isinstance(value, Ordered | Dict | Choice)
+
+
 @dataclass(eq=False)
 class Entries(Mergeable):
     """A dict's contents; never changed."""
@@ -252,6 +256,9 @@ class Entries(Mergeable):
         names_field = isinstance(key, Tuple) and any(isinstance(constant(part), str) for part in key.items.values)
         if names_field and not value.is_mutable:  # the other fields need not be alike, but an object must stay in reach
             value = Unknown()
+        earlier = [old.then if isinstance(old, Choice) else old for old in self.others[-1:]]
+        if _is_object(value) and earlier and _is_object(earlier[0]) and earlier[0] is not value:
+            value = Choice((Guess(), True), value, earlier[0])  # layers, say, of which the last is not the first
         return Entries(known, (value,))  # it may have replaced any earlier sample
 
     def join(self, it: Interpreter, other: Entries, guard: Guard) -> Entries:
@@ -338,6 +345,8 @@ class Dict(Value, Holder):
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
         if isinstance(index, Tuple | Number):
             it.heap.write(self, "other key", index)
+        if key_of(index) is None and it.frame.sieves and it.is_sifting:
+            value = value.vague(it)  # it stands for whichever items pass
         entries, key = self.entries.stored(it, index, value), getattr(at.node, "slice", at.node)
         if self.entries.others and key_of(index) is None and (dotted_name(key) or "").startswith("self."):
             entries = Entries(entries.known, (value, Unknown()))  # a configured field, unlike the others

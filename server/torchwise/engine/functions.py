@@ -21,7 +21,7 @@ from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import SHARED, Scope
 from torchwise.engine.sieves import Sieve, are_mixed
 from torchwise.engine.values import Items, Unknown, Value
-from torchwise.project.bindings import outer_changes
+from torchwise.project.bindings import outer_changes, outer_stores
 from torchwise.project.module import FunctionNode, ModuleFile
 
 if TYPE_CHECKING:
@@ -130,6 +130,16 @@ class Function(Value):
             owner = self.scope.module if isinstance(declaration, ast.Global) else self.scope.owner_of(name)
             if declaration or isinstance(owner.fields.get(name), List | Dict):
                 owner.share(it, name)
+        for name, attribute in outer_stores(self.node):
+            holder = self.scope.owner_of(name).fields.get(name)
+            if (
+                isinstance(holder, Holder)
+                and getattr(holder, "is_mutable", False)
+                and attribute not in entries(holder, SHARED)
+            ):
+                it.heap.append(holder, SHARED, attribute)
+                if attribute in holder.fields:
+                    it.heap.write(holder, attribute, Unknown())
         return ()
 
     def is_left_to_subclasses(self, call: Call) -> bool:

@@ -17,19 +17,17 @@ from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
 from torchwise.library.events import Applied
-from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_device, meet_weights, opaque_network
+from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor, unknown_tensor
-from torchwise.library.unseen.results import somewhere
 
 NETWORK, _SEGMENTER = "torchvision.models.Network", "torchvision.models.Segmenter"
 REGISTRY.classes[NETWORK] = NativeClass(NETWORK, MODULE_CLASS)
@@ -72,9 +70,7 @@ def design_of(network: Value) -> Design | None:
 def _build(design: Design, it: Interpreter, call: Call) -> Value:
     network = opaque_network(it, call, NETWORK)
     it.heap.write(network, _DESIGN, Learned(design))
-    weights = network.fields[ALL_WEIGHTS]
-    weights.change(it, dtype=process.default_dtype(it), dtype_at=call.at)
-    weights.make_leaf(it, call.at)
+    network.fields[ALL_WEIGHTS].change(it, dtype=process.default_dtype(it), dtype_at=call.at)
     return network
 
 
@@ -92,12 +88,17 @@ def _by_name(it: Interpreter, call: Call) -> Value:
     return _build(design, it, call) if design else it.unknown_call(call)
 
 
+@function("torch.hub.load")
+def _from_hub(it: Interpreter, call: Call) -> Value:
+    is_torchvision = str(constant(call.get(0, "repo_or_dir"))).partition(":")[0] == "pytorch/vision"
+    design = design_named(constant(call.get(1, "model"))) if is_torchvision else None
+    return _build(design, it, call) if design else it.unknown_call(call)
+
+
 def _open(it: Interpreter, network: Instance) -> None:
     """Its parts may be replaced, frozen, cast or moved one by one."""
     it.heap.write(network, _OPENED, TRUE)
-    doubt_device(it, network)
-    if isinstance(weights := network.fields.get(ALL_WEIGHTS), Tensor):
-        weights.change(it, dtype=None, grad=graph.UNKNOWN if weights.grad.requires else weights.grad)
+    doubt_weights(it, network)
 
 
 def _is_stock(network: Instance) -> bool:
@@ -151,7 +152,7 @@ class _Stage(Unknown):
     def call(self, it: Interpreter, call: Call) -> Value:
         given = as_tensor(it, call.get(0))
         extent = (1, 1) if self._is_pooled else (fresh(least=1), fresh(least=1))
-        device = given.facts.device if given and not given.facts.device.is_cpu else UNKNOWN
+        device = given.facts.device if given else UNKNOWN
         return unknown_tensor(call.at, device=device, shape=Shape((_batch_size(given), self._channels, *extent)))
 
 
@@ -185,7 +186,7 @@ def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     images, design = as_tensor(it, call.arg(1, "x")), design_of(network)
     device = meet_weights(it, network, call, images)
     if design is not None and design.name in _MAY_GIVE_TUPLES:
-        return somewhere(it, call.at, device)
+        return result_on(it, network, call.at, device)
     if images is None or design is None or not _is_stock(network):
         return unknown_tensor(call.at, device=device, shape=Shape.unknown(True))
     _check_images(it, network, call, images)

@@ -156,7 +156,11 @@ def _without_effect(it: Interpreter, call: Call) -> Value:
 
 
 @function(
-    "torch.jit.is_scripting", "torch.jit.is_tracing", "torch.onnx.is_in_onnx_export", "torch.compiler.is_compiling"
+    "torch.jit.is_scripting",
+    "torch.jit.is_tracing",
+    "torch.onnx.is_in_onnx_export",
+    "torch.compiler.is_compiling",
+    "torchvision._is_tracing",
 )
 def _is_compiling(it: Interpreter, call: Call) -> Value:
     return boolean(False)

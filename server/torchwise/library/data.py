@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.conditions import condition_of
@@ -9,6 +11,7 @@ from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
+from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, Const, Number, Plain, constant
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Unknown, Value
@@ -78,6 +81,24 @@ def _subset_item(it: Interpreter, subset: Instance, call: Call) -> Value:
     """Anything but a number may select many samples at once."""
     index = Number(fresh(least=0)) if isinstance(call.args[1], Plain) else Unknown()
     return subset.attribute(it, "dataset", call.at).item(it, index, call.at)
+
+
+class _Concatenated(Unknown):
+    def __init__(self, datasets: Sequence[Value]) -> None:
+        self._datasets = datasets
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        ends = dict.fromkeys((self._datasets[0], self._datasets[-1]))
+        return Items(tuple(draw(it, dataset, at) for dataset in ends)).any(it)
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        return self._datasets
+
+
+@function("torch.utils.data.ConcatDataset")
+def _concatenate(it: Interpreter, call: Call) -> Value:
+    datasets = call.arg(0, "datasets").iterate(it, call.at).present()
+    return _Concatenated(datasets) if datasets else Unknown()
 
 
 @function("torch.utils.data.random_split")

@@ -24,6 +24,7 @@ from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
 
 _PARTS = ("unpack", "[]")
+_OUTPUTS = (".logits", ".last_hidden_state", ".pooler_output")
 
 
 class Hint(NamedTuple):
@@ -93,6 +94,8 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     if value.step in _PARTS and (loaded := it.memo.get((value.parent, "loaded"))):
         return Hint(loaded, batch_levels=1)
     outer = hint(it, value.parent)
+    if value.step in _OUTPUTS and outer.tracked == "weights":
+        return Hint(outer.device, is_array=True, tracked="weights")
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
     if value.step in _PARTS and outer.batch_levels > 1 and not outer.is_array:

@@ -5,14 +5,20 @@ from __future__ import annotations
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
+from torchwise.library import process
+from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device, How
 from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import hint, set_hint
 from torchwise.library.nn import members
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_facts
+from torchwise.library.unseen.results import somewhere
 
 ALL_WEIGHTS = "<weights>"
 
@@ -22,7 +28,9 @@ def opaque_network(it: Interpreter, call: Call, cls: str) -> Instance:
     network.hook(it, "__created__", call.at)
     device = device_for(it, Call(call.at, []), "", how=How.WEIGHTS)
     facts = unknown_facts().but(device=device, shape=Shape.unknown(has_dimensions=True))
-    it.heap.write(network, ALL_WEIGHTS, Tensor(facts, call.at, is_parameter=True))
+    weights = Tensor(facts, call.at, is_parameter=True)
+    weights.make_leaf(it, call.at)
+    it.heap.write(network, ALL_WEIGHTS, weights)
     return network
 
 
@@ -34,8 +42,17 @@ def meet_weights(it: Interpreter, network: Instance, call: Call, given: Tensor |
     return meet(op, operands, allows_scalars=False)
 
 
-def doubt_device(it: Interpreter, network: Instance) -> None:
-    """Code that reaches into it may move its parts one by one."""
+def result_on(it: Interpreter, network: Instance, at: Place, device: Device) -> Value:
+    """A tensor, or something that holds tensors."""
+    result, weights = somewhere(it, at, device), network.fields[ALL_WEIGHTS]
+    is_tracked = isinstance(weights, Tensor) and weights.grad.requires and process.grad_mode(it)
+    return set_hint(it, result, hint(it, result)._replace(tracked="weights")) if is_tracked else result
+
+
+def doubt_weights(it: Interpreter, network: Instance) -> None:
+    """Code that reaches into it may move, cast or freeze its parts one by one."""
     for member in members.tensors(network):
         if member.tensor.facts.device.is_cpu:
             member.tensor.change(it, device=UNKNOWN)
+    if isinstance(weights := network.fields[ALL_WEIGHTS], Tensor):
+        weights.change(it, dtype=None, grad=graph.UNKNOWN if weights.grad.requires else weights.grad)

@@ -20,12 +20,11 @@ from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, meet_weights, opaque_network
+from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_tensor
-from torchwise.library.unseen.results import somewhere
 
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
@@ -54,15 +53,15 @@ def _part(it: Interpreter, model: Instance, call: Call) -> Value:
     name, weights = constant(call.arg(1)), model.fields[ALL_WEIGHTS]
     if isinstance(weights, Tensor) and name == "device":
         return DeviceValue(weights.facts.device)
-    if isinstance(weights, Tensor) and name not in _HARMLESS and weights.facts.device.is_cpu:
-        weights.change(it, device=UNKNOWN)  # its parts may be moved one by one
+    if name not in _HARMLESS:
+        doubt_weights(it, model)
     return Unknown()
 
 
 @method("forward", owner=PRETRAINED)
 def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
-    return somewhere(it, call.at, meet_weights(it, model, call, first))
+    return result_on(it, model, call.at, meet_weights(it, model, call, first))
 
 
 class _Tokenizer(Unknown):

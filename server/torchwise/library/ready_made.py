@@ -7,13 +7,13 @@ from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.engine.values import Unknown, Value
+from torchwise.library.facts import graph
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_device, meet_weights, opaque_network
+from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
 from torchwise.library.nn.members import MODULE_CLASS, Stored
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.results import somewhere
 
 MODEL, WITH_BUFFERS = "ready_made.Model", "ready_made.Transform"
 _SEGMENTERS = ("Unet", "UnetPlusPlus", "FPN", "PSPNet", "DeepLabV3", "DeepLabV3Plus", "Linknet", "MAnet", "PAN")
@@ -51,7 +51,7 @@ def _transform(it: Interpreter, call: Call) -> Value:
     if call.partial or not call.kwargs.keys().isdisjoint({"window_fn", "wkwargs", "melkwargs", "speckwargs"}):
         return it.unknown_call(call)
     module = _build(it, call, WITH_BUFFERS)
-    it.heap.write(module, ALL_WEIGHTS, Tensor(module.fields[ALL_WEIGHTS].facts, call.at))
+    it.heap.write(module, ALL_WEIGHTS, Tensor(module.fields[ALL_WEIGHTS].facts.but(grad=graph.UNKNOWN), call.at))
     it.heap.write(module, ("stored", ALL_WEIGHTS), Stored(call.at, is_buffer=True))
     return module
 
@@ -71,12 +71,12 @@ def _metric(it: Interpreter, call: Call) -> Value:
 
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "x", "waveform", "preds"))
-    return somewhere(it, call.at, meet_weights(it, module, call, first))
+    return result_on(it, module, call.at, meet_weights(it, module, call, first))
 
 
 def _part(it: Interpreter, module: Instance, call: Call) -> Value:
     if constant(call.arg(1)) not in _HARMLESS:
-        doubt_device(it, module)
+        doubt_weights(it, module)
     return Unknown()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from functools import partial
 
 from torchwise.engine.calls import Call, Model
@@ -11,7 +12,7 @@ from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import NONE, TRUE, Const, Number, constant
+from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.classifiers import classifier_model
@@ -22,9 +23,10 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.loading.pictures import Picture
 from torchwise.library.loading.transforms import PACKAGE as TRANSFORMS
-from torchwise.library.loading.transforms import transform_model
+from torchwise.library.loading.transforms import steps_of, transform_model
 from torchwise.library.methods import method
 from torchwise.library.ops.apply import combine
+from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.library.unseen.results import result_of_library
@@ -114,7 +116,16 @@ def _transformed(it: Interpreter, call: Call) -> Value:
     return unknown_tensor(call.at, device=image.facts.device, shape=Shape.unknown(has_dimensions=True))
 
 
+def _other_dataset(it: Interpreter, call: Call) -> Value:
+    """Its samples are on the CPU, unless a transform of the program's moves them."""
+    steps = [step for value in call.values() for step in steps_of(value.current(it))]
+    is_stock = all(isinstance(step, Plain | Foreign) or getattr(step, "kind", "Lambda") != "Lambda" for step in steps)
+    return Foreign("torchvision") if is_stock and not call.partial else it.unknown_call(call)
+
+
 def _by_name(name: str) -> Model | None:
+    if re.fullmatch(r"torchvision\.datasets\.[A-Z]\w+", name) and not name.endswith("DatasetFolder"):
+        return _other_dataset
     return classifier_model(name) or transform_model(name)
 
 

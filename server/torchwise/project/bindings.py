@@ -71,6 +71,16 @@ def outer_changes(function: ast.AST) -> tuple[tuple[str, ast.Global | ast.Nonloc
     return tuple((dict.fromkeys(name for name in filled if name not in own) | declared).items())
 
 
+@lru_cache(maxsize=256)
+def outer_stores(function: ast.AST) -> tuple[tuple[str, str], ...]:
+    """The attributes that a function assigns on variables around it, as a hook does on the `self` of a method."""
+    own = {node.arg for node in walk(function) if isinstance(node, ast.arg)}
+    stores = [node for node in walk(function) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    own.update(node.id for node in stores if isinstance(node, ast.Name))
+    named = ((dotted_name(node.value), node.attr) for node in stores if isinstance(node, ast.Attribute))
+    return tuple(dict.fromkeys((name, attr) for name, attr in named if name and "." not in name and name not in own))
+
+
 def _changed_by(node: ast.AST) -> ast.AST | None:
     """What a call such as `append` or a store changes, less any subscripts."""
     if type(node) is ast.Call:

@@ -20,6 +20,7 @@ from torchwise.library.hints import Hint, set_hint
 from torchwise.library.loading.events import BatchAsked, BatchUnpacked
 from torchwise.library.loading.options import Options
 from torchwise.library.numpy.array import Array
+from torchwise.library.python.foreign import Foreign
 from torchwise.library.tensor import Facts, Tensor
 from torchwise.library.unseen.results import somewhere
 from torchwise.project import reads
@@ -97,14 +98,15 @@ def collated(it: Interpreter, sample: Value, size: Size, options: Options, first
             return BatchDict(Entries(known, part.entries.others and (Unknown(),)), options)
         if is_string(part) or (isinstance(part, Unknown) and is_string(examples.get(path))):
             return BatchList(Items((Plain("str"), Plain("str")), False, True, size), options, holds_strings=True)
-        return _stacked(it, part, size, options.at) or unseen_batch(it, options, is_field=bool(path))
+        is_host_data = isinstance(part, Foreign | Plain) and not part.is_none
+        return _stacked(it, part, size, options.at) or unseen_batch(it, options, bool(path), is_host_data)
 
     return collate(sample, ())
 
 
-def unseen_batch(it: Interpreter, options: Options, is_field: bool = False) -> Value:
+def unseen_batch(it: Interpreter, options: Options, is_field: bool = False, is_host_data: bool = False) -> Value:
     """A batch, or a field of one, of which nothing is known but that its tensors are on the CPU."""
-    if process.default_device(it) is not CPU or not _loads_on_host(it, options):
+    if process.default_device(it) is not CPU or not (is_host_data or _loads_on_host(it, options)):
         return Unknown()
     device = CPU.from_(Origin(How.BATCH, options.at, is_guess=True))
     known = Hint(device, batch_levels=1 if is_field else 2, is_collated=options.collates_by_default)
@@ -116,6 +118,9 @@ def _loads_on_host(it: Interpreter, options: Options) -> bool:
     if any(options.written(name) and options.truth(name) is not False for name in ("num_workers", "pin_memory")):
         return True
     dataset = options["dataset"]
+    while isinstance(dataset, Instance) and dataset.cls.api == "torch.utils.data.Subset":
+        inner = dataset.fields.get("dataset")
+        dataset = inner if isinstance(inner, Instance) and inner.born < dataset.born else Unknown()
     cls = dataset.cls if isinstance(dataset, Instance) else None
     return isinstance(cls, Class) and not it.reads.ask(reads.file_matches, cls.at.file.path, "cuda|device")
 

@@ -150,6 +150,19 @@ for _owner in _LISTS[:2]:
     method("children", owner=_owner)(lambda it, module, call: List(_contents(it, module).iterate(it, call.at), call.at))
 
 
+@method("add_module", "register_module", owner=_DICTS[0])
+def _add_entry(it: Interpreter, module: Instance, call: Call) -> Value:
+    return _set(it, module, call.with_args(module, call.arg(1, "name"), call.arg(2, "module")))
+
+
+@method("__stored__", owner=_DICTS[0])
+def _stored_entry(it: Interpreter, module: Instance, call: Call) -> Value:
+    """A child that is assigned as an attribute is an entry too."""
+    if is_module(call.args[2]):
+        _contents(it, module).set_item(it, call.args[1], call.args[2], call.at)
+    return it.registry.functions["torch.nn.Module.__stored__"](it, call)
+
+
 @method("forward", owner=SEQUENTIAL)
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
     items, value = module.iterate(it, call.at), call.arg(1, "input")

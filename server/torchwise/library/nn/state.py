@@ -38,6 +38,7 @@ MODULE_METHODS = frozenset({
     "eval", "train", "to", "cuda", "cpu", "half", "float", "double", "parameters", "named_parameters", "children",
     "modules", "named_modules", "state_dict", "load_state_dict", "forward", "requires_grad_", "zero_grad", "module",
 })  # fmt: skip
+IS_COPY = "is a deep copy"
 _LOOPS = (ast.For, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 _CHANGING = frozenset({"clear", "popitem", "setdefault", "__setitem__", "__delitem__"})
 
@@ -284,6 +285,7 @@ def symbolic_module_call(it: Interpreter, receiver: Symbolic, name: str, call: C
     """The methods that show an argument to be a module or an optimizer."""
     if name == "state_dict":
         state, device = StateDict(it, receiver, call.at), hint(it, receiver).device
+        state.is_live = (receiver, IS_COPY) not in it.memo  # no optimizer that we know of has a copy's weights
         if device.follows and receiver.parent is None:
             state.unseen_device = replace(device, is_chosen=True)
         return state

@@ -16,7 +16,7 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
-from torchwise.library.hints import as_tensor, hint
+from torchwise.library.hints import Hint, as_tensor, hint
 from torchwise.library.numpy.array import Array, parts_of, reversed_view
 from torchwise.library.ops.op import Op
 from torchwise.library.ops.scalars import check_single
@@ -105,7 +105,8 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
     for value in values:
         for leaf in leaves(value.current(it)):
             leaf = leaf.current(it)
-            is_moved = isinstance(leaf, Symbolic) and hint(it, leaf).device.how is How.PLACED
+            known = hint(it, leaf) if isinstance(leaf, Symbolic) else Hint()
+            is_moved = known.device.how is How.PLACED or (known.is_array and known.device.is_chosen)
             tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
             if tensor is not None:
                 it.emit(ToNumpy(tensor, call.at, _source(call, value, leaf), consumer))

@@ -52,6 +52,14 @@ def _globals(it: Interpreter, call: Call) -> Value:
     return Unknown()
 
 
+@function("builtins.locals", *(f"fastcore.{module}.store_attr" for module in ("all", "basics", "utils", "foundation")))
+def _take_locals(it: Interpreter, call: Call) -> Value:
+    """Whoever gets a function's variables may move the models among them."""
+    values = it.frame.scope.fields.values() if it.frame.function else ()
+    it.forget(*(value for value in values if is_module(value) and value is not it.frame.receiver))
+    return it.unknown_call(call)
+
+
 def _mock(it: Interpreter, call: Call, owner: object, name: object) -> Value:
     """The member is unknown for the rest of the run, wherever the patch ends."""
     if isinstance(owner, str) and isinstance(name, str) and owner.partition(".")[0] == "torch":

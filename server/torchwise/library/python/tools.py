@@ -22,7 +22,7 @@ from torchwise.library import process
 from torchwise.library.events import DeepCopied
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import hint, set_hint
-from torchwise.library.nn.state import StateDict
+from torchwise.library.nn.state import IS_COPY, StateDict
 from torchwise.library.numpy.array import Array
 from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import REGISTRY, function
@@ -211,7 +211,9 @@ def deep_copy(it: Interpreter, value: Value, copies: dict[Value, Value]) -> Valu
     if isinstance(value, StateDict):
         return value.snapshot(it)
     if isinstance(value, Symbolic):
-        return set_hint(it, value.derive("()", value.at), hint(it, value))
+        unseen = set_hint(it, value.derive("()", value.at), hint(it, value))
+        it.memo[unseen, IS_COPY] = True
+        return unseen
     is_other = type(value) is Unknown or (isinstance(value, Holder) and not hasattr(value, "mro"))
     return copies.setdefault(value, Unknown()) if is_other else value
 

@@ -28,7 +28,9 @@ _IMPORTS_PICTURES = r"(?m)^(?:import|from) (?:PIL|torchvision\b.*\btransforms)\b
 _IMPORTS_LAYERS = r"(?m)^(?:import|from) torch\b.*\bnn\b"
 _IMPORTS_HOST_LIBRARY = r"(?m)^(?:import|from) (?:sklearn|scipy|pandas|matplotlib|plotly|seaborn)\b"
 _DATA_PACKAGES = ("torch.utils.data.", "torchvision.datasets.", "torchvision.transforms.")
-_PIPELINE = re.compile(rf"collate_fn{ASSIGNED}[\s(]*.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*")
+_APPENDED = r"\.transforms\.(?:append|insert)\(\s*.*"
+_PIPELINE = re.compile(rf"collate_fn{ASSIGNED}[\s(]*.*|Compose\(\s*\[(?:[^][]|\[[^][]*\])*|{_APPENDED}")
+_BUILT = re.compile(rf"(?m)^[ \t]*(\w+){ASSIGNED} ?([A-Z]\w*)\(")
 _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _DATA_FOLDERS = ("data", "dataset", "datasets", "dataloaders")
@@ -48,7 +50,7 @@ def runs_before_moves(it: Interpreter, owner: Value | None, function: str) -> bo
     bases = [*owner.cls.natives, *getattr(owner.cls, "unknown_bases", ())] if isinstance(owner, Instance) else []
     if any(base.startswith(_DATA_PACKAGES) for base in bases) or is_test(it.file.path, it.reads.project.root):
         return True
-    if (is_module(owner) and function == "__init__") or function == "__getitem__":
+    if (is_module(owner) and function == "__init__") or function == "__getitem__" or function.startswith("_onnx_"):
         return True
     if function == "__call__" and _is_filed_as_transform(it, owner):
         return True
@@ -71,8 +73,14 @@ def _is_filed_as_transform(it: Interpreter, owner: Value | None) -> bool:
 
 def _pipeline_names(project: Project) -> frozenset[str]:
     """The names that the project uses as a loader's `collate_fn` or as a step of a `Compose`."""
-    texts = (project.index.text(path) for path in project.index.files_matching("collate_fn|Compose"))
-    return frozenset(word for text in texts for use in _PIPELINE.findall(text) for word in re.findall(r"\w+", use))
+    texts = (project.index.text(path) for path in project.index.files_matching(f"collate_fn|Compose|{_APPENDED}"))
+    return frozenset().union(*map(_pipeline_names_in, texts))
+
+
+def _pipeline_names_in(text: str) -> set[str]:
+    """With the class of a step that is held in a variable first."""
+    words = {word for use in _PIPELINE.findall(text) for word in re.findall(r"\w+", use)}
+    return words | {built for name, built in _BUILT.findall(text) if name in words}
 
 
 def trains_without_device(function: Place) -> bool:

@@ -126,7 +126,8 @@ def _check_import(event: ImportRun, judge: Judge) -> Iterator[Report]:
     at, it = event.at, judge.it
     for full, alias in imported(at.node) if at.file is it.file else ():
         parts = full.split(".")
-        if parts[0].lower() == "pytorch" or parts[0] == "Torch":
+        is_like_torch = len(parts) == 1 or names.has("torch", parts[1])
+        if is_like_torch and (parts[0].lower() == "pytorch" or parts[0] == "Torch"):
             yield from _wrong_package(it, at, parts[0])
             return
         for count in range(2, len(parts) + 1) if parts[0] == "torch" else ():
