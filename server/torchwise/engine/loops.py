@@ -15,7 +15,7 @@ from torchwise.engine.junction import Junction
 from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import ABSENT, Choice, Items, Value
-from torchwise.project.bindings import walk
+from torchwise.project.bindings import dotted_name, walk
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
@@ -104,6 +104,8 @@ def _run_turns(
         gives_up = not is_last and loop.turns > 0 and (it.is_exhausted or (items.uniform and loop.is_costly))
         if gives_up:
             loop.widen(final=False)
+        if gives_up or (is_last and loop.turns and not items.exact and _tests_counter(node)):
+            _blur_carried(it, node)
         begin(is_last or gives_up, type(item) is Choice and ABSENT in item.options())
         if not loop.turn(partial(body, or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
@@ -117,6 +119,30 @@ def _run_turns(
     if not items.exact and not items.uniform:
         _blur_counters(it, node)
     return loop.finish(alive=True)
+
+
+def _blur_carried(it: Interpreter, node: ast.For | ast.AsyncFor) -> None:
+    """Turns that each pick a layer or a width of their own are not alike, so those left out may resize anything."""
+    scope = it.frame.scope
+    for name in _carried_by_indexing(node):
+        if (value := scope.fields.get(name)) is not None:
+            scope.assign(it, name, value.resized(it))
+
+
+@lru_cache(maxsize=256)
+def _tests_counter(node: ast.For | ast.AsyncFor) -> bool:
+    tests = (inner for line in node.body for inner in walk(line) if isinstance(inner, ast.Compare))
+    return isinstance(node.target, ast.Name) and any(dotted_name(test.left) == node.target.id for test in tests)
+
+
+@lru_cache(maxsize=256)
+def _carried_by_indexing(node: ast.For | ast.AsyncFor) -> tuple[str, ...]:
+    """The variables that the body assigns, if it reads an item by the counter."""
+    counter, nodes = getattr(node.target, "id", None), [inner for line in node.body for inner in walk(line)]
+    indices = (each.slice for each in nodes if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Load))
+    if not any(isinstance(part, ast.Name) and part.id == counter for index in indices for part in ast.walk(index)):
+        return ()
+    return tuple({each.id: None for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)})
 
 
 def _blur_counters(it: Interpreter, node: ast.For | ast.AsyncFor) -> None:

@@ -107,6 +107,10 @@ class Value(Mergeable):
         """A value for "some item like this one", picked from a container by an unknown key."""
         return self
 
+    def resized(self, it: Interpreter) -> Value:
+        """This value, had code that we did not follow given it other sizes."""
+        return self.vague(it) if self.is_scalar and self.types == ("builtins.int",) else self
+
     def postponed(self, it: Interpreter) -> Value:
         """This value, had it been computed at some later time."""
         return self

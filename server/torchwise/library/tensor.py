@@ -230,6 +230,12 @@ class Tensor(Value, Holder):
     def vague(self, it: Interpreter) -> Value:
         return Tensor(self.vague_facts(), self.at, self.is_parameter)
 
+    def resized(self, it: Interpreter) -> Value:
+        if self.is_parameter or self.grad.is_leaf or not self.shape.dims:
+            return self
+        facts = self.facts.but(shape=self.shape.blurred(), layout=layouts.UNKNOWN, grad=self.grad)
+        return Tensor(facts, self.at)
+
     def postponed(self, it: Interpreter) -> Value:
         """Its graph would have saved the weights as they are by then."""
         return self.vague(it) if self.grad.requires and not self.grad.is_leaf else self

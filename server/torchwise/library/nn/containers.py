@@ -6,7 +6,7 @@ from torchwise.engine.calls import Call
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import NONE, Slice, constant
+from torchwise.engine.scalars import NONE, TRUE, Slice, constant
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, widened
 from torchwise.library.events import Registering
 from torchwise.library.facts.memory import Memory
@@ -20,6 +20,8 @@ from torchwise.library.tensor import Tensor
 SEQUENTIAL = "torch.nn.Sequential"
 _LISTS = (SEQUENTIAL, "torch.nn.ModuleList", "torch.nn.ParameterList")
 _USUAL_NESTING = 4
+_UNORDERED = ("unordered",)
+"""Set on a `Sequential` from a dict with unknown keys, of whose layers only samples are kept."""
 _DICTS = ("torch.nn.ModuleDict", "torch.nn.ParameterDict")
 
 
@@ -49,6 +51,8 @@ def _init_list(it: Interpreter, module: Instance, call: Call) -> Value:
         items = Items(()) if is_none(given) else given.iterate(it, call.at)
     elif isinstance(given, Dict):
         items = given.values()
+        if given.entries.others and len(items.values) > 1:
+            it.heap.write(module, _UNORDERED, TRUE)
         for key, value in given.entries.known.values():
             it.heap.write(module, str(constant(key)), value)
             it.heap.write(module, ("stored", str(constant(key))), Stored(call.at, is_buffer=False))
@@ -170,6 +174,8 @@ def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
         it.steps += len(items.values)  # torch's own layers take no steps, and each level may double them
         if it.is_exhausted:
             return Unknown()
+    if _UNORDERED in module.fields:
+        return it.registry.assumptions.foreign_call(it, call.without_receiver())
     if not items.values and OPEN in module.fields:  # it was filled in some way that we did not follow
         return it.unknown_call(call.without_receiver())
     for layer in items.values:
