@@ -14,7 +14,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Slice, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value, is_none
-from torchwise.library import autograd, table
+from torchwise.library import autograd, process, table
 from torchwise.library.devices import DeviceValue, OnceCpu, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
@@ -42,6 +42,12 @@ from torchwise.project.module import ModuleFile
 
 _SCALINGS = ("add", "sub", "mul", "truediv", "pow")
 """With a number, these give a tensor only if they get one."""
+
+_DIFFERENTIABLE = frozenset({"add", "sub", "mul", "truediv", "pow", "matmul", "neg"})
+
+
+def _is_from_input(known: Hint) -> bool:
+    return known.is_array and (known.is_activation or known.tracked == "input")
 
 
 class TorchAssumptions:
@@ -129,7 +135,11 @@ class TorchAssumptions:
             made_from(it, result, value, lambda tensor: tensor.unary(it, operator, at))
         elif type(constant(other)) in (int, float) and (is_mask or operator in _SCALINGS):  # on either side
             made_from(it, result, value, lambda tensor: tensor.operate(it, operator, other, False, at) or result)
-        return set_hint(it, result, Hint(leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask))
+        has_graph = operator in _DIFFERENTIABLE and process.grad_mode(it) and any(map(_is_from_input, hints))
+        known = Hint(
+            leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask, tracked="input" if has_graph else ""
+        )
+        return set_hint(it, result, known)
 
     def merge(self, it: Interpreter, value: Symbolic, other: Value) -> Value | None:
         if is_none(other):

@@ -192,6 +192,8 @@ def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     _check_images(it, network, call, images)
     # That the one tensor is frozen does not show that all the weights are.
     grad = autograd.derived(it, design.name, call.at, [network.fields[ALL_WEIGHTS].grad], has_unknown=True)
+    if grad.node is not None:
+        grad.node.frees = True
     head = network.fields.get(design.head)
     if design.width is None or not isinstance(head, Instance) or not members.is_module(head):
         return unknown_tensor(call.at, device=device, shape=Shape.unknown(True), grad=grad)

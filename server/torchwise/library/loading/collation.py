@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance
 from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
 from torchwise.engine.interpreter import Interpreter
@@ -11,7 +12,8 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.sizes import Size
 from torchwise.engine.values import Choice, Items, Unknown, Value
-from torchwise.library import process
+from torchwise.library import autograd, process
+from torchwise.library.events import FromNumpy
 from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
@@ -144,8 +146,9 @@ def _stacked(it: Interpreter, sample: Value, size: Size, at: Place) -> Value | N
     if isinstance(sample, Tensor):
         facts = sample.facts
         device, dtype, shape, dtype_at = facts.device, facts.dtype, facts.shape, facts.dtype_at or at
-        grad = grad if sample.grad.requires is False else graph.UNKNOWN
+        grad = autograd.derived(it, "stack", at, [sample.grad])
     elif isinstance(sample, Array):
+        it.emit(FromNumpy(sample, Call(at, []), "the loader's collation"))
         dtype, shape, dtype_at = sample.dtype, sample.shape, sample.dtype_at or at
     elif isinstance(sample, Plain) and sample.kind in _NUMBERS:
         dtype, shape = _NUMBERS[sample.kind], SCALAR

@@ -11,7 +11,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
-from torchwise.library import table
+from torchwise.library import process, table
 from torchwise.library.hints import Hint, hint, made_from, note_loaded, prove_with_source, set_hint
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
@@ -79,7 +79,8 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return call_model(it, callee, call)
     if not table.exists(f"torch.Tensor.{name}"):
         return Unknown()
-    return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values()))
+    tracked = known.tracked if name == "sum" and process.grad_mode(it) else ""
+    return set_hint(it, result, Hint(known.device, name not in _MAY_GIVE_TUPLES or not call.values(), tracked=tracked))
 
 
 def _is_computed_on(receiver: Symbolic, known: Hint, call: Call) -> bool:

@@ -4,6 +4,9 @@
 still has a graph, or `requires_grad` is set again afterwards, backward runs without an error, and that term has no
 effect on the weights. `detach()` and `no_grad` are taken to be deliberate.
 
+So it goes with `nn.Parameter(...)` around computed weights in `forward`, and with the loss of a rounded score, whose
+gradient is 0.
+
 ## Bad
 
 ```python
@@ -39,7 +42,7 @@ from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.scalars import NONE
 from torchwise.library.autograd import has_run_backward
-from torchwise.library.events import Backward, Computed, Finished, Optimized
+from torchwise.library.events import Applied, Backward, Computed, Finished, Optimized
 from torchwise.library.facts.graph import Cut, Node, walk
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.scalars import Scalar
@@ -47,11 +50,16 @@ from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.finding import Edit, Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule, about
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, about, to_api
+from torchwise.rules.surroundings import method_name
 from torchwise.rules.wording import sentence
 
 RULE = Rule("TW206", "graph-cut", __doc__)
 track_uses(RULE)
+STEP_FUNCTIONS = frozenset({"round", "floor", "ceil", "sign"})
+_LOSSES = frozenset(
+    {"binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "mse_loss", "l1_loss"}
+)
 _BY_ACCIDENT = ("item", "tolist", "float", "torch.tensor", "torch.Tensor", "torch.FloatTensor")
 
 
@@ -63,6 +71,8 @@ class _Notes:
     """What each cut cut off."""
     rejoined: dict[Cut, Node] = field(default_factory=dict)
     """Where its result entered a graph again."""
+    rounded: set[Node] = field(default_factory=set)
+    """The steps with no slope whose results went straight into a loss."""
 
 
 def cut_name(cut: Cut) -> str:
@@ -168,3 +178,31 @@ def _never_trained(event: Finished, judge: Judge) -> Iterator[Report]:
             )
             notes = [(node.at, "Its result is used for the loss here"), (starved[0].at, "The optimizer holds this")]
             yield Report(WARNING, message, cut.at, notes, [mend(cut)], raises=False)
+
+
+@RULE.on(Applied)
+def _note_rounded(event: Applied, judge: Judge) -> None:
+    """Rounding keeps the graph, but its gradient is zero everywhere."""
+    scores = event.op.input if event.op.name in _LOSSES else None
+    node = scores.grad.node if scores else None
+    if node is not None and node.name in STEP_FUNCTIONS and not judge.it.is_assuming and not judge.it.splits:
+        judge.notes(_Notes).rounded.add(node)
+
+
+@RULE.on(Backward)
+def _check_flat(event: Backward, judge: Judge) -> Iterator[Report]:
+    rounded = judge.notes(_Notes).rounded
+    for node, _ in event.nodes if rounded and event.call is not None else ():
+        if node in rounded:
+            message = f"The gradient of `{node.name}` is always 0, so the loss of its result trains nothing."
+            yield Report(WARNING, message, node.at, [(event.at, "Backward runs here")], raises=False)
+
+
+@RULE.on(Called, to_api("torch.nn.Parameter"))
+def _check_rewrapped(event: Called, judge: Judge) -> Iterator[Report]:
+    given, it = event.call.get(0, "data"), judge.it
+    if not isinstance(given, Tensor) or method_name(it.frame) != "forward" or it.is_conditional:
+        return
+    if given.grad.is_computed and given.grad.assumed != "input":
+        message = "`nn.Parameter` makes a new leaf on every call, so the weights behind it never get a gradient."
+        yield Report(WARNING, message, event.call.at, [(given.at, "This is computed from weights")], raises=False)

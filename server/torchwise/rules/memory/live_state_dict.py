@@ -1,7 +1,8 @@
 """A `state_dict()` is kept as a snapshot while training goes on, or while other weights are loaded.
 
 Its tensors are the model's own weights, not copies, and `dict.copy()` does not change that. The "best" weights
-that are loaded or saved later are simply the latest.
+that are loaded or saved later are simply the latest, and so is every entry of a list of them. Loading a model's
+state into another name for that model, as into a target network that was never copied, does nothing.
 
 ## Bad
 
@@ -42,12 +43,13 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Instance
+from torchwise.engine.containers import leaves
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.heap import Path, contradict, entries, now
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.checkpoints.events import StateLoaded
-from torchwise.library.events import SnapshotUsed
+from torchwise.library.events import Appended, SnapshotUsed
 from torchwise.library.nn import members
 from torchwise.library.nn.state import StateDict
 from torchwise.project import reads
@@ -110,6 +112,33 @@ def _check_kept(event: AttributeStored, judge: Judge) -> Iterator[Report]:
             "and loading it restores nothing."
         )
         yield Report(WARNING, message, state.at, fixes=[deep_copy(state.at)], raises=False, is_intrinsic=True)
+
+
+@RULE.on(Appended)
+def _check_collected(event: Appended, judge: Judge) -> Iterator[Report]:
+    """A list gets the state of one model again and again, as when clients train it in turn."""
+    state = event.call.get(1)
+    if not isinstance(state, StateDict) or not state.is_live or _is_gathered(state.at):
+        return
+    for earlier in leaves(event.call.arg(0)):
+        is_same = isinstance(earlier, StateDict) and earlier.is_live and earlier.module is state.module
+        if is_same and isinstance(earlier, StateDict) and (step := _step_since(earlier, judge)):
+            message = "This `state_dict()` holds the live weights, so every entry of the list ends up as the latest."
+            notes = [(event.call.at, "It is collected here"), (step, "This changes the weights in it")]
+            yield Report(WARNING, message, earlier.at, notes, [deep_copy(earlier.at)], raises=False, is_intrinsic=True)
+            return
+
+
+@RULE.on(StateLoaded)
+def _check_own(event: StateLoaded, judge: Judge) -> Iterator[Report]:
+    """Two names for one model, of which one was meant to be a copy."""
+    state, at = event.state, event.call.at
+    if not isinstance(state, StateDict) or state.module is not event.module or state.at.statement != at.statement:
+        return
+    target, source = syntax.receiver_text(at), syntax.receiver_text(state.at)
+    if target and source and target != source and isinstance(state.module, Instance) and not judge.it.splits:
+        message = f"`{target}` and `{source}` are one model, so this loads its weights onto themselves."
+        yield Report(WARNING, message, at, [(state.module.at, "Only this one is built")], raises=False)
 
 
 def _step_since(state: StateDict, judge: Judge) -> Place | None:

@@ -48,6 +48,7 @@ from torchwise.engine.events import AttributeRead, AttributeStored
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.api import names
+from torchwise.library.classifiers import design_of
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
 from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
@@ -108,7 +109,8 @@ def _check_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     if name in wrapper.fields or name.startswith("_") or names.has(wrapper.cls.name, name):
         return
     is_set_on_wrapper = rf"(?<!\bself)\.{name}{ASSIGNED}|[\"']{name}[\"']"
-    if _is_unwrapped_nearby(event.at) or mentions(judge.it, event.at, is_set_on_wrapper):
+    is_head = wrapper is event.owner and getattr(design_of(wrapper.fields.get("module", wrapper)), "head", "") == name
+    if _is_unwrapped_nearby(event.at) or (not is_head and mentions(judge.it, event.at, is_set_on_wrapper)):
         return
     is_certain = wrapper is event.owner and not syntax.tests_around(wrapper.at)
     if (wrapper is not event.owner or judge.it.frame.loops) and syntax.tests_around(event.at):
