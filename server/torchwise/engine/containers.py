@@ -336,7 +336,8 @@ class Dict(Value, Holder):
         filed = key_of(index)
         if filed in self.entries.known:
             return Items((self.entries.known[filed][1].current(it),)).present()[0]
-        if filed is None and self.entries.known and not self.entries.others and isinstance(at.node, ast.Subscript):
+        is_closed = type(self) is Dict and self.entries.known and not self.entries.others
+        if filed is None and is_closed and isinstance(at.node, ast.Subscript):
             it.emit(LookedUp(index, at))
         if filed is not None and self.entries.known:  # a record, whose fields need not be alike
             return Unknown()

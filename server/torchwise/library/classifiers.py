@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import Dict, List
-from torchwise.engine.heap import Learned, learned
+from torchwise.engine.heap import Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Slice, constant
@@ -17,7 +18,6 @@ from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
 from torchwise.library.events import Applied
-from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
@@ -47,7 +47,7 @@ _WIDTHS = {
 }  # fmt: skip
 _CLASSIFIER = re.compile(r"torchvision\.models\.(?:(?!quantization|video|detection|segmentation)\w+\.)?(\w+)")
 _SEGMENTERS = re.compile(r"torchvision\.models\.segmentation\.(?:fcn|deeplabv3|lraspp)_\w+")
-_DESIGN, _OPENED, _ONLY_FEATURES = ("design",), ("opened",), ("only features",)
+_DESIGN, _SHAPE, _OPENED, _ONLY_FEATURES = ("design",), ("shape",), ("opened",), ("only features",)
 
 
 class Design(NamedTuple):
@@ -70,6 +70,7 @@ def design_of(network: Value) -> Design | None:
 def _build(design: Design, it: Interpreter, call: Call) -> Value:
     network = opaque_network(it, call, NETWORK)
     it.heap.write(network, _DESIGN, Learned(design))
+    it.heap.write(network, _SHAPE, Learned(network.fields[ALL_WEIGHTS].shape))
     network.fields[ALL_WEIGHTS].change(it, dtype=process.default_dtype(it), dtype_at=call.at)
     return network
 
@@ -104,7 +105,8 @@ def _open(it: Interpreter, network: Instance) -> None:
 def _is_stock(network: Instance) -> bool:
     """Whether nothing but its head can have been replaced."""
     stored = {name for name, _ in network.attributes() if not name.startswith("<")} - {"training"}
-    return stored <= HEADS and network.fields.keys().isdisjoint((OPEN, _OPENED, _ONLY_FEATURES))
+    is_intact = network.fields[ALL_WEIGHTS].shape == learned(network, _SHAPE)
+    return is_intact and stored <= HEADS and network.fields.keys().isdisjoint((OPEN, _OPENED, _ONLY_FEATURES))
 
 
 class Part(Unknown):
@@ -143,17 +145,37 @@ def _layers(it: Interpreter, network: Instance, call: Call) -> Value:
     return Unknown()
 
 
-class _Stage(Unknown):
-    """A child of a ResNet, of which only the shape of the result is known."""
+class _Stage(Unknown, Holder):
+    """A child of a ResNet, of which only the shape of the result is known, until code reaches into it."""
 
-    def __init__(self, channels: int, is_pooled: bool = False) -> None:
+    def __init__(self, channels: int | None = None, is_pooled: bool = False) -> None:
+        Holder.__init__(self)
         self._channels, self._is_pooled = channels, is_pooled
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        it.heap.write(self, _OPENED, TRUE)
+        return ()
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        self.forget(it)
+        return Unknown()
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        return self.attribute(it, "", at)
+
+    def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        it.forget(self, value)
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        it.forget(self, value)
 
     def call(self, it: Interpreter, call: Call) -> Value:
         given = as_tensor(it, call.get(0))
+        if given is None or _OPENED in self.fields or (self._channels is None and given.shape.rank != 4):
+            return super().call(it, call)
         extent = (1, 1) if self._is_pooled else (fresh(least=1), fresh(least=1))
-        device = given.facts.device if given else UNKNOWN
-        return unknown_tensor(call.at, device=device, shape=Shape((_batch_size(given), self._channels, *extent)))
+        shape = Shape((_batch_size(given), self._channels or given.shape.dims[1], *extent))
+        return unknown_tensor(call.at, device=given.facts.device, shape=shape)
 
 
 def _batch_size(images: Tensor | None) -> Size:
@@ -166,9 +188,20 @@ def _children(it: Interpreter, network: Instance, call: Call) -> Value:
     _open(it, network)
     if not is_stock or design is None or design.head != "fc" or design.width is None:
         return it.registry.functions[f"{members.MODULE}.children"](it, call)
-    stages = [_Stage(channels) for channels in (*[64] * 4, *(design.width // part for part in (8, 4, 2, 1)))]
+    stages = map(_Stage, (64, 64, None, None, *(design.width // part for part in (8, 4, 2, 1))))
     head = network.fields.get("fc") or Part(network)
-    return List(Items((*stages, _Stage(design.width, is_pooled=True), head)), call.at)
+    return List(Items((*stages, _Stage(is_pooled=True), head)), call.at)
+
+
+def _walker(name: str) -> None:
+    @method(name, owner=NETWORK)
+    def walk(it: Interpreter, network: Instance, call: Call) -> Value:
+        _open(it, network)
+        return it.registry.functions[f"{members.MODULE}.{name}"](it, call)
+
+
+for _name in ("modules", "named_modules", "named_children"):
+    _walker(_name)
 
 
 def _check_images(it: Interpreter, network: Instance, call: Call, images: Tensor) -> None:

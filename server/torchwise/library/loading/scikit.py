@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
-from torchwise.engine.containers import List, Tuple
+from torchwise.engine.containers import Dict, List, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import constant
+from torchwise.engine.scalars import Const, constant
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Value
 from torchwise.library.facts import dtypes
@@ -34,16 +34,17 @@ def _new(dtype: str, at: Place, *sizes: Size) -> Array:
     return Array(dtype, Shape(sizes), Memory.new(), at)
 
 
-class _Bunch(Foreign):
-    def __init__(self, data: Array, target: Array) -> None:
-        super().__init__("sklearn")
-        self._arrays = {"data": data, "target": target}
+class _Bunch(Dict):
+    """A dict whose items are also attributes."""
 
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
-        return self._arrays.get(name) or super().attribute(it, name, at)
+        return super().attribute(it, name, at) if hasattr({}, name) else self.item(it, Const(name), at)
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
-        self._arrays = {}
+        self.set_item(it, Const(name), value, at)
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return None
 
 
 def _samples(name: str, features: int | None, labels: str) -> Model:
@@ -52,8 +53,10 @@ def _samples(name: str, features: int | None, labels: str) -> Model:
         if call.partial or _OTHER_RESULTS & call.kwargs.keys() - ({"return_X_y"} if is_pair else set()):
             return Foreign("sklearn")
         count = fresh(least=1)
-        arrays = _new("float64", call.at, count, features or fresh(least=1)), _new(labels, call.at, count)
-        return Tuple(arrays) if is_pair or name.startswith("make_") else _Bunch(*arrays)
+        data, target = _new("float64", call.at, count, features or fresh(least=1)), _new(labels, call.at, count)
+        if is_pair or name.startswith("make_"):
+            return Tuple((data, target))
+        return _Bunch(Dict.of({"data": data, "target": target}, call.at, partial=True).entries, call.at)
 
     return make
 

@@ -9,7 +9,7 @@ from torchwise.engine.containers import List
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import TRUE, Plain, Slice, constant
+from torchwise.engine.scalars import NONE, TRUE, Const, Plain, Slice, constant
 from torchwise.engine.values import Value
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
@@ -109,4 +109,5 @@ class _Locator(Foreign):
 def _read(it: Interpreter, call: Call) -> Value:
     is_plain = not call.partial and _OTHER_RESULTS.isdisjoint(call.kwargs) and len(call.args) <= 1
     is_one_sheet = "sheet_name" not in call.kwargs or isinstance(constant(call.kwargs["sheet_name"]), str | int)
-    return Table(Holder(), call.at, rank=2) if is_plain and is_one_sheet else Foreign("pandas")
+    has_one_header = isinstance(call.kwargs.get("header", NONE), Const)
+    return Table(Holder(), call.at, rank=2) if is_plain and is_one_sheet and has_one_header else Foreign("pandas")

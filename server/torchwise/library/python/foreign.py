@@ -106,7 +106,8 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
         for leaf in leaves(value.current(it)):
             leaf = leaf.current(it)
             known = hint(it, leaf) if isinstance(leaf, Symbolic) else Hint()
-            is_moved = known.device.how is How.PLACED or (known.is_array and known.device.is_chosen)
+            is_output = known.is_array and known.device.is_chosen and known.device.how is How.ARGUMENT
+            is_moved = known.device.how is How.PLACED or is_output
             tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
             if tensor is not None:
                 it.emit(ToNumpy(tensor, call.at, _source(call, value, leaf), consumer))

@@ -205,6 +205,8 @@ def _check_head(event: AttributeStored, judge: Judge) -> Iterator[Report]:
         return
     if judge.it.splits or syntax.tests_around(at) or syntax.is_probed(at) or not members.parameters(layer):
         return
-    if not mentions(judge.it, at, rf"(?:(?<!\bself)\.|{re.escape(at.code.removesuffix(event.name))}){event.name}[(,)]"):
+    if not mentions(
+        judge.it, at, rf"(?:(?<!\bself)\.|{re.escape(at.code.removesuffix(event.name))}){event.name}\b(?!{ASSIGNED})"
+    ):
         message = f"`{design.name}` has no `{event.name}`, so this layer never runs. Its last layer is `{design.head}`."
         yield Report(WARNING, message, at, raises=False)

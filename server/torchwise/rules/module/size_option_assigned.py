@@ -30,21 +30,22 @@ Replace the layer with a new one of the right size. There is no automatic fix, a
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.scalars import constant
 from torchwise.library.classifiers import Part
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import as_module
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW521", "size-option-assigned", __doc__)
 SIZES = frozenset({"in_features", "out_features", "in_channels", "out_channels", "num_embeddings", "embedding_dim"})
-_REPLACES_WEIGHTS = (
-    r"""\.weight(?:\.data)?(?: *: *[\w.]+)? *=[^=]|["']weight["']|\.weight\.(?:data\.)?(?:set|resize)_"""
-)
+_BUILT_AT_ONCE = re.compile(r"torch\.nn\.(?!Lazy)")
+_REPLACES_WEIGHTS = rf"""\.weight(?:\.data)?{ASSIGNED}|["']weight["']|\.(?:set|resize)_\(|\w\.__init__\(\s*\w+\."""
 
 
 @RULE.on(AttributeStored)
@@ -52,7 +53,7 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if event.name not in SIZES or not isinstance(event.at.node, ast.Attribute):
         return
     layer, at = as_module(event.owner), event.at
-    old = layer.fields.get(event.name) if layer and (layer.cls.api or "").startswith("torch.nn.") else None
+    old = layer.fields.get(event.name) if layer and _BUILT_AT_ONCE.match(layer.cls.api or "") else None
     is_same = old is event.value or (constant(old) is not None and constant(old) == constant(event.value))
     is_built = isinstance(event.owner, Part) or (old is not None and not is_same)
     is_copied = getattr(at.assigned and at.assigned.node, "attr", "") == event.name

@@ -40,6 +40,7 @@ from torchwise.library.tensor import HAS_GRAD
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, named
+from torchwise.rules.surroundings import mentions
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW629", "invalid-optimizer-option", __doc__)
@@ -89,5 +90,7 @@ def _check_sparse(event: Called, judge: Judge) -> Iterator[Report]:
     for weight in entries(optimizer, HELD) if isinstance(optimizer, Instance) and name in ONLY_DENSE else ():
         flag = syntax.argument(weight.at, None, "sparse") if HAS_GRAD in weight.fields else None
         if flag is not None and flag.code == "True" and syntax.last_name(weight.at).startswith("Embedding"):
+            if mentions(judge.it, event.call.at, r"\.to_dense\("):
+                return
             message = f"`{name}` takes no sparse gradients. Give this embedding to `SparseAdam`, `Adagrad` or `SGD`."
             yield Report(WARNING, message, event.call.at, [(flag, "This makes its gradient sparse")])
