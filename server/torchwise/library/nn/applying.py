@@ -1,15 +1,16 @@
-"""`Module.apply`, which mostly runs an initialiser over many layers that are alike."""
+"""`Module.apply` and loops over `modules()`, which mostly run an initialiser over many layers that are alike."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.methods import method
 from torchwise.library.nn import members
@@ -19,9 +20,9 @@ _FILLS = ("normal_", "uniform_", "constant_", "orthogonal_", "zeros_", "ones_", 
 
 
 @lru_cache(maxsize=256)
-def _only_fills(function: ast.AST) -> bool:
+def _only_fills(code: ast.AST) -> bool:
     """Whether all it can do to a layer is to give its weights new values."""
-    for node in ast.walk(function):
+    for node in ast.walk(code):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             return False
         if isinstance(node, ast.Call):
@@ -31,16 +32,24 @@ def _only_fills(function: ast.AST) -> bool:
     return True
 
 
+def _one_of_each(modules: Iterable[Instance]) -> list[Instance]:
+    """Of torch's layers that one expression built, an initialiser need only run on the first."""
+    firsts: dict[Hashable, Instance] = {}
+    for module in modules:
+        firsts.setdefault((module.cls, module.at.node) if module.cls.api else module, module)
+    return list(firsts.values())
+
+
+def walked(module: Instance, at: Place) -> list[Instance]:
+    """The modules that `modules()` has to list at that place."""
+    loop, found = at.parent and at.parent.node, members.modules(module)
+    return _one_of_each(found) if isinstance(loop, ast.For) and all(map(_only_fills, loop.body)) else found
+
+
 @method("apply")
 def _apply(it: Interpreter, module: Instance, call: Call) -> Value:
-    """Of torch's layers that one expression built, an initialiser runs on the first alone."""
-    action = call.arg(1, "fn")
+    action, found = call.arg(1, "fn"), members.modules(module)[::-1]
     function = action.function if isinstance(action, Partial) else action
-    is_initialiser = isinstance(function, Function) and _only_fills(function.node)
-    done: set[Hashable] = set()
-    for inner in reversed(members.modules(module)):
-        likeness = (inner.cls, inner.at.node) if is_initialiser and inner.cls.api else inner
-        if likeness not in done:
-            done.add(likeness)
-            action.call(it, Call(call.at, [inner]))
+    for inner in _one_of_each(found) if isinstance(function, Function) and _only_fills(function.node) else found:
+        action.call(it, Call(call.at, [inner]))
     return module

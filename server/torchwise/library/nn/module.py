@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import OPEN, Class, Instance
@@ -21,6 +22,7 @@ from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.hints import Hint, as_tensor, set_hint
 from torchwise.library.methods import MethodModel, method
 from torchwise.library.nn import members
+from torchwise.library.nn.applying import walked
 from torchwise.library.nn.members import Stored
 from torchwise.library.nn.stack import MODULE_CALLS, module_calls
 from torchwise.library.nn.surgery import note_store
@@ -258,14 +260,15 @@ def _buffers(it: Interpreter, module: Instance, recurse: Value) -> Sequence[Valu
     return [member.tensor for member in _within_reach(it, module, recurse) if members.is_buffer(member)]
 
 
-def _lists(name: str, find: Callable[[Interpreter, Instance, Value], Sequence[Value]]) -> None:
-    method(name)(lambda it, module, call: _listed(call, find(it, module, call.arg(1, "recurse", default=TRUE)), False))
-    method(f"named_{name}")(
-        lambda it, module, call: _listed(call, find(it, module, call.arg(2, "recurse", default=TRUE)), True)
-    )
+def _lists(name: str, find: Callable[[Interpreter, Instance, Value, Place], Sequence[Value]]) -> None:
+    def listing(it: Interpreter, module: Instance, call: Call, is_named: bool) -> Value:
+        return _listed(call, find(it, module, call.arg(1 + is_named, "recurse", default=TRUE), call.at), is_named)
+
+    method(name)(partial(listing, is_named=False))
+    method(f"named_{name}")(partial(listing, is_named=True))
 
 
-_lists("parameters", _parameters)
-_lists("buffers", _buffers)
-_lists("modules", lambda it, module, _: members.modules(module))
-_lists("children", lambda it, module, _: members.children(module))
+_lists("parameters", lambda it, module, recurse, at: _parameters(it, module, recurse))
+_lists("buffers", lambda it, module, recurse, at: _buffers(it, module, recurse))
+_lists("modules", lambda it, module, recurse, at: walked(module, at))
+_lists("children", lambda it, module, recurse, at: members.children(module))

@@ -78,6 +78,8 @@ def _t(op: Op) -> View:
     source = tensor(op)
     if source.shape.rest and (source.at.node, LOST_DIMENSION) in op.it.memo:
         raise Undecided  # a matrix that has lost a dimension is a vector
+    if source.shape.rest and "bias" in op.at.text.lower():
+        raise Undecided  # code that converts a checkpoint transposes its vectors too
     shape = source.shape if source.shape.rank in (0, 1) else source.assume_rank(op.it, 2)
     if shape is None:
         fail(op, f"`t()` takes at most 2 dimensions, but {described(op)}")
