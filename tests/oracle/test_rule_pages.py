@@ -16,7 +16,7 @@ def example(rule, heading):
 
 
 def needs_another_package(files):
-    return "torchvision" in files["main.py"]
+    return re.search("torchvision|transformers", files["main.py"]) is not None
 
 
 @each_rule

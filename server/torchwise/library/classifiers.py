@@ -21,7 +21,14 @@ from torchwise.library.events import Applied
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
+from torchwise.library.networks import (
+    ALL_WEIGHTS,
+    doubt_weights,
+    doubt_when_walked,
+    meet_weights,
+    opaque_network,
+    result_on,
+)
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.op import Op, Operand
@@ -182,6 +189,9 @@ def _batch_size(images: Tensor | None) -> Size:
     return images.shape.dims[0] if images and images.shape.rank == 4 else fresh(least=1)
 
 
+doubt_when_walked(NETWORK, _open)
+
+
 @method("children", owner=NETWORK)
 def _children(it: Interpreter, network: Instance, call: Call) -> Value:
     design, is_stock = design_of(network), _is_stock(network)
@@ -191,17 +201,6 @@ def _children(it: Interpreter, network: Instance, call: Call) -> Value:
     stages = map(_Stage, (64, 64, None, None, *(design.width // part for part in (8, 4, 2, 1))))
     head = network.fields.get("fc") or Part(network)
     return List(Items((*stages, _Stage(is_pooled=True), head)), call.at)
-
-
-def _walker(name: str) -> None:
-    @method(name, owner=NETWORK)
-    def walk(it: Interpreter, network: Instance, call: Call) -> Value:
-        _open(it, network)
-        return it.registry.functions[f"{members.MODULE}.{name}"](it, call)
-
-
-for _name in ("modules", "named_modules", "named_children"):
-    _walker(_name)
 
 
 def _check_images(it: Interpreter, network: Instance, call: Call, images: Tensor) -> None:

@@ -112,6 +112,8 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
 
 def _is_output(it: Interpreter, part: Symbolic, result: Symbolic, known: Hint) -> bool:
     """A whole model may return labels or masks after its output."""
+    if part.step == "[]":
+        return known.tracked == "weights" and getattr(getattr(part.at.node, "slice", None), "value", None) == 0
     return part.step == "unpack" and (known.tracked != "weights" or part is result.unpack(it, 1, part.at)[0])
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import process
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import hint, set_hint
+from torchwise.library.methods import method
 from torchwise.library.nn import members
 from torchwise.library.ops.factories import device_for
 from torchwise.library.ops.meeting import meet
@@ -42,7 +47,7 @@ def meet_weights(it: Interpreter, network: Instance, call: Call, given: Tensor |
     return meet(op, operands, allows_scalars=False)
 
 
-def result_on(it: Interpreter, network: Instance, at: Place, device: Device) -> Value:
+def result_on(it: Interpreter, network: Instance, at: Place, device: Device) -> Symbolic:
     """A tensor, or something that holds tensors."""
     result, weights = somewhere(it, at, device), network.fields[ALL_WEIGHTS]
     is_tracked = isinstance(weights, Tensor) and weights.grad.requires and process.grad_mode(it)
@@ -56,3 +61,14 @@ def doubt_weights(it: Interpreter, network: Instance) -> None:
             member.tensor.change(it, device=UNKNOWN)
     if isinstance(weights := network.fields[ALL_WEIGHTS], Tensor):
         weights.change(it, dtype=None, grad=graph.UNKNOWN if weights.grad.requires else weights.grad)
+
+
+def doubt_when_walked(owner: str, doubt: Callable[[Interpreter, Instance], None] = doubt_weights) -> None:
+    """The methods that list a network's layers hand out parts of it too."""
+
+    def walk(it: Interpreter, network: Instance, call: Call, name: str) -> Value:
+        doubt(it, network)
+        return it.registry.functions[f"{members.MODULE}.{name}"](it, call)
+
+    for name in ("modules", "named_modules", "children", "named_children"):
+        method(name, owner=owner)(partial(walk, name=name))

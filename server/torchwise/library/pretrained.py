@@ -18,9 +18,16 @@ from torchwise.library.devices import DeviceValue
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
-from torchwise.library.hints import as_tensor
+from torchwise.library.hints import as_tensor, stand_in
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
+from torchwise.library.networks import (
+    ALL_WEIGHTS,
+    doubt_weights,
+    doubt_when_walked,
+    meet_weights,
+    opaque_network,
+    result_on,
+)
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
@@ -58,10 +65,20 @@ def _part(it: Interpreter, model: Instance, call: Call) -> Value:
     return Unknown()
 
 
+doubt_when_walked(PRETRAINED)
+
+
 @method("forward", owner=PRETRAINED)
 def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
     first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
-    return result_on(it, model, call.at, meet_weights(it, model, call, first))
+    output = result_on(it, model, call.at, meet_weights(it, model, call, first))
+    it.memo[stand_in(it, output), PRETRAINED] = model
+    return output
+
+
+def made_by(it: Interpreter, tensor: Tensor) -> Instance | None:
+    """The model whose whole output has been taken for that tensor."""
+    return it.memo.get((tensor, PRETRAINED))
 
 
 class _Tokenizer(Unknown):

@@ -10,7 +10,14 @@ from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts import graph
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, meet_weights, opaque_network, result_on
+from torchwise.library.networks import (
+    ALL_WEIGHTS,
+    doubt_weights,
+    doubt_when_walked,
+    meet_weights,
+    opaque_network,
+    result_on,
+)
 from torchwise.library.nn.members import MODULE_CLASS, Stored
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor
@@ -84,3 +91,4 @@ method("forward", owner=MODEL)(_forward)
 method("forward", "update", owner=WITH_BUFFERS)(_forward)
 for _api in (MODEL, WITH_BUFFERS):
     method("__getattr__", owner=_api)(_part)
+    doubt_when_walked(_api)
