@@ -100,6 +100,8 @@ class TorchAssumptions:
             return prove(it, value).item(it, index, at)
         if _has_slices(index):
             set_hint(it, value, known._replace(is_array=True))
+            if known.is_activation and _is_copied_as_array(at) and (array := reversed_view(index, at)):
+                return array
             if known.is_activation or known.was_tensor or usage_of_value(value).is_tensor:
                 return prove(it, value).item(it, index, at)
             part = set_hint(it, value.derive("[]", at), Hint(known.device, True))
@@ -252,6 +254,10 @@ def _is_used_as_no_tensor(at: Place) -> bool:
     """A sparse matrix takes a tensor as an index too, and then gets `.toarray()`."""
     outer = at.parent and at.parent.node
     return isinstance(outer, ast.Attribute) and not table.exists(f"torch.Tensor.{outer.attr}")
+
+
+def _is_copied_as_array(at: Place) -> bool:
+    return getattr(at.parent and at.parent.node, "attr", "") in ("copy", "astype")
 
 
 def _has_tensor(parts: Sequence[Value]) -> bool:

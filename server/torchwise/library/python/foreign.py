@@ -106,11 +106,21 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
         for leaf in leaves(value.current(it)):
             leaf = leaf.current(it)
             known = hint(it, leaf) if isinstance(leaf, Symbolic) else Hint()
-            is_output = known.is_array and known.device.is_chosen and known.device.how is How.ARGUMENT
+            is_output = known.device.is_chosen and known.device.how is How.ARGUMENT and _is_main_output(it, leaf)
             is_moved = known.device.how is How.PLACED or is_output
             tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
             if tensor is not None:
                 it.emit(ToNumpy(tensor, call.at, _source(call, value, leaf), consumer))
+
+
+def _is_main_output(it: Interpreter, value: Value) -> bool:
+    """A model's other methods and its later results often give lists, unless they are then used as arrays."""
+    if not isinstance(value, Symbolic) or value.parent is None or not hint(it, value).is_array:
+        return False
+    if value.step == "unpack":
+        return value is value.parent.unpack(it, 1, value.at)[0] and _is_main_output(it, value.parent)
+    owner = value.parent.parent if value.parent.step.startswith(".") else None
+    return value.step == "()" and (owner is None or owner.label == "self" or hint(it, value.parent).is_array)
 
 
 def _source(call: Call, argument: Value, leaf: Value) -> Place | None:

@@ -39,6 +39,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE
+from torchwise.engine.values import is_none
 from torchwise.library import process
 from torchwise.library.events import DevicesMeet, Finished, Placed
 from torchwise.library.facts.device import REPLICA, Device
@@ -50,6 +52,7 @@ from torchwise.rules.device.blame import device, is_under_device_option, mismatc
 from torchwise.rules.device.device_text import device_text, usable
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import INFORMATION, ON_GPU, OTHER_WORLD, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import as_module
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW110", "hard-coded-device", __doc__)
@@ -143,8 +146,16 @@ def _note_gpu(event: Placed, judge: Judge) -> None:
             judge.evidence.add((_IF_AVAILABLE, at))
     if origin is not None and origin.is_literal:
         judge.evidence.add((OTHER_WORLD, at))
-        if it.world == process.NO_GPU and "caught" not in it.contexts:
+        if it.world == process.NO_GPU and "caught" not in it.contexts and not _has_nothing_to_move(event):
             judge.notes(_Notes).fixed.append(at)
+
+
+def _has_nothing_to_move(event: Placed) -> bool:
+    """Such a loss goes to a GPU even where there is none."""
+    module = as_module(event.subject)
+    if module is None or not (module.cls.api or "").endswith("Loss"):
+        return False
+    return all(is_none(module.fields.get(name, NONE)) for name in ("weight", "pos_weight"))
 
 
 def _asks_for_availability(judge: Judge, at: Place) -> bool:
@@ -163,7 +174,7 @@ def _runs_without_gpu(event: Finished, judge: Judge) -> Iterator[Report]:
     fixed: list[Place] = judge.notes(_Notes).fixed
     here = {(topic, place.span) for topic, place in judge.evidence}
     # A library that can do without a GPU does not oblige the scripts that use it.
-    is_own = all(at.file is judge.it.file for at in fixed)
+    is_own = any(at.file is judge.it.file for at in fixed)
     fallback = next((at for at in judge.notes(_Notes).fallbacks if at.file is judge.it.file or not is_own), None)
     is_skipped = any(
         topic == _IF_AVAILABLE and (span.path == judge.it.file.path or not is_own)
