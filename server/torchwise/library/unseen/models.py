@@ -28,6 +28,8 @@ from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 
+_GIVES_LABELS = re.compile(r"\.(?:predict\w*|crf\.decode)$")
+"""Methods of a model that often give lists or arrays."""
 _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?state_dict\()"
 NOISE = ("torch.rand", "torch.randn")
 _EXPORTS = re.compile(r"(?i)onnx|export|trac[ei]|summary|profil|flops|test")
@@ -54,6 +56,7 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return set_hint(it, result, known._replace(tracked=tracked))
     is_model = is_module_like or hint(it, callee).device.how is How.PLACED or (callee.root, MOVED_MODEL) in it.memo
     is_model |= callee.parent is None and _was_just_moved(device, given)
+    is_model &= not _GIVES_LABELS.search(callee.label)
     if device.follows and not is_model and device.how is How.PLACED:  # it may as well give an array
         device = device.from_(Origin(How.ARGUMENT, call.at))
     if not device.follows:
