@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.catching import may_return_true
 from torchwise.engine.containers import Tuple
-from torchwise.engine.events import Constructed
+from torchwise.engine.events import Constructed, NotAContainer
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.heap import Holder, entries
 from torchwise.engine.modules import External
@@ -352,7 +352,10 @@ class Instance(Value, Holder):
         return bound(it, method, self, call.at).call(it, call) if method else Inherited(self).call(it, call)
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
-        return self.hook(it, "__getitem__", at, index) or Unknown()
+        found = self.hook(it, "__getitem__", at, index)
+        if found is None:
+            it.emit(NotAContainer(self, index, at))
+        return found or Unknown()
 
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
         if self.hook(it, "__setitem__", at, index, value) is None:
@@ -368,6 +371,8 @@ class Instance(Value, Holder):
         iterator = self.hook(it, "__iter__", at)
         if iterator is not None and iterator is not self:
             return iterator.iterate(it, at)
+        if iterator is None and self.cls.lookup(it, "__getitem__") is None:
+            it.emit(NotAContainer(self, None, at))
         step = ("__next__", []) if iterator else ("__getitem__", [Plain("int")])
         samples = [self.hook(it, step[0], at, *step[1]) or Unknown() for _ in range(2)]
         return Items(tuple(samples), exact=False, uniform=True)

@@ -23,6 +23,13 @@ class Invoked:
 
 
 @dataclass(slots=True)
+class Released:
+    """Unseen code gets one of the user's functions, and may call it at any time."""
+
+    function: Function
+
+
+@dataclass(slots=True)
 class Called:
     """A call in the source has returned."""
 
@@ -80,6 +87,15 @@ class LookedUp:
     """A dict whose keys are all known constants is asked for a key that is none."""
 
     key: Value
+    at: Place
+
+
+@dataclass(slots=True)
+class NotAContainer:
+    """An instance is indexed, or gone through, though its class shows no method for that."""
+
+    owner: Value
+    index: Value | None
     at: Place
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchwise.engine.calls import Call
 from torchwise.engine.containers import Dict, List, Tuple
+from torchwise.engine.events import Released
 from torchwise.engine.heap import Guard, Holder, entries
 from torchwise.engine.junction import Junction
 from torchwise.engine.last_turn import Turns
@@ -126,6 +127,7 @@ class Function(Value):
     def forget(self, it: Interpreter) -> Iterable[Value]:
         """Whoever has it may call it later, as a layer does with its hook."""
         it.reads.unit(self.file, self.node.lineno)
+        it.emit(Released(self))
         for name, declaration in outer_changes(self.node):
             owner = self.scope.module if isinstance(declaration, ast.Global) else self.scope.owner_of(name)
             if declaration or isinstance(owner.fields.get(name), List | Dict):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.classes import OPEN, Instance, NativeClass
 from torchwise.engine.containers import Dict, List
+from torchwise.engine.events import NotAContainer
 from torchwise.engine.heap import Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -148,6 +149,8 @@ def _layers(it: Interpreter, network: Instance, call: Call) -> Value:
     source = getattr(getattr(call.at.node, "value", None), "value", None)
     if _ONLY_FEATURES in network.fields and isinstance(call.arg(1), Slice) and source is network.at.node:
         return network
+    if _ONLY_FEATURES not in network.fields:
+        it.emit(NotAContainer(network, call.arg(1), call.at))
     _open(it, network)
     return Unknown()
 

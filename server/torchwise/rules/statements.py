@@ -47,7 +47,7 @@ def insert_after(statement: Place, line: str) -> Edits | None:
 
 
 def enclose(statement: Place, header: str) -> Edits | None:
-    """Put a simple statement under a `with` header."""
+    """Put a simple statement under a header, such as that of `with` or `if`."""
     indent, span = indentation(statement), statement.span
     if indent is None or (span.line != span.end_line and ('"""' in statement.text or "'''" in statement.text)):
         return None

@@ -241,7 +241,7 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return gradient.join(it, NONE, ((tensor, HAS_GRAD), True))
 
 
-@method("retain_grad", "grad.set")
+@method("retain_grad", "grad.set", "_grad.set")
 def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     tensor.change(it, grad=tensor.grad._replace(is_retained=True))
     return Unknown()

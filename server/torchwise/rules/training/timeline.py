@@ -123,14 +123,14 @@ class Timeline:
         self.acts: list[Act] = []
         self._by_kind: dict[Kind, list[Act]] = {}
         self._steps: dict[Value | None, list[Act]] = {}
-        self._is_abandoned = False
+        self.is_abandoned = False
 
     def abandon(self) -> None:
         """The true order is not known, so nothing in this run is judged."""
-        self.acts, self._by_kind, self._steps, self._is_abandoned = [], {}, {}, True
+        self.acts, self._by_kind, self._steps, self.is_abandoned = [], {}, {}, True
 
     def add(self, act: Act) -> None:
-        if self._is_abandoned:
+        if self.is_abandoned:
             return
         self.acts.append(act)
         self._by_kind.setdefault(act.kind, []).append(act)
