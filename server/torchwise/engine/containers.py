@@ -61,6 +61,8 @@ class Ordered(Value):
 
     def item(self, it: Interpreter, index: Value, at: Place) -> Value:
         if not isinstance(index, Slice):
+            if index.types and not index.is_scalar and isinstance(at.node, ast.Subscript):
+                it.emit(LookedUp(index, at, is_position=True))
             return pick(it, self.items, index)
         bounds = index.constant()
         if bounds is not None and self.items.exact:

@@ -84,15 +84,16 @@ class Formatted:
 
 @dataclass(slots=True)
 class LookedUp:
-    """A dict whose keys are all known constants is asked for a key that is none."""
+    """A list, a tuple or a dict whose keys are all known constants is asked for an item by an object."""
 
     key: Value
     at: Place
+    is_position: bool = False
 
 
 @dataclass(slots=True)
 class NotAContainer:
-    """An instance is indexed, or gone through, though its class shows no method for that."""
+    """An object is indexed, or gone through, in a way for which it shows no method."""
 
     owner: Value
     index: Value | None

@@ -5,7 +5,9 @@ from __future__ import annotations
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance, NativeClass
 from torchwise.engine.containers import Tuple, leaves
+from torchwise.engine.events import NotAContainer
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
@@ -78,6 +80,11 @@ def _to_vector(it: Interpreter, call: Call) -> Value:
 class PackedSequence(Unknown):
     def __init__(self, data: Tensor) -> None:
         self.data = data
+
+    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
+        if isinstance(index, Tuple):
+            it.emit(NotAContainer(self, index, at))
+        return Unknown()
 
 
 @function("torch.nn.utils.rnn.pad_packed_sequence")

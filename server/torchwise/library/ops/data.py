@@ -78,6 +78,11 @@ def fill_from(it: Interpreter, call: Call, tensor: Tensor, data: Value) -> None:
         if len(lengths) > 1 and lengths[0] > 0:
             problem = f"a tensor's rows must be equally long, but these have {lengths[0]} and {lengths[-1]} items"
             report(Op.on(it, "tensor", call, tensor), problem)
-    numbers, storage = _integers(data), tensor.facts.memory.only
+    note_integers(it, tensor, _integers(data))
+
+
+def note_integers(it: Interpreter, tensor: Tensor, numbers: list[int] | None) -> None:
+    """Some of what a new tensor holds."""
+    storage = tensor.facts.memory.only
     if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
         it.heap.write(storage, "contents", Learned(tuple(numbers)))

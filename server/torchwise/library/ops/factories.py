@@ -21,7 +21,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.apply import apply
-from torchwise.library.ops.data import data_shape
+from torchwise.library.ops.data import data_shape, note_integers
 from torchwise.library.ops.moves import placed
 from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import function
@@ -92,6 +92,14 @@ def _arange(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
     return Shape((dimension(end) - dimension(start) if gap == 1 else fresh(),)), dtype
 
 
+def _ends(call: Call) -> list[int]:
+    """The first and the last number of an `arange` whose bounds are written as integers, by position."""
+    bounds = [constant(value) for value in call.args]
+    is_plain = not call.partial and call.kwargs.keys().isdisjoint(_ARANGE_DEFAULTS) and 0 not in bounds[2:]
+    numbers = range(*bounds) if is_plain and 0 < len(bounds) <= 3 and set(map(type, bounds)) == {int} else ()
+    return [*numbers[:1], *numbers[-1:]]
+
+
 def _floats(shape: Callable[[Interpreter, Call], Shape]) -> Recipe:
     return lambda it, call: (shape(it, call), process.default_dtype(it))
 
@@ -125,7 +133,10 @@ _FROM_SIZES: dict[str, Recipe] = {
 def _from_sizes(name: str, recipe: Recipe) -> Model:
     def make(it: Interpreter, call: Call) -> Value:
         shape, dtype = recipe(it, call)
-        return create(it, call, device_for(it, call, f"torch.{name}"), dtype, shape)
+        tensor = create(it, call, device_for(it, call, f"torch.{name}"), dtype, shape)
+        if recipe is _arange:
+            note_integers(it, tensor, _ends(call))
+        return tensor
 
     return make
 

@@ -109,10 +109,18 @@ def _check_next_use(pair: _Pair) -> Iterator[Report]:
         return
     node = outer.node
     is_indexed = isinstance(node, ast.Subscript) and node.value is use.node and isinstance(node.slice, ast.Tuple)
-    if is_indexed or (isinstance(node, ast.BinOp) and isinstance(node.op, _NOT_FOR_TUPLES)):
+    is_computed = isinstance(node, ast.BinOp) and (isinstance(node.op, _NOT_FOR_TUPLES) or _is_residual(node, pair))
+    if is_indexed or is_computed:
         yield _report(pair, use, outer, "not a tensor")
     elif pair.has_fields and _is_compared_with_variable(node, use.node):
         yield replace(_report(pair, use, outer, "which never equals a tensor", True), severity=WARNING)
+
+
+def _is_residual(sum_: ast.BinOp, pair: _Pair) -> bool:
+    """Tuples can be added too, but the call's own input is a tensor."""
+    inputs = set(map(ast.unparse, getattr(pair.at.node, "args", ())[:1]))
+    target = pair.at.assigned_to
+    return not inputs.isdisjoint({ast.unparse(sum_.left), ast.unparse(sum_.right)} - {target and target.code})
 
 
 def _is_compared_with_variable(node: ast.AST, use: ast.AST) -> bool:

@@ -87,6 +87,11 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     owner, it = event.owner, judge.it
     if not isinstance(owner, Tensor | External):
         return
+    if isinstance(owner, Tensor) and event.name in ("append", "extend"):
+        if owner.shape.rank is not None and not (it.splits or syntax.tests_around(event.at)):
+            message = f"A tensor has no `{event.name}`. Collect the parts in a list, and then join them once."
+            yield Report(ERROR, message, event.at, [(owner.at, "This is a tensor")])
+        return
     known = names.attributes(owner.name if isinstance(owner, External) else TENSOR)
     if not known or event.name in known:
         return

@@ -65,6 +65,8 @@ def _comes_too_late(given: Tensor, call: Call) -> bool:
     may_be_unused = call.partial or len(call.args) > 5 or not call.kwargs.keys().isdisjoint(_ALLOW_UNUSED)
     if node is None or root is None or may_be_unused or given.grad.assumed:
         return False
+    while root.name in ("sum", "mean") and len(root.parents) == 1:
+        root = root.parents[0]
     return node.name in ("leaf", "indexing") and node.born > root.born
 
 

@@ -1,4 +1,4 @@
-"""A tensor is used where Python needs a plain number: in a format, in `round`, as JSON, or as a key.
+"""A tensor is used where Python needs a plain number: in a format, in `round`, as JSON, or as a key or an index.
 
 A format such as `:.2f` works for a tensor without dimensions, but not for any other, even one of shape `(1,)`.
 `round` and `json` take no tensor at all. A dict, a set and a `Counter` tell tensors apart by identity, so a look-up
@@ -107,9 +107,14 @@ def _check_round(event: Called, judge: Judge) -> Iterator[Report]:
 @RULE.on(LookedUp)
 def _check_key(event: LookedUp, judge: Judge) -> Iterator[Report]:
     key, written = event.key, event.at.to(getattr(event.at.node, "slice", event.at.node))
-    if isinstance(key, Tensor) and key.shape.rank is not None and _is_sure(event.at, written, judge):
-        message = f"{sentence(quoted(written, 'this'))} is a tensor, which a dict finds by identity and not by value."
-        yield Report(ERROR, message, written, [(key.at, "This is a tensor")], [_as_item(key, written)])
+    if not isinstance(key, Tensor) or key.shape.rank is None or not _is_sure(event.at, written, judge):
+        return
+    name, notes = sentence(quoted(written, "this")), [(key.at, "This is a tensor")]
+    if not event.is_position:
+        message = f"{name} is a tensor, which a dict finds by identity and not by value."
+        yield Report(ERROR, message, written, notes, [_as_item(key, written)])
+    elif any(isinstance(size, int) and size > 1 for size in key.shape.dims):
+        yield Report(ERROR, f"{name} has shape {key.shape}, but a list or a tuple takes one index.", written, notes)
 
 
 @RULE.on(Called, to_api("builtins.set", "collections.Counter"))

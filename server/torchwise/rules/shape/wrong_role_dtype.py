@@ -33,7 +33,7 @@ from itertools import product
 from typing import NamedTuple
 
 from torchwise.engine.events import Called
-from torchwise.library.events import Applied
+from torchwise.library.events import Applied, FlagSet
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
@@ -81,6 +81,7 @@ ROLES = {
     **_roles(["sub"], ["input", "other"], _NUMBER),
     ("binary_cross_entropy_with_logits", "target"): _FLOAT,
     **_roles(("argmax", "argmin"), ["input"], Role(_NUMBER.allowed, "this takes no bool", "int64")),
+    ("interpolate", "input"): Role((*_FLOATS, "uint8"), "resizing needs floats", "float32"),
     ("one_hot", "input"): Role(("int64",), "`one_hot` needs int64", "int64"),
     ("where", "condition"): Role(("bool", "uint8"), "a condition must be bool", "bool"),
 }
@@ -135,3 +136,12 @@ def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
             edits.fix("Make it float32", changes, safe=False),
         )
         yield Report(ERROR, message, at, [(tensor.facts.dtype_at, f"It becomes {dtype} here")], [fix])
+
+
+@RULE.on(FlagSet)
+def _integer_flagged(event: FlagSet, judge: Judge) -> Iterator[Report]:
+    facts, it = event.tensor.facts, judge.it
+    is_sure = not (it.splits or it.is_conditional or it.is_sifting)
+    if event.value and not event.by_method and dtypes.is_integral(facts.dtype) and is_sure:
+        message = f"Only floats can require grad, but this tensor is {facts.dtype}."
+        yield Report(ERROR, message, event.at, [(facts.dtype_at, f"It becomes {facts.dtype} here")])
