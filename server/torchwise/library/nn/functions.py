@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance, NativeClass
 from torchwise.engine.containers import Tuple, leaves
 from torchwise.engine.events import NotAContainer
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import Const
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
@@ -18,6 +21,7 @@ from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor, hint, stand_in
+from torchwise.library.ops.apply import apply
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
@@ -125,3 +129,16 @@ def _checkpoint(it: Interpreter, call: Call) -> Value:
         return call.arg(0).call(it, Call(call.at, call.args[1:], partial=call.partial, sources=call.sources))
     finally:
         it.contexts = outer
+
+
+def _older_name(name: str, api: str, **options: Value) -> None:
+    function(f"torch.nn.functional.{name}")(
+        lambda it, call: apply(it, api, replace(call, kwargs={**call.kwargs, **options}))
+    )
+
+
+_older_name("sigmoid", "torch.sigmoid")
+_older_name("tanh", "torch.tanh")
+_older_name("upsample", "torch.nn.functional.interpolate")
+_older_name("upsample_nearest", "torch.nn.functional.interpolate")
+_older_name("upsample_bilinear", "torch.nn.functional.interpolate", mode=Const("bilinear"))

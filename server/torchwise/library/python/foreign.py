@@ -188,11 +188,12 @@ class Foreign(Unknown):
             check_single(it, call, number, f"`math.{name}`")
         if name == "shuffle" or any(isinstance(value, Function | Partial) for value in call.values()):
             it.forget(*call.values())
-        return (
-            Plain("float")
-            if package in ("math", "time") and name not in ("ceil", "floor", "prod")
-            else Foreign(package)
-        )
+        return Plain("float") if self._gives_float(name, call) else Foreign(package)
+
+    def _gives_float(self, name: str, call: Call) -> bool:
+        if self._name.startswith("numpy.") and name in _OF_ONE_NUMBER and not name.startswith("is"):
+            return len(call.values()) == 1 and isinstance(call.get(0), Plain)
+        return self._package in ("math", "time") and name not in ("ceil", "floor", "prod")
 
 
 def _inert(name: str) -> Model:

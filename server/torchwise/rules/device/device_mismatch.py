@@ -55,6 +55,7 @@ from torchwise.rules.rule import AGREED, GIVEN_CPU, INFORMATION, PUT_ON_CPU, Jud
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW101", "device-mismatch", __doc__)
+_LIKE = re.compile(r"\w+_like|new_\w+")
 _CPU_COPY = re.compile(rf"(?s)(.*){syntax.TO_CPU}\)(?:\.detach\(\))?")
 
 
@@ -182,11 +183,9 @@ def _note_host_argument(tensor: Tensor, judge: Judge) -> None:
 @RULE.on(Placed)
 def _note_moved_argument(event: Placed, judge: Judge) -> None:
     """A function that sends its argument to a device expects to be given it on the CPU."""
-    origin = event.source.origin if event.source else None
-    if (
-        origin
-        and origin.how is How.ARGUMENT
-        and not event.device.is_cpu
-        and (event.device.is_chosen or event.device.is_gpu)
-    ):
+    origin, target = event.source.origin if event.source else None, event.device
+    if origin is None or origin.how is not How.ARGUMENT or target.is_cpu or not (target.is_chosen or target.is_gpu):
+        return
+    is_only_alike = isinstance(event.subject, Tensor) and _LIKE.fullmatch(syntax.last_name(event.subject.at))
+    if not is_only_alike:  # programs move those out of habit
         judge.evidence.add((ON_HOST, origin.at))

@@ -54,6 +54,7 @@ from torchwise.project.bindings import walk
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
+from torchwise.rules.surroundings import mentions
 from torchwise.rules.training.branches import is_periodic, tests_before
 from torchwise.rules.training.measuring import is_only_measured
 from torchwise.rules.training.recording import keep_timeline
@@ -99,7 +100,13 @@ def _may_step_once(timeline: Timeline, step: Act, again: Act, backward: Act) -> 
     return any(clear.may_touch(step) for clear in timeline.before(step, Kind.CLEAR))
 
 
-def _stale_backward(timeline: Timeline, step: Act, again: Act) -> Act | None:
+def _is_left_uncleared(step: Act, judge: Judge) -> bool:
+    """Whether it is an optimizer of torch's, in a project with no code that clears, followed or not."""
+    is_stock = isinstance(step.subject, Instance) and step.subject.cls.api is not None
+    return is_stock and not mentions(judge.it, step.at, r"zero_grad|clear_?grad|\._?grad\b")
+
+
+def _stale_backward(timeline: Timeline, step: Act, again: Act, judge: Judge) -> Act | None:
     first = timeline.previous(step, Kind.BACKWARD)
     if first is None or _is_frameworks(first) or not first.goes_with(again):
         return None
@@ -108,6 +115,8 @@ def _stale_backward(timeline: Timeline, step: Act, again: Act) -> Act | None:
     if _may_step_once(timeline, step, again, first):
         return None
     clears = [act for act in timeline.between(step, again, Kind.CLEAR, Kind.UNSEEN) if act.may_touch(step)]
+    if clears and _is_left_uncleared(step, judge):
+        clears = [act for act in clears if act.kind is Kind.CLEAR or act.subject is step.subject]
     passes = timeline.between(step, again, Kind.BACKWARD)
     if clears:
         if not all(act.is_whole and act.kind is Kind.CLEAR and members.is_module(act.subject) for act in clears):
@@ -229,7 +238,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         if isinstance(step.subject, Symbolic) and not _seems_an_optimizer(timeline, step):
             continue
         again = _repeat(timeline, step) or (step if _is_never_cleared(timeline, step, judge) else None)
-        backward = again and _stale_backward(timeline, step, again)
+        backward = again and _stale_backward(timeline, step, again, judge)
         if backward is None and (
             report := _closure_never_clears(timeline, step, judge) or _polluted(timeline, step, judge)
         ):
