@@ -166,6 +166,9 @@ def _is_compiling(it: Interpreter, call: Call) -> Value:
     return boolean(False)
 
 
+function("torch.jit.annotate")(lambda it, call: call.arg(1, "the_value"))
+
+
 @function("torch.compile", "torch.jit.script")
 def _compile(it: Interpreter, call: Call) -> Value:
     return call.get(0, "model", "obj") or Context()

@@ -25,7 +25,7 @@ from torchwise.library.ops.data import data_shape, note_integers
 from torchwise.library.ops.moves import placed
 from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import function
-from torchwise.library.tensor import Facts, Tensor
+from torchwise.library.tensor import Facts, Tensor, unknown_facts
 
 
 def option(call: Call, name: str) -> Value | None:
@@ -144,9 +144,7 @@ def _from_sizes(name: str, recipe: Recipe) -> Model:
 def _like(name: str) -> Model:
     def make(it: Interpreter, call: Call) -> Value:
         model = as_tensor(it, call.arg(0, "input"))
-        if model is None:
-            return Unknown()
-        facts = model.facts
+        facts = model.facts if model else unknown_facts()
         tensor = create(it, call, device_for(it, call, name, facts.device), facts.dtype, facts.shape)
         if tensor.facts.layout.is_contiguous:
             tensor.change(it, layout=layouts.elementwise(facts.shape, [(facts.shape, facts.layout)]))

@@ -43,7 +43,7 @@ def _pad(op: Op) -> Shape:
     given = op.given("pad")
     amounts = shape_from(op.it, given) if given else Shape.unknown()
     if amounts.rest or len(amounts.dims) % 2:
-        raise Undecided
+        return Shape.of_rank(len(ranked(op)))
     return _padded(op, amounts.dims, op.constant_or_none("mode") == "reflect")
 
 

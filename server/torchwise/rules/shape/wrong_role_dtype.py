@@ -29,6 +29,7 @@ Cast it. It is not marked safe, because a cast can round values that were wrong 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, Judge, Report, Rule, about
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
 from torchwise.rules.shape.casts import wrong_dtype
 
 RULE = Rule("TW405", "wrong-role-dtype", __doc__)
@@ -94,7 +95,14 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         role, dtype = ROLES.get((op.name, operand.name)), operand.tensor.facts.dtype
         if role is not None and dtype is not None and dtype not in role.allowed and not _is_excused(op, operand):
             op.has_failed = True
-            yield wrong_dtype(op, operand, role.needs, role.cast)
+            report = wrong_dtype(op, operand, role.needs, role.cast)
+            yield replace(report, severity=WARNING) if _may_be_one_sample(op, operand) else report
+
+
+def _may_be_one_sample(op: Op, target: Operand) -> bool:
+    """The scores for a single sample may come with a vector of probabilities."""
+    scores = op.tensor("input") if op.name == "cross_entropy" and target.name == "target" else None
+    return scores is not None and scores.shape.rank is None and dtypes.is_float(target.tensor.facts.dtype)
 
 
 def _is_excused(op: Op, operand: Operand) -> bool:

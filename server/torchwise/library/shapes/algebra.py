@@ -1,0 +1,53 @@
+"""Determinants, linear systems and Fourier transforms."""
+
+from __future__ import annotations
+
+from torchwise.engine.sizes import floor_divide, fresh
+from torchwise.library.facts.shape import Shape
+from torchwise.library.ops.op import Op, Undecided
+from torchwise.library.shapes.base import axis_of, broadcast, ranked, rule, tensor
+
+
+@rule("det", "logdet")
+def _determinant(op: Op) -> Shape:
+    dims = ranked(op)
+    if len(dims) < 2:
+        raise Undecided
+    return Shape(dims[:-2])
+
+
+@rule("cross")
+def _cross(op: Op) -> Shape | None:
+    return broadcast(Shape(ranked(op)), Shape(ranked(op, "other")))
+
+
+@rule("solve", "solve_triangular")
+def _solution(op: Op) -> Shape | None:
+    """A right side with fewer dimensions than the matrix may be a batch of vectors."""
+    matrix, right = ranked(op), ranked(op, "B")
+    if len(matrix) < 2 or (len(right) < len(matrix) and len(matrix) > 2):
+        raise Undecided
+    batch = broadcast(Shape(matrix[:-2]), Shape(right[:-2]))
+    return batch and Shape((*batch.dims, *right[-2:]))
+
+
+@rule("fft", "ifft", "rfft", "irfft")
+def _along_one(op: Op) -> Shape:
+    shape, axis = axis_of(op, tensor(op).shape, op.integer("dim", default=-1))
+    size = shape.dims[axis]
+    length = op.size("n") if op.given("n") is not None or op.call.partial else None
+    if op.name == "irfft":
+        size = 2 * (size - 1) if length is None else length
+    else:
+        size = size if length is None else length
+        size = floor_divide(size, 2) + 1 if op.name == "rfft" else size
+    return shape.replacing([*shape.dims[:axis], size, *shape.dims[axis + 1 :]])
+
+
+@rule(*(f"{kind}{axes}" for kind in ("fft", "ifft", "rfft", "irfft") for axes in "2n"))
+def _along_several(op: Op) -> Shape:
+    dims = ranked(op)
+    if op.name in ("fft2", "ifft2", "fftn", "ifftn") and op.given("s") is None and not op.call.partial:
+        return Shape(dims)
+    kept = dims[:-2] if op.name.endswith("2") and op.given("dim") is None and not op.call.partial else ()
+    return Shape((*kept, *(fresh() for _ in dims[len(kept) :])))
