@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.containers import Dict, Ordered, leaves
@@ -24,6 +24,11 @@ class Hidden:
     item: Value
     weights: list[Tensor]
     at: Place
+    is_single: bool = field(init=False)
+    """The holder is a list or a tuple of one item, which unseen code may obscure later."""
+
+    def __post_init__(self) -> None:
+        self.is_single = isinstance(self.holder, Ordered) and self.holder.items.size == 1
 
 
 def hidden_in(it: Interpreter, module: Instance) -> list[Hidden]:

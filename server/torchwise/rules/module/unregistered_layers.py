@@ -195,8 +195,7 @@ def _is_handled(it: Interpreter, hidden: Hidden) -> bool:
         and getattr(hidden.item, "born", 0) < owner.born
     ):
         return True
-    is_single = isinstance(hidden.holder, Ordered) and hidden.holder.items.size == 1
-    if isinstance(assigned, ast.List | ast.Tuple) and len(assigned.elts) == 1 and is_single:
+    if isinstance(assigned, ast.List | ast.Tuple) and len(assigned.elts) == 1 and hidden.is_single:
         item = hidden.item
         is_plain_layer = isinstance(item, Instance) and item.cls.api is not None and item.at.node is assigned.elts[0]
         if not is_plain_layer:
