@@ -50,10 +50,66 @@ def einsum_program(rng):
     return f"{IMPORTS}result = torch.einsum('{equation}', {', '.join(operands)})\n"
 
 
-def test_the_strides_of_einsum():
+def sizes(rng, least, most):
+    return [rng.choice([1, 2, 3, 4]) for _ in range(rng.randint(least, most))]
+
+
+def array_program(rng):
+    shape, steps = sizes(rng, 2, 4), []
+    for _ in range(rng.randint(1, 4)):
+        axes = rng.sample(range(len(shape)), len(shape))
+        others = (".T", ".astype(np.float32)", ".astype(np.float32, 'C')", " / 2", ".copy()", "[:1]", " > 0")
+        steps.append(rng.choice([f".transpose({axes})", f".transpose({axes})", *others]))
+    convert = rng.choice(["from_numpy", "tensor", "as_tensor"])
+    return f"{IMPORTS}result = torch.{convert}({'(' * len(steps)}np.ones({shape}){')'.join(steps)}))\n"
+
+
+def grid_program(rng):
+    lines = ", ".join(f"torch.arange({size})" for size in sizes(rng, 2, 3))
+    return f"{IMPORTS}first, second = torch.meshgrid({lines}, indexing='{rng.choice(['ij', 'xy'])}')[:2]\n"
+
+
+def distribution_program(rng):
+    shape = sizes(rng, 1, 3)
+    given = f"torch.full({shape}, 0.5, requires_grad={rng.random() < 0.7})"
+    second = rng.choice(["2.0", f"torch.full({shape[1:]}, 2.0)", f"torch.full({[2, *shape]}, 2.0, requires_grad=True)"])
+    families = [f"{name}({given}, {second})" for name in ("Normal", "Laplace", "Gamma", "Beta", "Uniform", "Gumbel")]
+    families += [f"{name}({given})" for name in ("Categorical", "OneHotCategorical", "Bernoulli", "Dirichlet")]
+    made = f"torch.distributions.{rng.choice(families)}"
+    made = f"torch.distributions.Independent({made}, 1)" if len(shape) > 1 and rng.random() < 0.2 else made
+    results = "drawn = d.sample()\nscore, spread, mean = d.log_prob(drawn), d.entropy(), d.mean\n"
+    return f"{IMPORTS}d = {made}\n{results}many = d.log_prob(d.sample((5,)))\n"
+
+
+def sequence_program(rng):
+    batch, is_first, is_sorted = rng.randint(1, 3), rng.random() < 0.5, rng.random() < 0.5
+    options = f"num_layers={rng.randint(1, 2)}, bidirectional={rng.random() < 0.5}, batch_first={rng.random() < 0.5}"
+    steps = f"torch.ones({[batch, 5, 4] if is_first else [5, batch, 4]})"
+    return f"""{IMPORTS}rnn = nn.utils.rnn
+packed = rnn.pack_padded_sequence({steps}, {[5, 3, 2][:batch]}, {is_first}, {is_sorted})
+output, state = nn.{rng.choice(["GRU", "RNN"])}(4, 6, {options})(packed)
+padded, lengths = rnn.pad_packed_sequence(output, {rng.random() < 0.5})
+attended = nn.MultiheadAttention(4, 2, batch_first={is_first})({steps}, {steps}, {steps})[0]
+convolved = nn.Conv1d(4, 3, {rng.randint(1, 2)}, padding=1)({steps}.transpose(1, 2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "fact"),
+    [
+        (einsum_program, "strides"),
+        (array_program, "strides"),
+        (grid_program, "strides"),
+        (distribution_program, "shape"),
+        (sequence_program, "strides"),
+    ],
+)
+def test_generated_programs_get_true_facts(program, fact):
     rng, known = random.Random(1), 0
-    for source in (einsum_program(rng) for _ in range(500)):
-        comparison = Comparison().variables(infer(source).variables, run(source).variables)
+    for source in (program(rng) for _ in range(500)):
+        real = run(source)
+        assert real.error is None, source
+        comparison = Comparison().variables(infer(source).variables, real.variables)
         assert not comparison.wrong, f"{comparison.wrong[0]}\n{source}"
-        known += comparison.known["strides"]
+        known += comparison.known[fact]
     assert known > 80

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Holder, Learned, learned
@@ -23,6 +23,7 @@ from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.sizes import shape_from
 from torchwise.library.registry import REGISTRY, function
+from torchwise.library.shapes.base import broadcast
 from torchwise.library.tensor import Tensor, unknown_tensor
 
 FAMILIES = (
@@ -34,6 +35,7 @@ FAMILIES = (
 DISTRIBUTION = "distribution"
 """The name of an operand that stands for a distribution's parameters. Its source is no tensor."""
 _ODD_MODULES = {"StudentT": "studentT", "LowRankMultivariateNormal": "lowrank_multivariate_normal"}
+_OF_VECTORS = frozenset({"Dirichlet", "LowRankMultivariateNormal", "MultivariateNormal", "OneHotCategorical"})
 _SAMPLERS = ("sample", "rsample", "sample_n")
 _OF_A_VALUE = ("log_prob", "cdf", "icdf")
 _MOMENTS = ("mean", "mode", "stddev", "variance")
@@ -43,14 +45,15 @@ _PARAMETERS = "parameters"
 class Distribution(Value, Holder):
     is_mutable = True
 
-    def __init__(self, parameters: Tensor, given: Sequence[Tensor] = ()) -> None:
+    def __init__(self, parameters: Tensor, given: Sequence[Tensor] = (), is_all_tracked: bool = False) -> None:
         Holder.__init__(self)
+        self._is_all_tracked = is_all_tracked
         self._given = [(tensor, tensor.facts.device) for tensor in given]
         self.fields[_PARAMETERS] = Learned(parameters)
 
     @property
     def parameters(self) -> Tensor | None:
-        """One tensor that stands for all of them, until any may have been replaced or moved with its module."""
+        """One tensor of the batch's shape that stands for all of them, until any may have been replaced or moved."""
         found: Tensor | None = learned(self, _PARAMETERS)
         return found if all(tensor.facts.device.kind == first.kind for tensor, first in self._given) else None
 
@@ -58,10 +61,12 @@ class Distribution(Value, Holder):
         own = self.parameters
         if own is None:
             return Unknown()
+        if name == "entropy" and own.grad.requires and not self._is_all_tracked:  # it does not depend on a location
+            own = Tensor(own.facts.but(grad=graph.UNKNOWN), own.at)
         if name in (*_SAMPLERS, *_OF_A_VALUE, "entropy"):
             return Builtin(partial(_compute, own, name))
         if name in _MOMENTS:
-            return unknown_tensor(at, device=own.facts.device, shape=Shape.unknown(own.shape.has_dimensions))
+            return unknown_tensor(at, device=own.facts.device, shape=own.shape)
         if name == "expand":
             return Builtin(partial(_expand, own))
         if name == "base_dist":
@@ -90,11 +95,18 @@ def _compute(own: Tensor, name: str, it: Interpreter, call: Call) -> Value:
     op.operands.append(Operand(DISTRIBUTION, own, source and call.at.to(source)))
     if name in _OF_A_VALUE:
         gather(op, "value", call.arg(0, "value"), is_required=True)
-    shape = Shape.unknown(name in _SAMPLERS and (own.shape.has_dimensions or bool(call.values())))
+    shape = _result_shape(op, own.shape)
     device = meet(op, op.operands, allows_scalars=True)
     if device.origin and device.how is How.HOST and device.origin.at == own.at:
         device = device.from_(Origin(How.HOST, call.at, f"{device.origin.name}.{name}"))
     return _result(op, device, shape, is_differentiable=name not in ("sample", "sample_n"))
+
+
+def _result_shape(op: Op, batch: Shape) -> Shape:
+    call, is_sample = op.call, op.name in _SAMPLERS
+    if batch.rest or call.partial or op.others or (is_sample and call.values()):
+        return Shape.unknown(is_sample and (batch.has_dimensions or bool(call.values())))
+    return broadcast(batch, op.operands[-1].tensor.shape) or Shape.unknown()
 
 
 def _result(op: Op, device: Device, shape: Shape, is_differentiable: bool = True) -> Tensor:
@@ -111,23 +123,33 @@ def _create(name: str, it: Interpreter, call: Call) -> Value:
     if call.partial or not (op.operands or all(is_plain(it, value) for _, value in op.others)):
         return it.unknown_call(call)
     if not op.operands:
-        return Distribution(_result(op, device_for(it, Call(call.at, []), name, how=How.HOST), SCALAR))
-    parameters = _result(op, meet(op, op.operands, allows_scalars=True), _shape(name, op.operands))
-    return Distribution(parameters, [operand.tensor for operand in op.operands])
+        return Distribution(_result(op, device_for(it, Call(call.at, []), name, how=How.HOST), _shape(op)))
+    parameters = _result(op, meet(op, op.operands, allows_scalars=True), _shape(op))
+    given = [operand.tensor for operand in op.operands]
+    return Distribution(parameters, given, not op.others and all(tensor.grad.requires for tensor in given))
 
 
-def _shape(name: str, operands: Sequence[Operand]) -> Shape:
-    """A categorical sample has one dimension less than its parameters, and so perhaps none."""
-    needed = 2 if name == "Categorical" else 1
-    shapes = [operand.tensor.shape for operand in operands]
+def _shape(op: Op) -> Shape:
+    """It has a rank only if each event is one number. A categorical's last dimension holds its classes."""
+    needed = 2 if op.name == "Categorical" else 1
+    shapes = [operand.tensor.shape for operand in op.operands]
+    is_known = all(isinstance(value, Plain) for _, value in op.others) and not any(shape.rest for shape in shapes)
+    if is_known and op.name not in _OF_VECTORS:
+        whole = reduce(lambda first, second: broadcast(first, second) or Shape.unknown(), shapes, SCALAR)
+        return whole.replacing(whole.dims[:-1]) if op.name == "Categorical" else whole
     return Shape.unknown(any(len(shape.dims) >= needed or (needed == 1 and shape.has_dimensions) for shape in shapes))
 
 
 @function("torch.distributions.Independent")
 def _independent(it: Interpreter, call: Call) -> Value:
-    """It only sums log-probabilities, whose shape is not followed."""
+    """It only sums log-probabilities, so it is its base, with no shape that can be followed."""
     base = call.arg(0, "base_distribution").current(it)
-    return base if isinstance(base, Distribution) else it.unknown_call(call)
+    if not isinstance(base, Distribution):
+        return it.unknown_call(call)
+    if (own := base.parameters) is not None:
+        facts = own.facts.but(shape=Shape.unknown(own.shape.has_dimensions))
+        it.heap.write(base, _PARAMETERS, Learned(Tensor(facts, own.at)))
+    return base
 
 
 @function("torch.distributions.kl_divergence")

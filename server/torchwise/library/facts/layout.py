@@ -130,3 +130,11 @@ def channels_last(shape: Shape, at: Place | None) -> Layout:
     if sizes is None or len(sizes) != 4 or 1 in sizes[1:]:
         return UNKNOWN
     return strided(shape, dense(sizes, (0, 2, 3, 1)), at)
+
+
+def time_major(shape: Shape, at: Place) -> Layout:
+    """Of a batch-first view of what a kernel wrote step by step. An unknown rank is taken as 3."""
+    if shape.rest:
+        return broken(shape, CONTIGUOUS, Breaks(shape, 3, is_between_rows=True), at)
+    sizes = sampled(shape) if shape.rank == 3 else None
+    return strided(shape, dense(sizes, (1, 0, 2)), at) if sizes else UNKNOWN

@@ -47,7 +47,8 @@ class Picture(Foreign):
         channels, *extent = self.shape.dims
         if not isinstance(channels, int):
             return Foreign("numpy")
-        return Array("uint8", Shape((*extent, channels) if channels > 1 else tuple(extent)), Memory.new(), at)
+        shape = Shape((*extent, channels) if channels > 1 else tuple(extent))
+        return Array("uint8", shape, Memory.new(), at, is_contiguous=True)
 
     def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
         if isinstance(other, Picture):

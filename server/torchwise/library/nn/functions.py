@@ -1,4 +1,4 @@
-"""Custom autograd functions, initialisers, and the utilities of `torch.nn.utils`."""
+"""Custom autograd functions, older names of functions, and the utilities of `torch.nn.utils`."""
 
 from __future__ import annotations
 
@@ -6,21 +6,19 @@ from dataclasses import replace
 
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, Instance, NativeClass
-from torchwise.engine.containers import Tuple, leaves
-from torchwise.engine.events import NotAContainer
+from torchwise.engine.containers import leaves
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
 from torchwise.library import autograd
-from torchwise.library.events import FunctionApplied, FunctionCalled, Packed
+from torchwise.library.events import FunctionApplied, FunctionCalled
 from torchwise.library.facts import graph, layout
-from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
+from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
-from torchwise.library.hints import as_tensor, hint, stand_in
+from torchwise.library.hints import as_tensor, hint
 from torchwise.library.ops.apply import apply
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
@@ -46,30 +44,6 @@ def _called(it: Interpreter, call: Call) -> Value:
     return Unknown()
 
 
-def _like(source: Tensor, call: Call) -> Tensor:
-    """Other data, with the same device and dtype."""
-    grad = graph.UNKNOWN if source.grad.requires is not False else source.grad
-    return Tensor(
-        source.facts.but(shape=Shape.unknown(True), layout=layout.UNKNOWN, memory=Memory.new(), grad=grad), call.at
-    )
-
-
-def _is_unseen_output(value: Value) -> bool:
-    """One of the several results of a model that we cannot see, which may be a list."""
-    return isinstance(value, Symbolic) and value.step == "unpack" and getattr(value.parent, "step", "") == "()"
-
-
-@function("torch.nn.utils.rnn.pack_padded_sequence")
-def _pack(it: Interpreter, call: Call) -> Value:
-    data, lengths = as_tensor(it, call.arg(0, "input")), as_tensor(it, call.arg(1, "lengths"), is_required=False)
-    given = call.arg(1, "lengths")
-    if lengths is None and isinstance(given, Symbolic) and given.parent is None and not hint(it, given).is_plain:
-        lengths = stand_in(it, given)  # it may as well be a list, so this proves nothing
-    if lengths is not None and not _is_unseen_output(given):
-        it.emit(Packed(call, lengths, data))
-    return Unknown() if data is None else PackedSequence(_like(data, call))
-
-
 @function("torch.nn.utils.parameters_to_vector")
 def _to_vector(it: Interpreter, call: Call) -> Value:
     parts = [as_tensor(it, part) for part in call.arg(0, "parameters").iterate(it, call.at).present()]
@@ -79,32 +53,6 @@ def _to_vector(it: Interpreter, call: Call) -> Value:
     grad = autograd.derived(it, "cat", call.at, [tensor.grad for tensor in tensors], True)
     device = tensors[0].facts.device
     return Tensor(Facts(device, None, Shape((fresh(),)), layout.CONTIGUOUS, Memory.new(), grad), call.at)
-
-
-class PackedSequence(Unknown):
-    def __init__(self, data: Tensor) -> None:
-        self.data = data
-
-    def item(self, it: Interpreter, index: Value, at: Place) -> Value:
-        if isinstance(index, Tuple):
-            it.emit(NotAContainer(self, index, at))
-        return Unknown()
-
-
-@function("torch.nn.utils.rnn.pad_packed_sequence")
-def _unpack(it: Interpreter, call: Call) -> Value:
-    packed = call.arg(0, "sequence")
-    device = CPU.from_(Origin(How.HOST, call.at, "pad_packed_sequence"))
-    lengths = Tensor(
-        Facts(device, "int64", Shape((fresh(),)), layout.CONTIGUOUS, Memory.new(), graph.NO_GRAD, call.at), call.at
-    )
-    return Tuple((_like(packed.data, call) if isinstance(packed, PackedSequence) else Unknown(), lengths))
-
-
-@function("torch.nn.utils.rnn.pad_sequence")
-def _pad_sequence(it: Interpreter, call: Call) -> Value:
-    first = call.arg(0, "sequences").iterate(it, call.at).any(it)
-    return _like(first, call) if isinstance(first, Tensor) else unknown_tensor(call.at)
 
 
 @function("torch.nn.utils.clip_grad_norm_", "torch.nn.utils.clip_grad_norm")

@@ -9,6 +9,7 @@ from functools import cache
 
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.conditions import condition_of
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
@@ -23,8 +24,8 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.nn.functions import PackedSequence
 from torchwise.library.nn.members import MODULE_CLASS, Stored, parameters
+from torchwise.library.nn.packing import PackedSequence, like
 from torchwise.library.ops.apply import apply_layer
 from torchwise.library.ops.factories import create, device_for
 from torchwise.library.ops.op import Op, Operand
@@ -163,11 +164,15 @@ def run_layer(it: Interpreter, layer: Instance, call: Call, api: str) -> Value:
     weights, call = _weights(it, layer, call, api), call.without_receiver()
     if not isinstance(given, PackedSequence) or name not in ("rnn", "gru", "lstm") or not call.args:
         return apply_layer(it, layer, api, name, call, weights)
-    sources = [(given.data if value is given else value, node) for value, node in call.sources]
-    unpacked = replace(call, args=[given.data, *call.args[1:]], sources=sources)
+    is_batch_first = condition_of(it, layer.fields.get("batch_first", Unknown())).truth
+    padded = like(given.data, given.data.at, given.padded_shape(is_batch_first))
+    sources = [(padded if value is given else value, node) for value, node in call.sources]
+    unpacked = replace(call, args=[padded, *call.args[1:]], sources=sources)
     result = apply_layer(it, layer, api, name, unpacked, weights)
     output, state = result.unpack(it, 2, call.at)
-    return Tuple((PackedSequence(output), state)) if isinstance(output, Tensor) else result
+    if not isinstance(output, Tensor):
+        return result
+    return Tuple((replace(given, data=output, features=output.shape.size(-1)), state))
 
 
 @function("torch.nn.Transformer.generate_square_subsequent_mask")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Builtin
@@ -21,6 +22,7 @@ from torchwise.library.events import ToNumpy
 from torchwise.library.facts import dtypes
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.graph import Cut
+from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import is_callers, stand_in
@@ -33,6 +35,14 @@ from torchwise.project.bindings import dotted_name
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 
 
+class Order(NamedTuple):
+    """How a transposed array without gaps lies in memory."""
+
+    axes: tuple[int, ...]
+    """From the outermost to the innermost."""
+    at: Place
+
+
 @dataclass(eq=False)
 class Array(Value):
     dtype: str | None
@@ -43,12 +53,27 @@ class Array(Value):
     reversed_at: Place | None = None
     """What gave it a negative stride."""
     cut: Cut | None = None
+    order: Order | None = None
 
     def __post_init__(self) -> None:
         self.types = ("numpy.ndarray",) if self.shape.has_dimensions else None
 
     def view(self, shape: Shape, step: object = None) -> Array:
-        return replace(self, shape=shape, memory=self.memory.narrowed(step or object()), is_contiguous=False)
+        memory = self.memory.narrowed(step or object())
+        return replace(self, shape=shape, memory=memory, is_contiguous=False, order=None)
+
+    def transposed(self, shape: Shape, axes: Sequence[int], at: Place) -> Array:
+        """`shape` is its own, with the rank that `axes` shows."""
+        order = Order(tuple(sorted(range(len(axes)), key=lambda new: axes[new] % len(axes))), at)
+        result = self.view(Shape.of(shape.dims[axis] for axis in axes))
+        return replace(result, order=order) if self.is_contiguous else result
+
+    @property
+    def layout(self) -> Layout:
+        sizes = layouts.sampled(self.shape)
+        if self.order is None or sizes is None or len(sizes) != len(self.order.axes):
+            return layouts.CONTIGUOUS if self.is_contiguous else layouts.UNKNOWN
+        return layouts.strided(self.shape, layouts.dense(sizes, self.order.axes), self.order.at)
 
     def copy(self, shape: Shape | None = None) -> Array:
         return Array(self.dtype, shape or self.shape, Memory.new(), self.dtype_at, cut=self.cut)
@@ -61,7 +86,8 @@ class Array(Value):
         if name == "ndim":
             return integer(rank_of(it, self.shape))
         if name == "T":
-            return self.view(Shape(self.shape.dims[::-1]) if self.shape.rest is None else Shape.unknown(True))
+            axes = range(len(self.shape.dims))[::-1]
+            return self.view(Shape.unknown(True)) if self.shape.rest else self.transposed(self.shape, axes, at)
         return it.registry.method(self, f"numpy.ndarray.{name}") or (
             Plain() if name in ("size", "dtype") else Builtin(lambda it, call: Unknown())
         )
@@ -110,7 +136,9 @@ class Array(Value):
         dtype = "bool" if operator in _COMPARISONS else _result_type(operator, self, other)
         shape = Shape.unknown() if shape is None or operator == "matmul" else shape
         origin = next((side.dtype_at for side in (self, other) if isinstance(side, Array) and side.dtype == dtype), at)
-        return Array(dtype, shape, Memory.new(), origin, cut=self.cut)
+        result = Array(dtype, shape, Memory.new(), origin, cut=self.cut)
+        is_scaled = isinstance(other, Plain) and operator != "matmul"  # which keeps the order in memory
+        return replace(result, is_contiguous=self.is_contiguous, order=self.order) if is_scaled else result
 
     def unary(self, it: Interpreter, operator: str, at: Place) -> Value:
         return self.copy()

@@ -32,6 +32,8 @@ _SPELLINGS = {
     "float": "float64",
     "double": "float64",
     "single": "float32",
+    "f4": "float32",
+    "f8": "float64",
     "bool_": "bool",
 }
 
@@ -133,7 +135,8 @@ def _converter(name: str) -> Model:
         result = _new(call, data_dtype(it, data, "float64") if not isinstance(data, Unknown) else None, shape, 1)
         cut = next((leaf.cut for leaf in leaves(data) if getattr(leaf, "cut", None)), None)  # type: ignore[attr-defined]
         origin = data.dtype_at if isinstance(data, Array) and data.dtype is None and dtype is None else call.at
-        is_contiguous = name == "ascontiguousarray" or isinstance(data, Ordered)
+        is_kept = isinstance(data, Array) and data.is_contiguous
+        is_contiguous = name == "ascontiguousarray" or (result.is_contiguous and (is_kept or isinstance(data, Ordered)))
         return replace(result, cut=cut, is_contiguous=is_contiguous, dtype_at=origin)
 
     return convert
@@ -188,12 +191,23 @@ on_array("tolist", "item")(lambda it, array, call: Unknown())
 @on_array("zeros_like", "ones_like", "empty_like")
 def _like(it: Interpreter, array: Array, call: Call) -> Value:
     dtype = _dtype(call.get(1, "dtype"), array.dtype)
-    return Array(dtype, array.shape, Memory.new(), call.at, array.is_contiguous and "order" not in call.kwargs)
+    return _in_order_of(array, Array(dtype, array.shape, Memory.new(), call.at), call)
+
+
+def _in_order_of(array: Array, copy: Array, call: Call) -> Array:
+    """For a call whose third argument is `order`, which by default keeps the one that the array has."""
+    is_reordered = "order" in call.kwargs or len(call.args) > 2
+    return copy if is_reordered else replace(copy, is_contiguous=array.is_contiguous, order=array.order)
+
+
+@on_array("argsort")
+def _ranks(it: Interpreter, array: Array, call: Call) -> Value:
+    return Array("int64", array.shape if len(call.values()) == 1 else Shape.unknown(True), Memory.new(), call.at)
 
 
 @on_array("astype")
 def _astype(it: Interpreter, array: Array, call: Call) -> Value:
-    return replace(array.copy(), dtype=_dtype(call.arg(1, "dtype"), None), dtype_at=call.at)
+    return _in_order_of(array, replace(array.copy(), dtype=_dtype(call.arg(1, "dtype"), None), dtype_at=call.at), call)
 
 
 @on_array("sin", "cos", "tanh", "exp", "log", "log1p", "sqrt")
@@ -226,7 +240,7 @@ def _transpose(it: Interpreter, array: Array, call: Call) -> Value:
     shape = array.shape.with_rank(len(axes)) if order.is_concrete and (order.dims or array.shape.rank) else None
     if shape is None or any(not -len(axes) <= axis < len(axes) for axis in axes):
         return array.view(Shape.unknown(True))
-    return array.view(Shape.of(shape.dims[axis] for axis in axes))
+    return array.transposed(shape, axes, call.at)
 
 
 @on_array("expand_dims")

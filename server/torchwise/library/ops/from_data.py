@@ -70,7 +70,7 @@ def _copied(it: Interpreter, call: Call, name: str) -> Value:
     grad = _lost_graph(call, data, "torch.tensor")
     tensor = create(it, call, device, data_dtype(it, data), data_shape(it, data), grad)
     if not isinstance(data, Plain | Ordered | Range):
-        tensor.change(it, layout=layouts.UNKNOWN)
+        tensor.change(it, layout=data.layout if isinstance(data, Array) else layouts.UNKNOWN)
     if isinstance(data, Array) and data.dtype is None and not call.partial and "dtype" not in call.kwargs:
         tensor.change(it, dtype_at=data.dtype_at)
     fill_from(it, call, tensor, data)
@@ -82,10 +82,9 @@ function("torch.tensor")(lambda it, call: _copied(it, call, "torch.tensor"))
 
 def _sharing(it: Interpreter, call: Call, array: Array, name: str, device: Device) -> Tensor:
     it.emit(FromNumpy(array, call, f"`{name}`"))
-    layout = layouts.CONTIGUOUS if array.is_contiguous else layouts.UNKNOWN
     shape = array.shape if array.shape.rest is None or array.shape.dims else Shape.unknown(has_dimensions=True)
     memory, grad = array.memory._replace(bridge=call.at), Grad(False, cut=array.cut)
-    return Tensor(Facts(device, array.dtype, shape, layout, memory, grad, array.dtype_at or call.at), call.at)
+    return Tensor(Facts(device, array.dtype, shape, array.layout, memory, grad, array.dtype_at or call.at), call.at)
 
 
 @function("torch.from_numpy")

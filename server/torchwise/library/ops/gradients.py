@@ -14,6 +14,7 @@ from torchwise.library.nn.stack import module_calls
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.scalars import Scalar
 from torchwise.library.table import Output, Row, Saved
+from torchwise.library.tensor import Tensor
 
 _ADDITIVE = frozenset({"add", "sub", "neg", "sum", "mean", "stack"})
 _PARTLY_TRACKED = frozenset({"meshgrid", "broadcast_tensors", "quantile", "nanquantile"})
@@ -89,7 +90,12 @@ def _is_certain_here(op: Op, saved: Saved) -> bool:
         "padding": padding is None or (padding.types is not None and "builtins.str" not in padding.types),
         "padding_mode": mode is None or constant(mode) == "zeros",
     }
-    return _is_vector_norm(op) or (bool(saved.unless) and all(map(is_ruled_out.get, saved.unless)))
+    is_labels = op.name == "cross_entropy" and saved.what == "target" and _are_labels(op.tensor("target"))
+    return is_labels or _is_vector_norm(op) or (bool(saved.unless) and all(map(is_ruled_out.get, saved.unless)))
+
+
+def _are_labels(target: Tensor | None) -> bool:
+    return target is not None and target.facts.dtype == "int64" and target.shape.rank == 1
 
 
 def _is_vector_norm(op: Op) -> bool:

@@ -13,12 +13,13 @@ from torchwise.engine.scalars import NONE, Plain
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import autograd
-from torchwise.library.events import Agreed, Applied, DevicesMeet
+from torchwise.library.events import Agreed, Applied, DevicesMeet, FromNumpy
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import UNKNOWN
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import as_tensor, hint
+from torchwise.library.numpy.array import Array
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.registry import function
@@ -56,6 +57,8 @@ def _prepare(it: Interpreter, name: str, call: Call) -> tuple[Op, Tensor, Indexe
         parts.append(found or part.current(it))
         if found is not None:
             op.operands.append(Operand("index", found, source))
+        elif isinstance(part, Array):
+            it.emit(FromNumpy(part, call, "a tensor's index"))
     _check_index_devices(op)
     return op, tensor, indexed(op, tensor.shape, tensor.facts.layout, parts)
 

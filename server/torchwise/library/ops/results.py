@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import now
 from torchwise.engine.scalars import Const, Plain
+from torchwise.engine.sizes import may_be_one
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
@@ -40,6 +41,7 @@ GIVE_DIMENSIONS = frozenset({
     "cartesian_prod", "combinations", "vander", "affine_grid", "histc", "qr", "svd", "eigh", "meshgrid",
 })  # fmt: skip
 """Ops whose results are never scalars, which could meet any device."""
+_EXPAND = frozenset({"expand", "expand_as", "broadcast_to", "meshgrid"})
 _RESIZES = frozenset({"addbmm", "resize", "resize_as"})
 
 
@@ -131,13 +133,13 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
     grad, memory = result_grad(op, row, output, dtype), Memory.new()
     if source is not None and alias == "view":
         memory = source.facts.memory if view.step is None else source.facts.memory.narrowed(view.step)
-        if op.name in ("expand", "expand_as", "broadcast_to") and view.layout.repeats(view.shape):
-            memory = memory._replace(expanded_at=op.at)
         if output.differentiable:
             split_at = op.at if row.returns == "list" else None
             grad = autograd.as_view(op.it, grad._replace(split_at=split_at), source)
     elif source is not None and alias == "maybe" and (source.grad.is_leaf or not grad.requires):
         grad = grad if source.grad.requires is False else graph.UNKNOWN  # it may be the source itself
+    if op.name in _EXPAND and view.layout.repeats(view.shape):
+        memory = memory._replace(expanded_at=op.at)
     alike = op.operands if dtype else op.operands[:1] if output.dtype == "same" and alias == "view" else ()
     origins = (each.tensor.facts.dtype_at for each in alike if each.tensor.facts.dtype == dtype)
     result = Tensor(Facts(device, dtype, view.shape, view.layout, memory, grad, next(origins, None) or op.at), op.at)
@@ -155,7 +157,7 @@ def _layout(op: Op, output: Output, shape: Shape) -> Layout:
         pads_plainly = mode is None or getattr(mode, "value", None) == "zeros"
         if pads_plainly and given.strides == layouts.channels_last(op.input.shape, None).strides:
             return layouts.channels_last(shape, given.at)
-    if output.layout == "contiguous":
+    if output.layout == "contiguous" or (op.name == "conv1d" and _copies_input(op)):
         return layouts.CONTIGUOUS
     if any(not isinstance(value, Plain) for _, value in op.others):
         return layouts.UNKNOWN
@@ -166,6 +168,12 @@ def _layout(op: Op, output: Output, shape: Shape) -> Layout:
         return first if is_settled or first[:2] == layouts.elementwise(shape, inputs[::-1])[:2] else layouts.UNKNOWN
     is_plain = all(layout.is_contiguous and not layout.may_be_channels_last for _, layout in inputs)
     return layouts.CONTIGUOUS if output.keeps_contiguous and is_plain else layouts.UNKNOWN
+
+
+def _copies_input(op: Op) -> bool:
+    """A 1D convolution makes its input contiguous, but a size of 1 can leave that looking channels-last."""
+    dims = op.input.shape.dims if op.layer and op.input else ()
+    return len(dims) == 3 and not any(map(may_be_one, dims[1:]))
 
 
 def promoted(op: Op) -> str | None:

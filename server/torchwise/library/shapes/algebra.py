@@ -1,11 +1,12 @@
-"""Determinants, linear systems and Fourier transforms."""
+"""Determinants, inverses, linear systems and Fourier transforms."""
 
 from __future__ import annotations
 
 from torchwise.engine.sizes import floor_divide, fresh
+from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import axis_of, broadcast, ranked, rule, tensor
+from torchwise.library.shapes.base import View, axis_of, broadcast, ranked, rule, tensor
 
 
 @rule("det", "logdet")
@@ -14,6 +15,17 @@ def _determinant(op: Op) -> Shape:
     if len(dims) < 2:
         raise Undecided
     return Shape(dims[:-2])
+
+
+@rule("inv", "inverse")
+def _inverse(op: Op) -> View | Shape:
+    """Each matrix of the result is stored column by column."""
+    shape = tensor(op).shape
+    sizes = layouts.sampled(shape)
+    if sizes is None or len(sizes) < 2 or op.given("out") is not None:
+        return shape
+    *batch, rows, columns = range(len(sizes))
+    return View(shape, layouts.strided(shape, layouts.dense(sizes, (*batch, columns, rows)), op.at), object())
 
 
 @rule("cross")

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from torchwise.engine.classes import Instance, NativeClass
 from torchwise.engine.sizes import Size, differ
 from torchwise.engine.values import Unknown
+from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.shapes.base import (
     Parts,
+    View,
     broadcast,
     check_fits,
     described,
@@ -96,7 +98,10 @@ def _multihead(op: Op) -> Parts:
     if key and value and unequal(Shape((*key.batch, key.length)), Shape((*value.batch, value.length))):
         fail(op, f"{described(op, 'key', 'value')}, but each key needs one value")
     _check_attention(op, query, key, ("attn_mask", "key_padding_mask", "is_causal"))
-    return Parts([tensor(op, "query").shape, None])
+    shape = tensor(op, "query").shape
+    is_training = op.is_training or (op.is_training is None and op.it.is_assuming)  # else a fused kernel may run
+    is_transposed = op.flag("batch_first") and is_training and shape.rank == 3
+    return Parts([View(shape, layouts.time_major(shape, op.at)) if is_transposed else shape, None])
 
 
 def _is_stock(layer: object) -> bool:

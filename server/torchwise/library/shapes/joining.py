@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from torchwise.engine.containers import Ordered
 from torchwise.engine.sizes import Size, differ, fresh
+from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import Parts, axis_of, fail, rule
+from torchwise.library.shapes.base import Parts, View, axis_of, fail, rule
+from torchwise.library.tensor import Tensor
 
 
 def _is_listed(op: Op) -> bool:
@@ -104,7 +106,14 @@ def _join(op: Op) -> Shape:
 def _meshgrid(op: Op) -> Parts:
     if op.others or not _is_listed(op) or not op.operands:
         raise Undecided
-    sizes = [shape.count or fresh() for shape in _shapes(op)]
+    sizes, axes = [shape.count or fresh() for shape in _shapes(op)], list(range(len(op.operands)))
     if op.constant("indexing") == "xy":
-        sizes[:2] = sizes[1::-1]
-    return Parts([Shape.of(sizes)] * len(sizes))
+        sizes[:2], axes[:2] = sizes[1::-1], axes[1::-1]
+    shape = Shape.of(sizes)
+    return Parts([_repeated(op, given.tensor, shape, axis) for given, axis in zip(op.operands, axes, strict=True)])
+
+
+def _repeated(op: Op, line: Tensor, shape: Shape, axis: int) -> View | Shape:
+    """Each grid is its line, expanded along the other dimensions."""
+    layout = layouts.strided(shape, [int(other == axis) for other in range(len(shape.dims))], op.at)
+    return View(shape, layout, object()) if line.facts.layout.is_contiguous else shape

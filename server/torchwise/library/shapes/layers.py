@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.library.facts import layout as layouts
-from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.shape import Rest, Shape
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.shapes.base import Parts, View, check_values, described, fail, ranked, rule, shape_of, unequal
@@ -84,28 +83,22 @@ def _recurrent(op: Op) -> Parts:
     ways: Size = fresh() if is_both_ways is None else 1 + is_both_ways
     hidden, projected = op.size("hidden_size"), op.size("proj_size", default=0) if op.name == "lstm" else 0
     width = hidden if projected == 0 else projected if isinstance(projected, int) else fresh()
+    depth = op.size("num_layers", default=1) * ways
     if rank is None:
-        states = [Shape((size,), Rest(is_present=True)) for size in (width, hidden)]
+        states = [Shape((size,), Rest(is_present=True, front=[depth])) for size in (width, hidden)]
         state = shape_of(op, "hx")
         if state.rank in (2, 3):
-            leading = (op.size("num_layers", default=1) * ways, *state.dims[1:-1])
+            leading = (depth, *state.dims[1:-1])
             _check_state(op, [Shape((*leading, size)) for size in (width, hidden)])
     else:
-        leading = (op.size("num_layers", default=1) * ways, *_batch(op))
+        leading = (depth, *_batch(op))
         states = [Shape((*leading, size)) for size in (width, hidden)]
         _check_state(op, states)
     output = _with_features(op, width * ways)
     if rank is None and op.it.is_assuming and op.flag("batch_first"):  # that option means nothing without a batch
         output = output.with_rank(3) or output
-    return Parts([View(output, _time_major(op, output)) if op.flag("batch_first") else output, *states])
-
-
-def _time_major(op: Op, output: Shape) -> Layout:
-    """With `batch_first`, the output is a transposed view of what the kernel wrote. An unknown rank is taken as 3."""
-    if output.rest:
-        return layouts.broken(output, layouts.CONTIGUOUS, layouts.Breaks(output, 3, is_between_rows=True), op.at)
-    sizes = layouts.sampled(output) if output.rank == 3 else None
-    return layouts.strided(output, layouts.dense(sizes, (1, 0, 2)), op.at) if sizes else layouts.UNKNOWN
+    whole = View(output, layouts.time_major(output, op.at)) if op.flag("batch_first") else output
+    return Parts([whole, *(View(state, layouts.CONTIGUOUS) for state in states)])
 
 
 @rule("rnncell", "grucell", "lstmcell")

@@ -1,4 +1,4 @@
-"""A write goes into a tensor made by `expand`, whose rows are all the same memory.
+"""A write goes into a tensor made by `expand` or `meshgrid`, whose rows are all the same memory.
 
 Writing one element changes it in every row. An op over the whole tensor raises "more than one element of the
 written-to tensor refers to a single memory location". `fill_` and `zero_` are legal. A parameter or a saved buffer that
@@ -24,7 +24,8 @@ table += torch.randn(3, 4)
 
 ## Fix
 
-Clone the expanded tensor. It is not marked safe, because writes then stop reaching the original.
+Clone the expanded tensor, or write out of place to a grid. It is not marked safe, because writes then stop reaching
+the original.
 """
 
 from __future__ import annotations
@@ -32,10 +33,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called
+from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
+from torchwise.rules.autograd.writes import out_of_place
+from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
@@ -44,6 +48,12 @@ _WEIGHTS = {"torch.nn.Parameter": 0, "torch.nn.Module.register_buffer": 1}
 _RAISE = frozenset(
     {"setitem", "add", "sub", "mul", "div", "copy", "relu", "clamp", "pow", "neg", "exp", "sigmoid", "tanh", "abs"}
 )
+
+
+def _cloned(expanded: Place) -> Fix | None:
+    """`meshgrid` gives several tensors at once."""
+    is_one = not expanded.file.full_name(getattr(expanded.node, "func", expanded.node)).endswith("meshgrid")
+    return edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()") if is_one else None, safe=False)
 
 
 @RULE.on(Called, to_api(*_WEIGHTS))
@@ -57,7 +67,7 @@ def _check_weight(event: Called, judge: Judge) -> Iterator[Report]:
             f"The rows of {quoted(call.source(given), 'this tensor')} are the same memory ({judge.line(expanded)}), "
             "so training it or loading a checkpoint into it raises."
         )
-        fix = edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()"), safe=False)
+        fix = _cloned(expanded) or edits.fix("Clone it", edits.suffix(call.source(given), ".clone()"), safe=False)
         yield Report(WARNING, message, call.at, [(expanded, "This repeats memory without copying it")], [fix], expanded)
 
 
@@ -84,7 +94,7 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
         f"The rows of {name} are the same memory ({line}), "
         f"so this write {'raises' if raises else 'lands in all of them'}."
     )
-    fix = edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()"), safe=False)
+    fix = _cloned(expanded) or out_of_place(write)
     yield Report(
         ERROR if raises else WARNING,
         message,

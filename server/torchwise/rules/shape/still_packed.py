@@ -42,7 +42,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.events import Applied
-from torchwise.library.nn.functions import PackedSequence
+from torchwise.library.nn.packing import PackedSequence
 from torchwise.rules import syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, about
 from torchwise.rules.wording import quoted, sentence
