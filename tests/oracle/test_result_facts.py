@@ -19,6 +19,7 @@ SMALLEST = (
     *("torch.block_diag(s)", "torch.cartesian_prod(v)", "torch.combinations(v, 1)", "torch.vander(v)"),
     *("F.affine_grid(torch.ones(1, 2, 3), (1, 1, 2, 2), True)", "torch.histc(s, 1)", "torch.linalg.qr(m)"),
     *("torch.svd(m)", "torch.linalg.eigh(m)", "torch.meshgrid(s, indexing='ij')"),
+    *("torch.diag(m)", "torch.diag_embed(v)", "torch.diagflat(s)", "torch.tile(s, (1,))"),
 )
 
 

@@ -13,6 +13,7 @@ from torchwise.engine.heap import Guard, Holder, Mergeable
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number, Plain, Slice, constant, integer
 from torchwise.engine.sizes import Size, fresh, least
+from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, MAX_ITEMS, Choice, Guess, Items, Unknown, Value, widened
 from torchwise.project.bindings import dotted_name
 
@@ -77,7 +78,7 @@ class Ordered(Value):
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
         if operator == "add" and isinstance(other, Ordered):
             return self.like(it, other.items + self.items if reflected else self.items + other.items, at)
-        if operator == "mul" and isinstance(other, Plain | Unknown):
+        if operator == "mul" and isinstance(other, Plain | Unknown | Symbolic):
             times = constant(other)
             if isinstance(times, int) and times <= MAX_ITEMS:
                 return self.like(it, Items.of(self.items.values * times, self.items.exact), at)

@@ -30,7 +30,7 @@ from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_value, shape_from, shape_value
 from torchwise.library.registry import function, getter
 from torchwise.library.shapes.base import report
-from torchwise.library.tensor import HAS_GRAD, Tensor, unknown_facts
+from torchwise.library.tensor import HAS_GRAD, Tensor, unknown_facts, unknown_tensor
 
 TensorModel = Callable[[Interpreter, Tensor, Call], Value]
 
@@ -75,9 +75,16 @@ getter("torch.Tensor.__name__")(lambda it, at: Const("Tensor"))
 method("is_cuda.get")(_is_on("cuda"))
 method("is_cpu.get")(_is_on("cpu"))
 method("requires_grad.get")(lambda it, tensor, call: _known(it, tensor, "requires_grad", tensor.grad.requires))
-method("grad_fn.get", "is_leaf.get", "real.get", "imag.get", "H.get", "mH.get")(lambda it, tensor, call: Unknown())
+method("grad_fn.get", "is_leaf.get", "H.get", "mH.get")(lambda it, tensor, call: Unknown())
 for _name in ("layout", "names", "is_sparse", "is_meta", "is_mps", "is_nested"):
     method(f"{_name}.get")(lambda it, tensor, call: Unknown())
+
+
+@method("real.get", "imag.get")
+def _part_of_complex(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    part = unknown_tensor(call.at, device=tensor.facts.device, shape=tensor.shape)
+    part.may_alias(it, tensor)
+    return part
 
 
 @method("mT.get")

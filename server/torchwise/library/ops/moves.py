@@ -206,6 +206,8 @@ def _mover(method: str) -> Model:
         is_legacy_cast = method == "type" and device.is_cpu and not before.is_cpu
         if is_legacy_cast:
             device = device.from_(Origin(How.HOST, call.at, LEGACY_CAST))
+        elif method == "type" and device.is_cpu:  # it is meant as a cast, and not as a choice of the CPU
+            device = before
         if call.at.is_discarded and method in ("to", "cuda", "cpu") and target.device is not None:
             it.emit(MoveDiscarded(call.at, before, target.device if target.is_vague else device))
             tensor.change(it, device=before if before.same(device) else UNKNOWN)

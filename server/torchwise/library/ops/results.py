@@ -39,6 +39,7 @@ _BROADCASTS_IN_PLACE = _ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv
 GIVE_DIMENSIONS = frozenset({
     "unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm", "spmm", "block_diag",
     "cartesian_prod", "combinations", "vander", "affine_grid", "histc", "qr", "svd", "eigh", "meshgrid",
+    "diag", "diag_embed", "diagflat", "tile",
 })  # fmt: skip
 """Ops whose results are never scalars, which could meet any device."""
 _EXPAND = frozenset({"expand", "expand_as", "broadcast_to", "meshgrid"})
@@ -55,7 +56,7 @@ def run(op: Op) -> Value:
     if row.returns == "other" or not row.outputs:
         return Plain("bool") if op.name in ("allclose", "equal") else Unknown()
     if row.returns == "list":
-        some = Shape.unknown(has_dimensions=True) if op.name in GIVE_DIMENSIONS else None
+        some = Shape.unknown(has_dimensions=True) if op.name in GIVE_DIMENSIONS or op.name == "where" else None
         parts = shapes if isinstance(shapes, Parts) else Parts([some, some], exact=False)
         results = [_output(op, row, row.outputs[0], device, shape) for shape in parts.shapes]
         return Tuple(Items(tuple(results), parts.exact, uniform=True))

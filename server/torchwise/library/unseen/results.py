@@ -39,6 +39,8 @@ def result_of_library(it: Interpreter, call: Call) -> Value:
     if isinstance(first, Symbolic) and hint(it, first).is_array:
         device = hint(it, first).device
     it.forget(*call.values())
+    if device is not None and device.is_gpu and _gives_tensors(it, call):
+        return set_hint(it, somewhere(it, call.at, device), Hint(device, is_array=True))
     if device is None or not device.follows:
         return Unknown()
     origin = device.origin if device.how is How.ARGUMENT else Origin(How.ARGUMENT, call.at)
