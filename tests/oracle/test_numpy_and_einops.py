@@ -19,6 +19,8 @@ STEPS = (
     *("np.fliplr({})", "np.rot90({})", "{}.copy()", "np.ascontiguousarray({})", "np.asarray({})", "np.array({})"),
     *("{}.astype(np.float32)", "{}.reshape(-1)", "{}.flatten()", "np.expand_dims({}, 0)", "{}.transpose()"),
     *("{} / 255", "{} * 2", "{} * 0.5", "{} > 0", "{} + np.ones(1)", "np.sqrt({})", "{}.mean()", "np.zeros_like({})"),
+    *("np.square({})", "np.maximum({}, 0)", "np.where({0} > 0, {0}, 1)", "{}.cumsum(0)", "np.sort({})", "{}.argsort()"),
+    *("{0}.dot({0}.T)", "np.append({}, 1)", "np.delete({}, 0, 0)", "{} - [0.5]", "{} * (2,)", "np.power({}, 2)"),
 )
 
 

@@ -79,7 +79,10 @@ class Ordered(Value):
         if operator == "add" and isinstance(other, Ordered):
             return self.like(it, other.items + self.items if reflected else self.items + other.items, at)
         if operator == "mul" and isinstance(other, Plain | Unknown | Symbolic):
-            times = constant(other)
+            times, values = constant(other), self.items.values
+            are_numbers = all(isinstance(value, Plain) and value.kind in ("int", "float") for value in values)
+            if not isinstance(other, Plain) and are_numbers and (reflected or len(values) > 1):
+                return Unknown()  # the other side may as well be an array
             if isinstance(times, int) and times <= MAX_ITEMS:
                 return self.like(it, Items.of(self.items.values * times, self.items.exact), at)
             return self.like(it, Items(self.items.values, exact=False, uniform=len(self.items.values) == 1), at)

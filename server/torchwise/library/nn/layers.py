@@ -165,7 +165,7 @@ def run_layer(it: Interpreter, layer: Instance, call: Call, api: str) -> Value:
     if not isinstance(given, PackedSequence) or name not in ("rnn", "gru", "lstm") or not call.args:
         return apply_layer(it, layer, api, name, call, weights)
     is_batch_first = condition_of(it, layer.fields.get("batch_first", Unknown())).truth
-    padded = like(given.data, given.data.at, given.padded_shape(is_batch_first))
+    padded = like(it, given.data, given.data.at, given.padded_shape(is_batch_first))
     sources = [(padded if value is given else value, node) for value, node in call.sources]
     unpacked = replace(call, args=[padded, *call.args[1:]], sources=sources)
     result = apply_layer(it, layer, api, name, unpacked, weights)

@@ -14,6 +14,7 @@ from torchwise.engine.scalars import FALSE, TRUE
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
+from torchwise.library import autograd
 from torchwise.library.events import Packed
 from torchwise.library.facts import graph
 from torchwise.library.facts import layout as layouts
@@ -46,9 +47,11 @@ class PackedSequence(Unknown):
         return Shape((*(leading[::-1] if is_batch_first else leading), self.features or fresh(least=1)))
 
 
-def like(source: Tensor, at: Place, shape: Shape | None = None, layout: Layout = layouts.UNKNOWN) -> Tensor:
-    """Other data, with the same device and dtype."""
-    grad = graph.UNKNOWN if source.grad.requires is not False else source.grad
+def like(
+    it: Interpreter, source: Tensor, at: Place, shape: Shape | None = None, layout: Layout = layouts.UNKNOWN
+) -> Tensor:
+    """Its elements in another arrangement."""
+    grad = autograd.derived(it, "packing", at, [source.grad])
     facts = source.facts.but(shape=shape or Shape.unknown(True), layout=layout, memory=Memory.new(), grad=grad)
     return Tensor(facts, at)
 
@@ -71,7 +74,9 @@ def _pack(it: Interpreter, call: Call) -> Value:
     count = given.current(it).length(it)  # torch takes fewer lengths than rows
     features = data.shape.dims[-1] if data.shape.rank == 3 else None
     is_sorted = condition_of(it, call.arg(3, "enforce_sorted", default=TRUE)).truth
-    return PackedSequence(like(data, call.at), count if isinstance(count, int) else fresh(least=1), features, is_sorted)
+    return PackedSequence(
+        like(it, data, call.at), count if isinstance(count, int) else fresh(least=1), features, is_sorted
+    )
 
 
 @function("torch.nn.utils.rnn.pad_packed_sequence")
@@ -88,12 +93,12 @@ def _padded(it: Interpreter, packed: PackedSequence, call: Call) -> Tensor:
     """With `batch_first` it is a transposed view, unless putting the rows back in order has copied it."""
     is_batch_first = condition_of(it, call.arg(1, "batch_first", default=FALSE)).truth
     if packed.features is None:
-        return like(packed.data, call.at)
+        return like(it, packed.data, call.at)
     shape = packed.padded_shape(is_batch_first)
     layout = layouts.CONTIGUOUS if is_batch_first is False or packed.is_sorted is False else layouts.UNKNOWN
     if is_batch_first and packed.is_sorted:
         layout = layouts.time_major(shape, call.at)
-    return like(packed.data, call.at, shape, layout)
+    return like(it, packed.data, call.at, shape, layout)
 
 
 @function("torch.nn.utils.rnn.pad_sequence")
@@ -102,4 +107,6 @@ def _pad_sequence(it: Interpreter, call: Call) -> Value:
     if not isinstance(first, Tensor):
         return unknown_tensor(call.at)
     steps = Shape((fresh(least=1), fresh(least=1), *first.shape.dims[1:])) if first.shape.rank else None
-    return like(first, call.at, steps, layouts.CONTIGUOUS if steps else layouts.UNKNOWN)
+    padded = like(it, first, call.at, steps, layouts.CONTIGUOUS if steps else layouts.UNKNOWN)
+    padded.change(it, grad=graph.UNKNOWN if first.grad.requires is not False else first.grad)  # any may have a graph
+    return padded

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Builtin
-from torchwise.engine.containers import Tuple
+from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -130,6 +130,8 @@ class Array(Value):
         return self
 
     def operate(self, it: Interpreter, operator: str, other: Value, reflected: bool, at: Place) -> Value | None:
+        if isinstance(other, Ordered) and other.items.exact and _are_floats(other.items.values):
+            other = Array("float64", Shape((len(other.items.values),)), Memory.new(), at)
         if not isinstance(other, Array | Plain):
             return None if isinstance(other, Tensor) else Unknown()
         shape = broadcast(self.shape, other.shape) if isinstance(other, Array) else self.shape
@@ -191,6 +193,11 @@ def _reinterpret(it: Interpreter, attribute: Place) -> Value:
     if array is not None and dotted_name(array):
         it.quietly(lambda: assign(it, array, Unknown()))
     return NONE
+
+
+def _are_floats(values: Sequence[Value]) -> bool:
+    """NumPy makes doubles of a list of them, such as the means that an image is normalised with."""
+    return bool(values) and all(isinstance(value, Plain) and value.kind == "float" for value in values)
 
 
 def _result_type(operator: str, array: Array, other: Array | Plain) -> str | None:

@@ -69,6 +69,10 @@ for _owner in ("numpy.random", "numpy.random.Generator"):
         ("standard_normal", 0),
         ("normal", 2),
         ("uniform", 2),
+        ("exponential", 1),
+        ("beta", 2),
+        ("gamma", 2),
+        ("laplace", 2),
     ):
         function(f"{_owner}.{_name}")(_sized("float64", _position))
     function(f"{_owner}.integers")(_sized("int64", 2, 3))
@@ -132,6 +136,7 @@ def _converter(name: str) -> Model:
         if isinstance(data, Array) and name == "asarray" and dtype is None:
             return data
         shape = Shape.unknown() if "ndmin" in call.kwargs else _nested_shape(it, data)
+        shape = Shape((1,)) if name == "ascontiguousarray" and shape.rank == 0 else shape
         result = _new(call, data_dtype(it, data, "float64") if not isinstance(data, Unknown) else None, shape, 1)
         cut = next((leaf.cut for leaf in leaves(data) if getattr(leaf, "cut", None)), None)  # type: ignore[attr-defined]
         origin = data.dtype_at if isinstance(data, Array) and data.dtype is None and dtype is None else call.at
@@ -202,7 +207,8 @@ def _in_order_of(array: Array, copy: Array, call: Call) -> Array:
 
 @on_array("argsort")
 def _ranks(it: Interpreter, array: Array, call: Call) -> Value:
-    return Array("int64", array.shape if len(call.values()) == 1 else Shape.unknown(True), Memory.new(), call.at)
+    shape = array.shape if len(call.values()) == 1 and array.shape.has_dimensions else Shape.unknown(True)
+    return Array("int64", shape, Memory.new(), call.at)
 
 
 @on_array("astype")

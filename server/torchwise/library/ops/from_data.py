@@ -112,7 +112,10 @@ def _as_tensor(it: Interpreter, call: Call) -> Value:
     elif isinstance(data, _NEVER_TENSORS) or (isinstance(data, Symbolic) and _is_host_data(it, data)):
         return _copied(it, call, name)
     else:
-        return create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)
+        tensor = create(it, call, device_for(it, call, name, UNKNOWN), None, Shape.unknown(), graph.UNKNOWN)
+        if not isinstance(data, Symbolic):
+            tensor.change(it, layout=layouts.UNKNOWN)
+        return tensor
     dtype = option(call, "dtype")
     return converted(it, data, call, device, SAME if dtype is None else dtypes.named(dtype), "copy" in call.kwargs)
 
