@@ -65,8 +65,8 @@ RULE = Rule("TW801", "load-without-map-location", __doc__)
 _DEVICES = "devices at loads"
 _SAVES_BY_HANDLER = r"\bModelCheckpoint\("
 _NEEDS_GPU = r"(?m)^\s*assert \(?\s*(?:\w+\.)?cuda\.is_available\(\)"
-_OPTION = re.compile(r"(?!self\.\w+$)\w+(?:\.\w+)+")
-"""A path such as `args.resume`, which the user gives."""
+_OPTION = re.compile(r"(?!self\.\w+$|.*\.(?:best|last)_model_path$)\w+(?:\.\w+)+")
+"""A path such as `args.resume`, which the user gives, unlike those of Lightning's `ModelCheckpoint`."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:\w+\.device\(\s*)?["']cpu["']"""
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
