@@ -67,7 +67,7 @@ class Callers:
         is_helper = entry.function.name != "forward"
         if is_device and is_helper and not stays_on_host and self._fails_in_forward(report, users[:MAX_CALLER_FILES]):
             return False
-        if not is_device and self._fails_in_script(report, users[:MAX_CALLER_FILES]):
+        if not is_device and self._fails_for_caller(report, users[:MAX_CALLER_FILES]):
             return False
         for user in (path,) * (own_file_counts or is_helper) + users[:MAX_CALLER_FILES]:
             runs = self._runs_of(user)
@@ -117,12 +117,10 @@ class Callers:
             if any(other.key == report.key and other.severity.is_loud for other in seen.reports)
         )
 
-    def _fails_in_script(self, report: Frozen, users: tuple[Path, ...]) -> bool:
-        """A program that meets the problem outweighs a caller that does not."""
-        runs = (run for user in users for run in self._runs_of(user) or ())
-        return any(
-            other.key == report.key for caller, seen in runs if caller.function is None for other in seen.reports
-        )
+    def _fails_for_caller(self, report: Frozen, users: tuple[Path, ...]) -> bool:
+        """A caller that meets the problem outweighs one that does not."""
+        runs = (seen for user in users for _, seen in self._runs_of(user) or ())
+        return any(other.key == report.key for seen in runs for other in seen.reports)
 
     def _is_unit_test(self, path: Path) -> bool:
         """It does not care whether a model learns, as a script named `test_model.py` may."""

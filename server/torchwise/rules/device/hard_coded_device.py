@@ -29,6 +29,7 @@ y = x + torch.ones(3).to(device)
 ## Fix
 
 Take the device from the tensor that it meets. This is safe: where the code ran before, the two were equal.
+A tensor that a constructor makes gets no fix, as its module is moved only later.
 """
 
 from __future__ import annotations
@@ -83,7 +84,8 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         return
     name, line = operand_name(event.op, event.stray), judge.line(origin.at)
     notes = [origin_note(name, origin, stray), origin_note("it", origin.made, stray)]
-    fix = _follow(origin.at, device_text(event.op, event.other, origin.at))
+    text = None if _is_in_constructor(origin.at, event, judge) else device_text(event.op, event.other, origin.at)
+    fix = _follow(origin.at, text)
     if other.index == REPLICA:
         yield mismatch(event, f"fixed on {line}, whichever GPU `DataParallel` runs this on", notes, [fix], origin.at)
     elif other.is_gpu and origin.is_literal:
@@ -98,6 +100,14 @@ def _meets_another(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         severity = WARNING if is_loud and not _uses_gpu_kernel(origin.at, it.reads) else INFORMATION
         notes = [(event.op.at, "They meet here"), origin_note(other_name, other.origin, other)]
         yield Report(severity, message, origin.at, notes, [fix])
+
+
+def _is_in_constructor(made: Place, event: DevicesMeet, judge: Judge) -> bool:
+    """There, what it meets later has not been moved yet."""
+    function = syntax.function_around(made)
+    name = getattr(function and function.node, "name", "")
+    is_constructor = name == "__init__" or name in judge.it.memo.get("constructors", ())
+    return is_constructor and function != syntax.function_around(event.op.at)
 
 
 def _supports_other_devices(project: Project) -> bool:
