@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from torchwise.engine.heap import now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.project.index import is_test
@@ -68,6 +69,8 @@ class Judge:
     """The evidence from the run with no switch flipped."""
     evidence: set[tuple[str, Place]] = field(default_factory=set)
     lines: list[Place] = field(default_factory=list)
+    began: int = field(default_factory=now)
+    """It has not heard what happened before, as in a preview or in the constructor that a method starts from."""
     _memory: dict[Hashable, Any] = field(default_factory=dict)
 
     def line(self, place: Place) -> str:

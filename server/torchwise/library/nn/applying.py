@@ -43,7 +43,17 @@ def _one_of_each(modules: Iterable[Instance]) -> list[Instance]:
 def walked(module: Instance, at: Place) -> list[Instance]:
     """The modules that `modules()` has to list at that place."""
     loop, found = at.parent and at.parent.node, members.modules(module)
-    return _one_of_each(found) if isinstance(loop, ast.For) and all(map(_only_fills, loop.body)) else found
+    return _one_of_each(found) if isinstance(loop, ast.For) and _initialises(loop) else found
+
+
+@lru_cache(maxsize=256)
+def _initialises(loop: ast.For) -> bool:
+    """A loop that counts the layers, or picks one, needs them all."""
+    nodes = [node for statement in loop.body for node in ast.walk(statement)]
+    fills = any(isinstance(node, ast.Attribute) and node.attr.endswith(_FILLS) for node in nodes)
+    picks = any(isinstance(node, ast.Return | ast.Yield | ast.Break) for node in nodes)
+    keeps = any(isinstance(node, ast.Assign) and isinstance(node.value, ast.Name) for node in nodes)
+    return fills and not picks and not keeps and all(map(_only_fills, loop.body))
 
 
 @method("apply")

@@ -71,7 +71,6 @@ for _owner in ("numpy.random", "numpy.random.Generator"):
         ("uniform", 2),
         ("exponential", 1),
         ("beta", 2),
-        ("gamma", 2),
         ("laplace", 2),
     ):
         function(f"{_owner}.{_name}")(_sized("float64", _position))

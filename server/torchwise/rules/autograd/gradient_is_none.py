@@ -83,7 +83,7 @@ def _note_callback(event: Released, judge: Judge) -> None:
 def _note_freezing(event: FlagSet, judge: Judge) -> None:
     if event.value is False:
         known = judge.notes(_Notes).frozen_early
-        is_early = known.get(event.at, True) and _is_new(judge.it, event.tensor)
+        is_early = known.get(event.at, True) and _is_new(judge, event.tensor)
         known[event.at] = is_early and not _passes_since(judge, 0) and event.tensor.grad.requires is not None
 
 
@@ -115,7 +115,7 @@ def _is_doubtful(judge: Judge, at: Place) -> bool:
 
 def _check_leaf(judge: Judge, at: Place, name: str, leaf: Tensor, flagged: int) -> Iterator[Report]:
     clear = _last_clear(judge.it, timeline_of(judge), leaf)
-    if clear is None and not _is_new(judge.it, leaf):
+    if clear is None and not _is_new(judge, leaf):
         return
     passes = _passes_since(judge, clear.position + 1 if clear else 0)
     if not passes and clear:
@@ -156,11 +156,11 @@ def _holds_all(optimizer: Instance, clear: Act) -> bool:
     return bool(optimizer.cls.api and clear.is_whole and given and _UNFILTERED.fullmatch(given.code))
 
 
-def _is_new(it: Interpreter, tensor: Tensor) -> bool:
-    """Whether this run has seen all of its life. A method's module, say, may have been trained before."""
-    return it.entry is None or (
-        len(it.frames) > 1 and tensor.born > it.frames[1].scope.born and not tensor.grad.assumed
-    )
+def _is_new(judge: Judge, tensor: Tensor) -> bool:
+    """Whether this run has heard all of its life. A method's module, say, may have been trained before."""
+    it = judge.it
+    is_own = it.entry is None or (len(it.frames) > 1 and tensor.born > it.frames[1].scope.born)
+    return is_own and tensor.born > judge.began and not tensor.grad.assumed
 
 
 def _is_used_as_tensor(gradient: Place) -> bool:
