@@ -105,6 +105,11 @@ class Interpreter:
         """Whether a test that we cannot decide may keep the present item of a loop from getting here."""
         return any(sieve.may_hold_back(self.path) for frame in self.frames for sieve in frame.sieves)
 
+    @property
+    def may_be_kept_away(self) -> bool:
+        """Whether any undecided choice, test or filter may keep the present values from getting here."""
+        return bool(self.splits) or self.is_conditional or self.is_sifting
+
     def restart(self) -> None:
         """Forget what the last run noted, before another starts from the same heap."""
         self.entered, self.entered_blind, self.apis = set(), set(), {}

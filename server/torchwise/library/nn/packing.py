@@ -106,7 +106,8 @@ def _pad_sequence(it: Interpreter, call: Call) -> Value:
     first = call.arg(0, "sequences").iterate(it, call.at).any(it)
     if not isinstance(first, Tensor):
         return unknown_tensor(call.at)
-    steps = Shape((fresh(least=1), fresh(least=1), *first.shape.dims[1:])) if first.shape.rank else None
-    padded = like(it, first, call.at, steps, layouts.CONTIGUOUS if steps else layouts.UNKNOWN)
-    padded.change(it, grad=graph.UNKNOWN if first.grad.requires is not False else first.grad)  # any may have a graph
-    return padded
+    shape, layout = Shape.unknown(has_dimensions=True), layouts.UNKNOWN
+    if first.shape.rank:
+        shape, layout = Shape((fresh(least=1), fresh(least=1), *first.shape.dims[1:])), layouts.CONTIGUOUS
+    grad = graph.UNKNOWN if first.grad.requires is not False else first.grad  # any of them may have a graph
+    return Tensor(first.facts.but(shape=shape, layout=layout, memory=Memory.new(), grad=grad), call.at)

@@ -61,8 +61,8 @@ _UNFILTERED = re.compile(r"[\w.]+\.parameters\(\)|\[[\w., ]+\]")
 
 @dataclass
 class _Notes:
-    escapes: list[int] = field(default_factory=list)
-    """The timeline's length whenever unseen code got a graph, which it may have gone back through."""
+    last_escape: int = -1
+    """The timeline's length when unseen code last got a graph, which it may have gone back through."""
     has_callback: bool = False
     frozen_early: dict[Place, bool] = field(default_factory=dict)
     """For each place that turns a flag off, whether no gradient could exist yet."""
@@ -71,7 +71,7 @@ class _Notes:
 @RULE.on(Escaped)
 def _note_escape(event: Escaped, judge: Judge) -> None:
     if event.tensor.facts.grad.requires is not False:
-        judge.notes(_Notes).escapes.append(len(timeline_of(judge).acts))
+        judge.notes(_Notes).last_escape = len(timeline_of(judge).acts)
 
 
 @RULE.on(Released)
@@ -106,7 +106,7 @@ def _check(event: GradRead, judge: Judge) -> Iterator[Report]:
 def _is_doubtful(judge: Judge, at: Place) -> bool:
     """A test may keep this tensor away, or some of the run has not been followed."""
     it = judge.it
-    if it.splits or it.is_conditional or it.is_sifting or it.is_exhausted or timeline_of(judge).is_abandoned:
+    if it.may_be_kept_away or it.is_exhausted or timeline_of(judge).is_abandoned:
         return True
     is_tested = any(isinstance(key, tuple) and HAS_GRAD in key for key in it.path)
     is_tested = is_tested or any(".grad" in test for test in syntax.conditions_around(at)) or syntax.is_probed(at)
@@ -136,7 +136,7 @@ def _passes_since(judge: Judge, position: int) -> list[Act | None]:
     """What may have stored a gradient. `None` stands for unseen code."""
     acts = [act for act in timeline_of(judge).acts[position:] if act.kind in (Kind.BACKWARD, Kind.UNSEEN)]
     notes = judge.notes(_Notes)
-    has_escaped = notes.has_callback or any(length >= position for length in notes.escapes)
+    has_escaped = notes.has_callback or notes.last_escape >= position
     return [*(act if act.kind is Kind.BACKWARD else None for act in acts), *[None] * has_escaped]
 
 

@@ -56,7 +56,7 @@ _PATCHED = r"""\.__(?:getitem|iter)__ *=[^=]|["']__(?:getitem|iter)__["']"""
 def _check(event: NotAContainer, judge: Judge) -> Iterator[Report]:
     """A test that the engine cannot decide may be what tells a container from another module."""
     module, it, at = as_module(event.owner), judge.it, event.at
-    if module is None or not _holds_no_items(module) or it.splits or it.is_conditional or it.is_sifting:
+    if module is None or not _holds_no_items(module) or it.may_be_kept_away:
         return
     is_indexed = event.index is not None
     if not (isinstance(at.node, ast.Subscript) if is_indexed else _is_looped_over(at)):

@@ -148,8 +148,7 @@ def _integer_leaf(event: Called, judge: Judge) -> Iterator[Report]:
 
 @RULE.on(FlagSet)
 def _integer_flagged(event: FlagSet, judge: Judge) -> Iterator[Report]:
-    facts, it = event.tensor.facts, judge.it
-    is_sure = not (it.splits or it.is_conditional or it.is_sifting)
-    if event.value and not event.by_method and dtypes.is_integral(facts.dtype) and is_sure:
+    facts = event.tensor.facts
+    if event.value and not event.by_method and dtypes.is_integral(facts.dtype) and not judge.it.may_be_kept_away:
         message = f"Only floats can require grad, but this tensor is {facts.dtype}."
         yield Report(ERROR, message, event.at, [(facts.dtype_at, f"It becomes {facts.dtype} here")])
