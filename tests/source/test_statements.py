@@ -1,3 +1,4 @@
+import ast
 import random
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 
 from torchwise.source.document import Document
 from torchwise.source.notebook import NotebookDocument
-from torchwise.source.statements import logical_lines, logical_lines_at
+from torchwise.source.statements import logical_lines, logical_lines_at, parse_lines
 
 LINES = [
     *("", "# c", "x = 1", "    y = 2  # c", "def f():", "    return x", "class C:", "else:", "@d", "import a"),
@@ -32,3 +33,12 @@ def test_splitting_at_some_lines_gives_what_splitting_everything_does(seed):
 def test_only_the_text_near_a_line_is_split():
     document = Document(Path("main.py"), 'def f():\n    """\n    def g():\n    """\n' * 3 + "# c\nx = 1\ny = 2\n")
     assert [line.first for line in logical_lines_at(document, [4, 13])] == [1, 2, 9, 10, 13, 14]
+
+
+@pytest.mark.parametrize("above", [0, 3, 5000])
+def test_a_section_is_numbered_as_in_its_document(above):
+    text = "pass\n" * above + "def f(x):\n    return f'{x}' + (\n        x)\n"
+    section = parse_lines(Document(Path("main.py"), text), range(above + 1, above + 4))
+    assert ast.dump(section.body[0], include_attributes=True) == ast.dump(
+        ast.parse(text).body[-1], include_attributes=True
+    )

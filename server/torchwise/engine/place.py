@@ -27,7 +27,7 @@ class Place(NamedTuple):
     @property
     def code(self) -> str:
         """As `text`, but the same however it is wrapped, quoted or commented. For matching, never for a fix."""
-        return ast.unparse(self.node)
+        return self.file.code(self.node)
 
     @property
     def assigned_to(self) -> Place | None:

@@ -89,6 +89,8 @@ class Analyzer:
         facts = self._facts if facts is None else facts
         sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
         garbage.prepare()
+        if not draft:  # Beforehand, so that no result waits for it.
+            garbage.between_files()
         self.project.distrust_disk()
         file = self.project.module(path)
         session = Session(
@@ -99,8 +101,8 @@ class Analyzer:
             reports = session.unrepeated(path)
         except Interrupted:
             raise CancelledError from None
-        if not draft:
-            garbage.after_file()
+        if facts:
+            garbage.between_files()
         apis = {use for outcome in outcomes for use in outcome.apis} if facts else ()
         findings, basis = [_finding(self.project, report) for report in reports], session.basis()
         for shown in {path, *(anchor.path for report in reports for anchor in report.anchors())}:

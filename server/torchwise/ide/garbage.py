@@ -54,7 +54,7 @@ def after_run() -> None:
         gc.collect(0)
 
 
-def after_file() -> None:
+def between_files() -> None:
     """Also frees the instances that outlived a collection, as the methods of a class share one."""
     _do_chores()
     young, collections, _ = gc.get_count()

@@ -216,7 +216,7 @@ class Scheduler:
                 except Exception:
                     _log.exception("could not publish the findings in %s", path)
             self._wake_waiters()
-        self._jobs.put((lambda _: garbage.after_file(), Future()))
+        self._jobs.put((lambda _: garbage.between_files(), Future()))
 
     def _check(self, path: Path, focus: int | None, generation: int, *, facts: bool = False) -> Future[Checked | None]:
         def cancelled() -> bool:

@@ -54,6 +54,7 @@ class ModuleFile:
         self.problems = self._parsed.problems
         self._parents: dict[ast.AST, ast.AST] = {}
         self._walked: set[ast.AST] = set()
+        self._code: dict[ast.AST, str] = {}
         self._members: dict[ast.AST, dict[str, list[ast.stmt]]] = {}
         self._generators: dict[ast.AST, bool] = {}
         self._stores: dict[ast.AST, frozenset[str]] = {}
@@ -145,6 +146,11 @@ class ModuleFile:
         lines[-1] = lines[-1][: span.end_column]
         lines[0] = lines[0][span.column :]
         return "".join(lines).replace("\r\n", "\n").replace("\r", "\n")
+
+    def code(self, node: ast.AST) -> str:
+        if node not in self._code:
+            self._code[node] = ast.unparse(node)
+        return self._code[node]
 
     def parent(self, node: ast.AST) -> ast.AST | None:
         """The node around this one, within its unit."""

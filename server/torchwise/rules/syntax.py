@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from torchwise.engine.place import Place
 from torchwise.project.assignments import assignment, last_assignment
@@ -109,7 +110,7 @@ def value_of(variable: Place, *, was_read: bool) -> Place | None:
     if not isinstance(node, ast.Name):
         return None
     function = function_around(variable)
-    if function and _is_local(node.id, function.node):
+    if function and node.id in _locals(function.node):
         store = last_assignment(function.node, node.id, node.lineno)
     else:
         writers = variable.file.bindings.slice(node.id) if was_read else []
@@ -135,11 +136,12 @@ def handed_on(place: Place) -> Place:
     return use if use and use.statement.node in block_of(place.statement) else place
 
 
-def _is_local(name: str, function: ast.AST) -> bool:
-    return any(
-        node.arg == name if isinstance(node, ast.arg) else node.id == name and isinstance(node.ctx, ast.Store)
+@lru_cache(maxsize=64)
+def _locals(function: ast.AST) -> frozenset[str]:
+    return frozenset(
+        node.arg if isinstance(node, ast.arg) else node.id
         for node in walk(function)
-        if isinstance(node, ast.arg | ast.Name)
+        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     )
 
 

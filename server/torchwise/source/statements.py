@@ -20,6 +20,8 @@ from torchwise.source.notebook import NotebookDocument
 
 _MAX_BRACKETS = 200
 """Where Python's tokenizer stops."""
+_BLANK_LINES_PER_CHARACTER = 20
+"""Parsing that many costs as much as renumbering the nodes of one character of code."""
 _HEADER = re.compile(r"(?:async[ \t]+(?=def|for|with))?(if|elif|else|for|while|try|except|finally|with|def|class)\b")
 _SOFT_HEADER = re.compile(r"(match|case)\b.*:\Z", re.DOTALL)
 _INDENTING = " \t\f\ufeff"
@@ -89,8 +91,11 @@ def parse_python(text: str) -> ast.Module:
 
 def parse_lines(document: Document, section: range) -> ast.Module:
     """As `parse_python`, with the lines numbered as in the document."""
-    text = "\n" * (section.start - 1) + "".join(document.lines[section.start - 1 : section.stop - 1])
-    return parse_python(text.replace("\r\n", "\n").replace("\r", "\n"))
+    above = section.start - 1
+    text = "".join(document.lines[above : section.stop - 1]).replace("\r\n", "\n").replace("\r", "\n")
+    if above > len(text) * _BLANK_LINES_PER_CHARACTER:
+        return ast.increment_lineno(parse_python(text), above)
+    return parse_python("\n" * above + text)
 
 
 @lru_cache(maxsize=1 << 15)

@@ -117,16 +117,16 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
     cls = module.cls
     if not isinstance(cls, Class) or cls.is_opaque or cls.natives != (MODULE,) or not is_users(at):
         return
-    if cls.lookup(it, name) or cls.lookup(it, "__getattr__") or syntax.is_probed(at):
+    if cls.lookup(it, name) or cls.lookup(it, "__getattr__"):
         return
     constructor = _misspelt_constructor(it, cls)
     if constructor is not None and name in at.file.stored_attributes(constructor):
         if any(name in stored for method, stored in cls.stores(it) if method != constructor.name):
             return
-        if not mentions(it, at, rf"\.{constructor.name}\(\s*(?!\))"):
+        if not syntax.is_probed(at) and not mentions(it, at, rf"\.{constructor.name}\(\s*(?!\))"):
             yield _never_constructed(module, at, cls.at.to(constructor))
         return
-    if any(name in stored for _, stored in cls.stores(it)):
+    if any(name in stored for _, stored in cls.stores(it)) or syntax.is_probed(at):
         return
     meant = names.closest(name, names.attributes(MODULE).union(known for known, _ in module.attributes()))
     is_abstract = module.stand_in is not None or OPEN in module.fields

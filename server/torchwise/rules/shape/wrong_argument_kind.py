@@ -132,7 +132,7 @@ def _check_data(event: Called, judge: Judge) -> Iterator[Report]:
 @RULE.on(Called, to_api("torch.tensor", "torch.as_tensor", "torch.Tensor", *(f"torch.{name}" for name in LEGACY)))
 def _check_numbers(event: Called, judge: Judge) -> Iterator[Report]:
     call, data, written = event.call, event.call.get(0), syntax.argument(event.call.at, 0, "data")
-    if data is None or written is None or judge.it.splits or syntax.is_probed(call.at):
+    if not isinstance(data, Table | Ordered) or written is None or judge.it.splits or syntax.is_probed(call.at):
         return
     name, maker = sentence(quoted(written, "this")), callee(call.at, "this call")
     if isinstance(data, Table) and data.is_frame:

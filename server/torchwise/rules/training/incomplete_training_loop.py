@@ -73,7 +73,7 @@ def _is_written(judge: Judge, act: Act, pattern: str) -> bool:
 def _never_steps(timeline: Timeline, clear: Act, judge: Judge) -> Report | None:
     name = syntax.receiver_text(clear.at)
     steps = timeline.of(Kind.STEP)
-    if name is None or any(step.subject is clear.subject or not step.is_whole for step in steps):
+    if name is None or timeline.is_stepped(clear.subject) or not all(step.is_whole for step in steps):
         return None
     passes = (act for act in timeline.of(Kind.BACKWARD) if act.turns == clear.turns and act.goes_with(clear))
     backward = next((act for act in passes if act.position > clear.position and act.tensors & clear.tensors), None)

@@ -155,6 +155,9 @@ class Timeline:
         later = map(acts.__getitem__, range(_count_before(acts, step.position + 1), len(acts)))
         return next(_select(later, (Kind.STEP,), step), None)
 
+    def is_stepped(self, optimizer: Value | None) -> bool:
+        return optimizer in self._steps
+
     def _holding(self, kinds: tuple[Kind, ...]) -> list[Act]:
         """The shortest list at hand that has all acts of these kinds."""
         return self.of(kinds[0]) if len(kinds) == 1 else self.acts
