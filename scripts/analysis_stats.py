@@ -16,11 +16,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from torchwise.engine import entries
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.values import Unknown, Value
+from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.ide.analysis import RECURSION_LIMIT
 from torchwise.ide.stack import call_deep
 from torchwise.library import catalogue, process

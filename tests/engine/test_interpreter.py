@@ -5,10 +5,10 @@ import textwrap
 import pytest
 
 from torchwise.engine import entries
-from torchwise.engine.containers import Ordered
 from torchwise.engine.events import Called
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Const
+from torchwise.engine.sequences import Ordered
 from torchwise.library import catalogue, process
 from torchwise.project.project import Project
 from torchwise.project.reads import Reads

@@ -12,9 +12,9 @@ from unittest import mock
 import numpy as np
 import torch
 
-from torchwise.engine.containers import Ordered
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Const
+from torchwise.engine.sequences import Ordered
 from torchwise.ide.analysis import Analyzer
 from torchwise.library.facts import dtypes
 from torchwise.library.numpy.array import Array

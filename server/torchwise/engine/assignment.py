@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from torchwise.engine.containers import UNKNOWN_ITEMS, List, Tuple
 from torchwise.engine.events import AttributeStored, Misfit
 from torchwise.engine.operators import NAMES, operate
+from torchwise.engine.sequences import UNKNOWN_ITEMS, List, Tuple
 from torchwise.engine.values import Choice, Items, Unknown, Value
 
 if TYPE_CHECKING:

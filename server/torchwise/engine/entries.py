@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.functions import Descriptor, Function, parameters
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import ScriptScope, module_scope
 from torchwise.engine.place import Place

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, combined, condition, condition_of
-from torchwise.engine.containers import UNKNOWN_ENTRIES, UNKNOWN_ITEMS, Dict, Entries, List, Set, Tuple, key_of
 from torchwise.engine.definitions import make_function
+from torchwise.engine.dicts import Dict, Entries, entries_of, key_of, merged_entries
 from torchwise.engine.events import AttributeRead, Called, Formatted, NameMissing
 from torchwise.engine.laziness import postponed, runs_at_once
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
-from torchwise.engine.place import Place
 from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, boolean, constant, literal
 from torchwise.engine.scopes import Scope
+from torchwise.engine.sequences import UNKNOWN_ITEMS, List, Set, Tuple
 from torchwise.engine.sieves import are_mixed
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, optional
 
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
+
 
 MAX_COMPREHENSION_STEPS = 600
 MAX_ALTERNATIVES = 32
@@ -127,12 +128,6 @@ def _dict(it: Interpreter, node: ast.Dict) -> Value:
     return Dict(entries, it.at(node))
 
 
-def merged_entries(entries: Entries, mapping: Value) -> Entries:
-    if not isinstance(mapping, Dict) or mapping.entries.others:
-        return Entries(mapping.entries.known, mapping.entries.others) if isinstance(mapping, Dict) else UNKNOWN_ENTRIES
-    return Entries({**entries.known, **mapping.entries.known}, entries.others)
-
-
 class _Comprehension(Scope):
     """Its loop variables are its own, but not what a walrus binds."""
 
@@ -200,17 +195,6 @@ def _generator(it: Interpreter, node: ast.GeneratorExp) -> Value:
 def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
     pairs = _comprehend(it, node.generators, lambda: Tuple((it.evaluate(node.key), it.evaluate(node.value))))
     return Dict(entries_of(it, pairs, it.at(node)), it.at(node))
-
-
-def entries_of(it: Interpreter, pairs: Items, at: Place) -> Entries:
-    entries, samples = Entries({}), list[Value]()
-    for pair in pairs.present():
-        key, value = pair.unpack(it, 2, at)
-        entries = entries.stored(it, key, value)
-        samples += entries.others if key_of(key) is None else ()
-    if not pairs.uniform and len(samples) > 1:  # the weights of a model, say, of which the last is not typical
-        return Entries(entries.known, (Items(tuple(samples)).any(it),))
-    return entries if pairs.exact or entries.others else Entries(entries.known, (Unknown(),))
 
 
 def _set(it: Interpreter, node: ast.Set) -> Value:

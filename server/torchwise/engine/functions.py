@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Dict, List, Tuple
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import Released
 from torchwise.engine.heap import Guard, Holder, entries
 from torchwise.engine.junction import Junction
@@ -20,6 +20,7 @@ from torchwise.engine.laziness import run_lazily
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import SHARED, Scope
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sieves import Sieve, are_mixed
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project.bindings import outer_changes, outer_stores

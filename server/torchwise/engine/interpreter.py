@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition
-from torchwise.engine.containers import List
 from torchwise.engine.events import Invoked
 from torchwise.engine.expressions import EXPRESSIONS
 from torchwise.engine.functions import Frame, Function
@@ -21,6 +20,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.registry import Registry
 from torchwise.engine.scalars import NONE
 from torchwise.engine.scopes import Scope
+from torchwise.engine.sequences import List
 from torchwise.engine.statements import STATEMENTS
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Guess, Items, Unknown, Value

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from torchwise.engine.containers import List
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import List
 from torchwise.engine.values import Items, Value
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import condition
-from torchwise.engine.containers import List, Tuple, leaves
 from torchwise.engine.heap import Mark
 from torchwise.engine.junction import Junction
 from torchwise.engine.scalars import NONE, Number, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import ABSENT, Choice, Items, Value
+from torchwise.engine.values import ABSENT, Choice, Items, Value, leaves
 from torchwise.project.bindings import dotted_name, walk
 
 if TYPE_CHECKING:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, condition, condition_of
-from torchwise.engine.containers import Dict, Ordered
+from torchwise.engine.dicts import Dict
 from torchwise.engine.operators import compare
 from torchwise.engine.scalars import NONE, Const, boolean
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Unknown, Value
 
 if TYPE_CHECKING:

@@ -6,13 +6,14 @@ import ast
 import operator as python_operators
 from typing import TYPE_CHECKING
 
-from torchwise.engine.classes import AnyClass, Instance
+from torchwise.engine.classes import AnyClass
 from torchwise.engine.conditions import outcome_of
-from torchwise.engine.containers import Ordered, equal
 from torchwise.engine.heap import Guard, flipped, outcome_on
+from torchwise.engine.instances import Instance
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import LARGEST, LONGEST, Const, Number, Plain, Text, boolean, constant, identity, integer
+from torchwise.engine.sequences import Ordered, equal
 from torchwise.engine.sizes import Size, floor_divide, fresh, least, product
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value, is_none

@@ -12,7 +12,8 @@ from torchwise.engine.values import Value
 from torchwise.project.module import ModuleFile
 
 if TYPE_CHECKING:
-    from torchwise.engine.classes import Instance, NativeClass
+    from torchwise.engine.classes import NativeClass
+    from torchwise.engine.instances import Instance
     from torchwise.engine.interpreter import Interpreter
     from torchwise.engine.symbolic import Symbolic
 

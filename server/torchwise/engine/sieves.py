@@ -6,10 +6,10 @@ import ast
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from torchwise.engine.containers import Ordered, Tuple, leaves
 from torchwise.engine.heap import Path
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown
+from torchwise.engine.values import Items, Unknown, leaves
 from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import walk
 

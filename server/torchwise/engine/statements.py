@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
 from torchwise.engine.blocks import clean_up, raise_error, try_block, with_block
-from torchwise.engine.classes import AnyClass, Instance
+from torchwise.engine.classes import AnyClass
 from torchwise.engine.conditions import Condition, condition
 from torchwise.engine.definitions import define_class, define_function
 from torchwise.engine.events import Aliased, ImportRun
+from torchwise.engine.instances import Instance
 from torchwise.engine.loops import for_loop, while_loop
 from torchwise.engine.matching import try_case
 from torchwise.engine.modules import External, Module, run_import

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Collection, Hashable
 from pathlib import Path
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import Unknown
 from torchwise.project.module import FunctionNode

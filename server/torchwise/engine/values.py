@@ -78,6 +78,10 @@ class Value(Mergeable):
             return items.values if len(items.values) == count else [Unknown() for _ in range(count)]
         return [items.any(it).vague(it) if items.uniform else Unknown() for _ in range(count)]
 
+    def inside(self) -> Sequence[Value] | None:
+        """What it holds, if it is a tuple, a list, a dict or a choice."""
+        return None
+
     def length(self, it: Interpreter) -> Size | None:
         return None
 
@@ -187,6 +191,9 @@ class Choice(Value):
     def options(self) -> list[Value]:
         sides = (self.then, self.otherwise)
         return [leaf for side in sides for leaf in (side.options() if isinstance(side, Choice) else [side])]
+
+    def inside(self) -> Sequence[Value]:
+        return self.options()
 
     def each(self, it: Interpreter, action: Callable[[Value], Value | None]) -> Value:
         """Act on each side but `None`, which a working program does not use as an object."""
@@ -304,3 +311,15 @@ def widened(it: Interpreter, earlier: Value, later: Value, final: bool) -> Value
 
 def is_none(value: Value | None) -> bool:
     return value is not None and value.is_none
+
+
+def contents(value: Value) -> Sequence[Value]:
+    """The values directly inside a container or choice."""
+    return value.inside() or ()
+
+
+def leaves(value: Value, depth: int = 4) -> list[Value]:
+    """The values inside nested containers, or the value itself."""
+    if (inside := value.inside()) is None:
+        return [value]
+    return [leaf for inner in inside for leaf in leaves(inner, depth - 1)] if depth else []

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from torchwise.engine import entries
-from torchwise.engine.classes import Instance
 from torchwise.engine.entries import Entry
 from torchwise.engine.heap import Holder, Mark
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.ide import garbage

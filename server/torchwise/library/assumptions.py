@@ -6,14 +6,14 @@ import ast
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Tuple, leaves
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import COMPARISONS
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Slice, constant
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none, leaves
 from torchwise.library import autograd, process, table
 from torchwise.library.devices import DeviceValue, OnceCpu, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned

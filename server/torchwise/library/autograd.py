@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Ordered, Tuple, leaves
 from torchwise.engine.heap import Path, contradict, entries, now
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, TRUE
-from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.engine.sequences import Ordered, Tuple
+from torchwise.engine.values import Unknown, Value, is_none, leaves
 from torchwise.library import process
 from torchwise.library.events import Backward, Written
 from torchwise.library.facts import graph

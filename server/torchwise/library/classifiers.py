@@ -8,13 +8,15 @@ from functools import partial
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.containers import Dict, List
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import NotAContainer
 from torchwise.engine.heap import Holder, Learned, learned
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Slice, constant
+from torchwise.engine.sequences import List
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, boolean

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import List, Tuple
 from torchwise.engine.heap import Learned, learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, Const, Number, Plain, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.events import Shuffled

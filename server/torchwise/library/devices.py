@@ -7,8 +7,8 @@ import re
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Inherited
 from torchwise.engine.heap import Guard
+from torchwise.engine.instances import Inherited
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Const, Number, Plain, Text, boolean, constant

@@ -7,12 +7,13 @@ import string
 from functools import partial
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
-from torchwise.engine.containers import List, Tuple
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.heap import Learned, learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import NONE, Const, constant, integer
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import Size, divide, fresh, product
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Class, Instance
-from torchwise.engine.containers import List
+from torchwise.engine.classes import Class
 from torchwise.engine.heap import Path
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import List
 from torchwise.engine.sizes import Size
 from torchwise.engine.values import Value
 from torchwise.library.facts.device import Device

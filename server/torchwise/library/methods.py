@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import Value
 from torchwise.library.nn.members import MODULE

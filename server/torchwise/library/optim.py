@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
-from torchwise.engine.containers import Dict, List, Ordered, contents, leaves
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Learned, Log, entries, now
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, Const, Plain, constant
-from torchwise.engine.values import MAX_ITEMS, Choice, Unknown, Value, is_none
+from torchwise.engine.sequences import List, Ordered
+from torchwise.engine.values import MAX_ITEMS, Choice, Unknown, Value, contents, is_none, leaves
 from torchwise.library import autograd
 from torchwise.library.events import Optimized
 from torchwise.library.methods import method

@@ -8,8 +8,9 @@ from __future__ import annotations
 import re
 
 from torchwise.engine.calls import Builtin, Call, Model
-from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.dicts import UNKNOWN_ENTRIES, Dict, Entries
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, TRUE, Const, constant

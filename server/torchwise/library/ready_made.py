@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import OPEN, Instance, NativeClass
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.engine.values import Unknown, Value

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Value
 from torchwise.library import process
 from torchwise.library.facts.device import CPU, UNKNOWN, Device, How

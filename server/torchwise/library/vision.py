@@ -7,12 +7,13 @@ import re
 from functools import partial
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.containers import Tuple
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.heap import Learned, learned
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.classifiers import classifier_model

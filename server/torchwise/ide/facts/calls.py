@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.ide.facts import effects

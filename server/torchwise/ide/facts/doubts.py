@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.sizes import Size
 from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import leaves
 from torchwise.ide.facts.effects import BY_LAYOUT
 from torchwise.ide.facts.seen import DEFAULT_OPTIONS, NO_OTHER_GPU
 from torchwise.ide.facts.values import as_data, memory_of

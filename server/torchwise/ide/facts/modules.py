@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from torchwise.engine.classes import Class, Instance
-from torchwise.engine.containers import Dict, Ordered, leaves
+from torchwise.engine.classes import Class
+from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Heap, Holder, Mark, Mergeable
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain, constant
-from torchwise.engine.values import Choice, Value
+from torchwise.engine.sequences import Ordered
+from torchwise.engine.values import Choice, Value, leaves
 from torchwise.library.facts.device import Device
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

@@ -6,10 +6,11 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
 from torchwise.engine.functions import parameters
 from torchwise.engine.heap import Holder
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import External
 from torchwise.engine.scalars import Number

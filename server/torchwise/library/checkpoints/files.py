@@ -6,14 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import AnyClass, Instance
-from torchwise.engine.containers import Dict, Entries, List, Tuple, leaves
+from torchwise.engine.classes import AnyClass
+from torchwise.engine.dicts import Dict, Entries
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Guard, Mergeable
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Plain, constant
-from torchwise.engine.values import ABSENT, Choice, Unknown, Value, is_none
+from torchwise.engine.sequences import List, Tuple
+from torchwise.engine.values import ABSENT, Choice, Unknown, Value, is_none, leaves
 from torchwise.library import process
 from torchwise.library.checkpoints.events import FileLoaded, FileSaved, KeyMissing, UsedAsModel
 from torchwise.library.checkpoints.opaque import Loaded

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import OPEN, Class, Instance
-from torchwise.engine.containers import Dict, List
+from torchwise.engine.classes import Class
+from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Guard, Mergeable
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, Plain, constant
+from torchwise.engine.sequences import List
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.library.facts import graph

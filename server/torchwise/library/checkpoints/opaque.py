@@ -6,8 +6,9 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import OPEN, Instance, NativeClass
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.heap import Guard, Holder, Learned, learned
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Plain

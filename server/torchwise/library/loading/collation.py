@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Class, Instance
-from torchwise.engine.containers import Dict, Entries, List, Ordered, Tuple
+from torchwise.engine.classes import Class
+from torchwise.engine.dicts import Dict, Entries
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.sizes import Size
 from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library import autograd, process

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.loading.options import Options

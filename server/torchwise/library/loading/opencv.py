@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import Const, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Value
 from torchwise.library.facts.memory import Memory

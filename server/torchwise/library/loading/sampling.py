@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, Ordered
+from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number, Plain
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value

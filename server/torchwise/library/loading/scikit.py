@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
-from torchwise.engine.containers import Dict, List, Tuple
+from torchwise.engine.dicts import Dict
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Value
 from torchwise.library.facts import dtypes

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.containers import List
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Const, Plain, Slice, constant
+from torchwise.engine.sequences import List
 from torchwise.engine.values import Value
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape

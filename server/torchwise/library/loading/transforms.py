@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import Ordered
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library.facts import dtypes, graph, layout

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Function, Partial
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value

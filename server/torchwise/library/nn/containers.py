@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import OPEN, Instance, NativeClass
-from torchwise.engine.containers import UNKNOWN_ITEMS, Dict, Entries, List, leaves
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.dicts import Dict, Entries
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, TRUE, Slice, constant
-from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, widened
+from torchwise.engine.sequences import UNKNOWN_ITEMS, List
+from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, leaves, widened
 from torchwise.library.events import Registering
 from torchwise.library.facts.memory import Memory
 from torchwise.library.methods import method

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.conditions import condition_of
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, integer
 from torchwise.engine.values import Value

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Class, Instance, NativeClass
-from torchwise.engine.containers import leaves
+from torchwise.engine.classes import Class, NativeClass
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Const
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value
+from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library import autograd
 from torchwise.library.events import FunctionApplied, FunctionCalled
 from torchwise.library.facts import graph, layout

@@ -8,12 +8,13 @@ from dataclasses import replace
 from functools import cache
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import NativeClass
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import Learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, Const, Number
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.sizes import floor_divide
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library import process, table

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from torchwise.engine.classes import OPEN, Class, Instance, NativeClass
-from torchwise.engine.containers import Dict, Ordered, contents, leaves
+from torchwise.engine.classes import Class, NativeClass
+from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Learned, Mergeable
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Unknown, Value
+from torchwise.engine.values import Choice, Unknown, Value, contents, leaves
 from torchwise.library.devices import DeviceValue, device_of, is_spelling
 from torchwise.library.distributions import Distribution
 from torchwise.library.facts import dtypes

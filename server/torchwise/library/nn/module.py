@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import List, Tuple
 from torchwise.engine.functions import Function
 from torchwise.engine.heap import Holder, Log, entries
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value, is_none
 from torchwise.library.events import ModuleRan, Registering

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Tuple
 from torchwise.engine.events import NotAContainer
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, TRUE
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value

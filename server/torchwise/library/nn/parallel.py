@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
-from torchwise.engine.containers import Dict, Entries, Ordered
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.dicts import Dict, Entries
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value, is_none

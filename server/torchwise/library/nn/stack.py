@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 
 MODULE_CALLS = "module calls"

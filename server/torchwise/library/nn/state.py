@@ -7,15 +7,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Dict, List, Tuple, leaves
+from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Guard, Holder, now
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Items, Unknown, Value
+from torchwise.engine.values import Choice, Items, Unknown, Value, leaves
 from torchwise.library.checkpoints.events import KeyMissing, StateLoaded, UsedAsModel
 from torchwise.library.checkpoints.keys import UNKNOWN_KEYS, Keys, keys_of_dict, keys_of_module
 from torchwise.library.events import SnapshotUsed

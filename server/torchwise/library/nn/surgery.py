@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, constant

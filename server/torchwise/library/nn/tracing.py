@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.registry import REGISTRY, function
 

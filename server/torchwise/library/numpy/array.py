@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Builtin
-from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.heap import Guard
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Number, Plain, Slice, constant, integer
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value, is_none

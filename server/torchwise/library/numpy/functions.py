@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
-from torchwise.engine.containers import Ordered, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Plain, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import divide, fresh, product
-from torchwise.engine.values import Unknown, Value, is_none
+from torchwise.engine.values import Unknown, Value, is_none, leaves
 from torchwise.library import autograd
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.memory import Memory

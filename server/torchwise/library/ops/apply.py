@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import List, Ordered, Tuple
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain
+from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value, is_none
 from torchwise.library import table

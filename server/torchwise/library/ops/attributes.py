@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import List
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import FALSE, NONE, TRUE, Const, Plain, boolean, constant, integer
+from torchwise.engine.sequences import List
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd

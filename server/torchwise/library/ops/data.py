@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import reduce
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.heap import Learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.sequences import Ordered, Range
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Value
+from torchwise.engine.values import Choice, Value, leaves
 from torchwise.library import process
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape

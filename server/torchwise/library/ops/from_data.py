@@ -6,11 +6,11 @@ import ast
 from dataclasses import replace
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import Ordered, Range, leaves
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, Const, Number, Plain
+from torchwise.engine.sequences import Ordered, Range
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Unknown, Value
+from torchwise.engine.values import Choice, Unknown, Value, leaves
 from torchwise.library import autograd, process
 from torchwise.library.events import FromNumpy
 from torchwise.library.facts import dtypes, graph

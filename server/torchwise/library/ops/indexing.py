@@ -6,10 +6,10 @@ import ast
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Plain
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import autograd

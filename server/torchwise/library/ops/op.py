@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Ordered
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Value, is_none
 from torchwise.library.table import Row

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import List, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.events import ToNumpy
 from torchwise.library.numpy.array import Array

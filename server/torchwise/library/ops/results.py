@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from torchwise.engine.containers import Tuple
 from torchwise.engine.heap import now
 from torchwise.engine.scalars import Const, Plain
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.sizes import may_be_one
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.containers import Ordered, Tuple
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Number, Plain, Slice, constant, integer
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value

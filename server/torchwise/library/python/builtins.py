@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Range
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import NONE, Const, Number, Plain, Slice, integer
+from torchwise.engine.sequences import Range
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts.dtypes import DType

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance, NativeClass
-from torchwise.engine.containers import Tuple
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, boolean, constant
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.python.records import NAMESPACE
 from torchwise.library.registry import REGISTRY, function

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import UNKNOWN_ENTRIES, Dict, Entries, List, key_of, pick
-from torchwise.engine.expressions import entries_of, merged_entries
+from torchwise.engine.dicts import UNKNOWN_ENTRIES, Dict, Entries, entries_of, key_of, merged_entries
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Plain, Text, constant
+from torchwise.engine.sequences import List, pick
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.events import Appended

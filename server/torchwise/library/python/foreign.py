@@ -7,13 +7,14 @@ import sys
 from collections.abc import Sequence
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.containers import Dict, Ordered, Tuple, leaves
+from torchwise.engine.dicts import Dict
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown, Value
+from torchwise.engine.values import Items, Unknown, Value, leaves
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import Hint, as_tensor, hint

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from torchwise.engine.calls import Call, Model
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import List, Tuple, leaves
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.laziness import Cursor, postponed, runs_at_once
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import Const, Number, Plain, constant, integer
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import ABSENT, Choice, Filtered, Items, Unknown, Value, is_none, optional
+from torchwise.engine.values import ABSENT, Choice, Filtered, Items, Unknown, Value, is_none, leaves, optional
 from torchwise.library.ops.scalars import check_single
 from torchwise.library.python.builtins import whole_number
 from torchwise.library.registry import function

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import AnyClass, Class, Inherited, Instance, bound
+from torchwise.engine.classes import AnyClass, Class
 from torchwise.engine.conditions import outcome_of
-from torchwise.engine.containers import Dict, List, Ordered, Tuple
+from torchwise.engine.dicts import Dict
 from torchwise.engine.functions import Descriptor, Function, Partial
+from torchwise.engine.instances import Inherited, Instance, bound
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import external
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Plain, boolean, constant, identity
+from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.library.devices import note_device_test

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Class, Instance, NativeClass
-from torchwise.engine.containers import Dict, Tuple
+from torchwise.engine.classes import Class, NativeClass
+from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, constant
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.registry import REGISTRY, function
 

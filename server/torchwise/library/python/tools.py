@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.catching import catches_at_yield
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, Entries, List, Tuple
+from torchwise.engine.dicts import Dict, Entries
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Holder, Mergeable
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.operators import operate
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, identity
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value, optional

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from torchwise.engine.classes import Instance, NativeClass
+from torchwise.engine.classes import NativeClass
+from torchwise.engine.instances import Instance
 from torchwise.engine.sizes import Size, differ
 from torchwise.engine.values import Unknown
 from torchwise.library.facts import layout as layouts

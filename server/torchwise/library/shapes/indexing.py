@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from torchwise.engine.containers import Ordered, Range
 from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import NONE, Number, Slice, constant, identity
+from torchwise.engine.sequences import Ordered, Range
 from torchwise.engine.sizes import Size, differ, fresh, least
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value, is_none

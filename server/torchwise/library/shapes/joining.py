@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchwise.engine.containers import Ordered
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape

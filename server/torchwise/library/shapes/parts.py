@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchwise.engine.containers import Ordered
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, differ, divide, floor_divide, fresh, sample
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.layout import Layout

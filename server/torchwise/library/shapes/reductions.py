@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchwise.engine.containers import Ordered
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, floor_divide
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.ops.op import Op, Undecided

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from torchwise.engine.containers import Ordered
 from torchwise.engine.scalars import constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, differ, floor_divide, fresh
 from torchwise.engine.values import Value
 from torchwise.library.facts.shape import Shape

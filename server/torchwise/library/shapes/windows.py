@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchwise.engine.containers import Ordered
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size, divide, floor_divide, fresh, product
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 
 
 @dataclass

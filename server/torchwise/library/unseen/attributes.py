@@ -8,7 +8,8 @@ from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import NONE, Plain, constant
 from torchwise.engine.scopes import Scope

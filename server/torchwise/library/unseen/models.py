@@ -7,15 +7,14 @@ import re
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import leaves
 from torchwise.engine.functions import Frame
 from torchwise.engine.heap import entries
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Plain
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value
+from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, set_hint

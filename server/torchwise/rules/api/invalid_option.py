@@ -31,9 +31,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import List, Tuple
 from torchwise.engine.events import Called
 from torchwise.engine.scalars import constant
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.facts import dtypes

@@ -30,10 +30,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.containers import Dict, List, Tuple
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import AttributeRead
 from torchwise.engine.functions import Function, parameters
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.values import Value, is_none
 from torchwise.library.api import names
 from torchwise.library.numpy.array import Array

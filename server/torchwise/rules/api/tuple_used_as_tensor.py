@@ -37,10 +37,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Tuple
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Value
 from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan

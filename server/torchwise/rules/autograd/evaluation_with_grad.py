@@ -36,14 +36,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.heap import implies
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library import process
 from torchwise.library.events import Finished, ModuleRan
 from torchwise.library.facts.graph import Node

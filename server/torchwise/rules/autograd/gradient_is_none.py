@@ -39,9 +39,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Released
 from torchwise.engine.heap import implies
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.api.version import torch_version

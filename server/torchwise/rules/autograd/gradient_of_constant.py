@@ -34,10 +34,9 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library.facts import dtypes
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax

@@ -38,9 +38,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.scalars import NONE
+from torchwise.engine.values import leaves
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Applied, Backward, Computed, Finished, Optimized
 from torchwise.library.facts.graph import Cut, Node, walk

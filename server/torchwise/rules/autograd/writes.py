@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.facts.memory import Write

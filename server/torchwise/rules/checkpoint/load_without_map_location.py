@@ -41,11 +41,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import leaves
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE
-from torchwise.engine.values import is_none
+from torchwise.engine.values import is_none, leaves
 from torchwise.library import process
 from torchwise.library.checkpoints.events import FileLoaded, StateLoaded
 from torchwise.library.checkpoints.opaque import Loaded

@@ -33,8 +33,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Builtin
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict
+from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Plain, constant
 from torchwise.engine.values import Value
 from torchwise.library.checkpoints.events import StateLoaded

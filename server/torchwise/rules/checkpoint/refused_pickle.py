@@ -33,13 +33,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import Ordered, leaves
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE
-from torchwise.engine.values import Value, is_none
+from torchwise.engine.sequences import Ordered
+from torchwise.engine.values import Value, is_none, leaves
 from torchwise.library.api.version import torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.members import is_module

@@ -38,7 +38,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.checkpoints.keys import Keys, keys_of_module
 from torchwise.library.facts.shape import Shape

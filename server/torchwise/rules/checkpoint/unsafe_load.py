@@ -32,9 +32,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.scalars import NONE, Plain, constant
-from torchwise.engine.values import is_none
+from torchwise.engine.values import is_none, leaves
 from torchwise.library.api.version import spell, torch_version
 from torchwise.library.checkpoints.events import FileLoaded
 from torchwise.library.nn.state import StateDict

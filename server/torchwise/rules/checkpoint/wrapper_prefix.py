@@ -35,9 +35,9 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
 from torchwise.engine.heap import now
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.checkpoints.events import StateLoaded

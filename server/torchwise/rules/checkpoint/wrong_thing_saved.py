@@ -32,12 +32,12 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from torchwise.engine.calls import Builtin
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, leaves
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import AttributeRead
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library.checkpoints.events import FileSaved
 from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.loading.pickling import local_part

@@ -50,8 +50,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value, is_none
 from torchwise.library.loading.events import LoaderBuilt

@@ -44,9 +44,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import Called
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
 from torchwise.engine.values import is_none

@@ -31,8 +31,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.events import AttributeRead, Called
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.api.version import torch_version

@@ -36,9 +36,9 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Ordered, Range
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Const, constant
+from torchwise.engine.sequences import Ordered, Range
 from torchwise.engine.values import Choice, Value, is_none
 from torchwise.library.api.version import torch_version
 from torchwise.library.loading.events import LoaderBuilt

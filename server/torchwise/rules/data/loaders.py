@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Class, Instance
-from torchwise.engine.containers import leaves
+from torchwise.engine.classes import Class
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
-from torchwise.engine.values import Value, is_none
+from torchwise.engine.values import Value, is_none, leaves
 from torchwise.library.data import CONFIGURED, SUBSET, make_batches
 from torchwise.library.events import Finished
 from torchwise.library.loading.events import LoaderBuilt, LoaderStarted, Sampled

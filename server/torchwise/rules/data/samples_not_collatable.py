@@ -35,11 +35,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from torchwise.engine.classes import Class, Instance
-from torchwise.engine.containers import Ordered
+from torchwise.engine.classes import Class
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Number, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.sizes import Size
 from torchwise.engine.values import Value, is_none
 from torchwise.library.loading.collation import fields

@@ -30,8 +30,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.containers import Ordered
 from torchwise.engine.scalars import constant
+from torchwise.engine.sequences import Ordered
 from torchwise.library.loading.events import SplitAtRandom
 from torchwise.library.loading.sampling import on_the_side
 from torchwise.rules.rule import ERROR, Judge, Report, Rule

@@ -40,10 +40,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, Ordered, Range
+from torchwise.engine.dicts import Dict
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import Ordered, Range
 from torchwise.engine.values import Value, is_none
 from torchwise.library.checkpoints.paths import FilePath
 from torchwise.library.loading.events import LoaderBuilt

@@ -53,8 +53,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead, AttributeStored, Constructed
+from torchwise.engine.instances import Instance
 from torchwise.engine.values import Value
 from torchwise.library.data import SUBSET
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, named

@@ -31,9 +31,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.containers import Ordered
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Value
 from torchwise.library.facts import dtypes
 from torchwise.library.loading.events import Composed, Transforming

@@ -40,8 +40,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
+from torchwise.engine.values import leaves
 from torchwise.library import process
 from torchwise.library.collectives import COLLECTIVES, has_only_nccl
 from torchwise.library.facts.device import How, Origin

@@ -34,7 +34,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How

@@ -42,9 +42,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead, Called
 from torchwise.engine.heap import Learned, entries, learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library.optim import HELD, OPTIMIZER
 from torchwise.rules import edits, statements, syntax

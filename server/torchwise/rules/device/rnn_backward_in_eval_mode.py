@@ -35,8 +35,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import leaves
 from torchwise.engine.place import Place
+from torchwise.engine.values import leaves
 from torchwise.library.events import Backward, Tracked
 from torchwise.library.facts.graph import Node, walk
 from torchwise.library.tensor import Tensor

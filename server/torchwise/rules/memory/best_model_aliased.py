@@ -54,8 +54,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Aliased
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown

@@ -41,12 +41,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.functions import parameters
 from torchwise.engine.heap import now
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE
+from torchwise.engine.values import leaves
 from torchwise.library import process
 from torchwise.library.autograd import has_run_backward
 from torchwise.library.events import Appended, Backward, Computed, Finished, ModuleRan

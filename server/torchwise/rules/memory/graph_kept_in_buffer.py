@@ -51,8 +51,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeStored
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library import process

@@ -42,12 +42,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.heap import Path, contradict, entries, now
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library.checkpoints.events import StateLoaded
 from torchwise.library.events import Appended, SnapshotUsed
 from torchwise.library.nn import members

@@ -37,9 +37,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.containers import leaves
 from torchwise.engine.heap import contradict, now
-from torchwise.engine.values import Unknown
+from torchwise.engine.values import Unknown, leaves
 from torchwise.library.events import Appended
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor

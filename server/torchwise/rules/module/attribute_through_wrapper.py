@@ -43,8 +43,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead, AttributeStored
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.api import names

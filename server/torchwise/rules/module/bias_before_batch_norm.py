@@ -31,10 +31,10 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import List
 from torchwise.engine.events import Constructed
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
+from torchwise.engine.sequences import List
 from torchwise.engine.values import Value
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL

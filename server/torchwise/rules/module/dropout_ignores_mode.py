@@ -38,10 +38,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Frame
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const

@@ -42,12 +42,13 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, Ordered
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.functions import Frame
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.project.bindings import dotted_name

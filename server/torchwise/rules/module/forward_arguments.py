@@ -43,12 +43,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import List
 from torchwise.engine.functions import Function
 from torchwise.engine.heap import entries
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import List
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import CHILDREN

@@ -58,9 +58,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import table

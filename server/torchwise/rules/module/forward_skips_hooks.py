@@ -36,9 +36,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN
 from torchwise.engine.events import AttributeRead
 from torchwise.engine.heap import entries
+from torchwise.engine.instances import OPEN
 from torchwise.library.nn.module import HOOKS, PRE_HOOKS
 from torchwise.rules import edits
 from torchwise.rules.finding import Edit

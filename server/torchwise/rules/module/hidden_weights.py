@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from torchwise.engine.classes import OPEN, Instance
-from torchwise.engine.containers import Dict, Ordered, leaves
+from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.values import Choice, Value
+from torchwise.engine.sequences import Ordered
+from torchwise.engine.values import Choice, Value, leaves
 from torchwise.library.facts import graph
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

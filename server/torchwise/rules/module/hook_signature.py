@@ -47,10 +47,10 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Function, Partial
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE

@@ -45,13 +45,13 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN, Instance
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import AttributeRead, AttributeStored, Called, Constructed
 from torchwise.engine.functions import Frame, Function
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
+from torchwise.engine.values import leaves
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls

@@ -32,12 +32,13 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import AnyClass, Instance, NativeClass
-from torchwise.engine.containers import Ordered
+from torchwise.engine.classes import AnyClass, NativeClass
 from torchwise.engine.events import AttributeRead, Constructed
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import Instance
 from torchwise.engine.modules import External
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import table

@@ -51,8 +51,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeRead, AttributeStored, NameMissing
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.api import names

@@ -39,9 +39,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN, Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeStored, Called, Constructed, Invoked
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE
 from torchwise.library.events import ModuleRan

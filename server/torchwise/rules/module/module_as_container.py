@@ -34,8 +34,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import NotAContainer
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library import table
 from torchwise.library.classifiers import NETWORK

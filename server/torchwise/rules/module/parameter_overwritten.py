@@ -32,8 +32,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import OPEN, Instance
 from torchwise.engine.events import AttributeStored
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.scalars import Plain
 from torchwise.engine.values import Value
 from torchwise.library.tensor import Tensor

@@ -31,11 +31,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import List
 from torchwise.engine.events import Called, Constructed
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import List
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library.nn import members

@@ -48,12 +48,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called, Constructed
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library import table
 from torchwise.library.events import Computed, Escaped
 from torchwise.library.facts.memory import Storage

@@ -46,11 +46,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.classes import OPEN, Class, Instance
-from torchwise.engine.containers import Dict, Ordered, leaves
+from torchwise.engine.classes import Class
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import AttributeStored, Called, Constructed
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import Ordered
+from torchwise.engine.values import leaves
 from torchwise.library.events import Finished, Optimized
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

@@ -47,10 +47,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import AttributeRead, Constructed
 from torchwise.engine.functions import Function
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE

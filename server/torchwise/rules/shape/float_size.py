@@ -32,10 +32,10 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Ordered
 from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Number, Plain, Slice, constant
+from torchwise.engine.sequences import Ordered
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library import table

@@ -32,10 +32,11 @@ from __future__ import annotations
 import string
 from collections.abc import Iterator
 
-from torchwise.engine.containers import Dict, Ordered, contents
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import Called, Formatted, LookedUp
 from torchwise.engine.place import Place
-from torchwise.engine.values import Value
+from torchwise.engine.sequences import Ordered
+from torchwise.engine.values import Value, contents
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix

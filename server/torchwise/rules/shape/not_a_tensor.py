@@ -32,8 +32,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.containers import Tuple
 from torchwise.engine.place import Place
+from torchwise.engine.sequences import Tuple
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.numpy.array import Array

@@ -37,9 +37,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sizes import Size

@@ -32,10 +32,11 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import Dict, List, Ordered, Tuple
+from torchwise.engine.dicts import Dict
 from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, constant
+from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.values import Value, is_none
 from torchwise.library.events import Applied
 from torchwise.library.facts.dtypes import LEGACY

@@ -34,10 +34,11 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Builtin
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import Dict, List, Ordered
+from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
+from torchwise.engine.sequences import List, Ordered
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor

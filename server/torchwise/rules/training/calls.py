@@ -6,17 +6,16 @@ import ast
 from collections.abc import Callable, Iterator
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.conditions import condition_of
-from torchwise.engine.containers import leaves
 from torchwise.engine.entries import FUNCTION_BUDGET, SCRIPT_BUDGET
 from torchwise.engine.events import Called
 from torchwise.engine.functions import Function, Partial
 from torchwise.engine.heap import Path, entries, flipped
+from torchwise.engine.instances import Instance
 from torchwise.engine.modules import External
 from torchwise.engine.scalars import TRUE
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Choice, Unknown, Value, is_none
+from torchwise.engine.values import Choice, Unknown, Value, is_none, leaves
 from torchwise.library import process
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls

@@ -48,11 +48,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.calls import Builtin, Call
-from torchwise.engine.classes import Instance
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Unknown, Value
+from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage

@@ -36,8 +36,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeRead, AttributeStored, Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
 from torchwise.engine.symbolic import Symbolic

@@ -36,7 +36,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library.events import Finished, ModuleRan
 from torchwise.library.nn import members

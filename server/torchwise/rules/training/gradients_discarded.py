@@ -42,7 +42,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
+from torchwise.engine.instances import Instance
 from torchwise.library.events import Finished
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements

@@ -38,8 +38,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeRead
+from torchwise.engine.instances import Instance
 from torchwise.library.events import Finished
 from torchwise.library.optim import OPTIMIZER, SCALER
 from torchwise.library.training.schedulers import SCHEDULER

@@ -31,9 +31,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
 from torchwise.engine.heap import entries
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Const, Plain, constant
 from torchwise.library.optim import HELD, OPTIMIZER
 from torchwise.library.tensor import HAS_GRAD

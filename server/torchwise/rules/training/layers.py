@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import FALSE, Const, constant
 from torchwise.engine.values import Value
 from torchwise.library.classifiers import NETWORK

@@ -46,7 +46,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
 from torchwise.rules import syntax

@@ -43,7 +43,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.library.events import Finished
 from torchwise.library.nn import members

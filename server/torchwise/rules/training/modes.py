@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.values import Value
 from torchwise.library.nn import members
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL

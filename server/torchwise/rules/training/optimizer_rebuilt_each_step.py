@@ -40,7 +40,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import constant
 from torchwise.library.events import Finished
 from torchwise.rules.rule import WARNING, Judge, Report, Rule

@@ -32,8 +32,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeRead, AttributeStored
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.optim import OPTIMIZER

@@ -6,12 +6,11 @@ import ast
 from typing import NamedTuple
 
 from torchwise.engine.calls import Builtin
-from torchwise.engine.containers import leaves
 from torchwise.engine.events import Called
 from torchwise.engine.heap import Learned, entries, learned, now
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
-from torchwise.engine.values import Value
+from torchwise.engine.values import Value, leaves
 from torchwise.library.events import Computed, ModuleRan
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.parallel import PARALLEL

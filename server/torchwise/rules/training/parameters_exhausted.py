@@ -40,9 +40,9 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.containers import List
 from torchwise.engine.events import Called
 from torchwise.engine.heap import Learned, learned
+from torchwise.engine.sequences import List
 from torchwise.engine.values import Value
 from torchwise.library.training.events import ParametersGiven
 from torchwise.rules import edits

@@ -43,8 +43,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.values import is_none
 from torchwise.library.data import LOADER, SUBSET
 from torchwise.library.events import Finished

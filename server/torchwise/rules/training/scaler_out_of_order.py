@@ -42,7 +42,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library.events import Finished
 from torchwise.library.optim import OPTIMIZER

@@ -38,9 +38,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import Called
 from torchwise.engine.heap import entries
+from torchwise.engine.instances import Instance
 from torchwise.library.optim import HELD, SCALER
 from torchwise.library.tensor import HAS_GRAD
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import TRUE, Const, constant
 from torchwise.engine.values import Value
 from torchwise.library.optim import CUDA_SCALER, OPTIONS

@@ -34,8 +34,9 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Builtin
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Plain
 from torchwise.engine.values import Value
 from torchwise.library.facts import dtypes

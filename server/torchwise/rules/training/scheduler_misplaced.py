@@ -47,9 +47,10 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Class, Instance
+from torchwise.engine.classes import Class
 from torchwise.engine.events import Constructed
 from torchwise.engine.heap import entries, learned
+from torchwise.engine.instances import Instance
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant

@@ -43,8 +43,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.events import AttributeStored, Called
+from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
 from torchwise.library.classifiers import NETWORK

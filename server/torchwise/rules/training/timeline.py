@@ -14,9 +14,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import Instance
 from torchwise.engine.functions import Frame
 from torchwise.engine.heap import Path, contradict, implies, now
+from torchwise.engine.instances import Instance
 from torchwise.engine.loops import Loop
 from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic

@@ -35,7 +35,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.engine.classes import Instance
+from torchwise.engine.instances import Instance
 from torchwise.library.events import Finished
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
