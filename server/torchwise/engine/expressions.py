@@ -10,9 +10,9 @@ from torchwise.engine.assignment import assign
 from torchwise.engine.calls import Call
 from torchwise.engine.conditions import Condition, combined, condition, condition_of
 from torchwise.engine.definitions import make_function
-from torchwise.engine.dicts import Dict, Entries, entries_of, key_of, merged_entries
+from torchwise.engine.dicts import Dict, Entries, entries_of, merged_entries
 from torchwise.engine.events import AttributeRead, Called, Formatted, NameMissing
-from torchwise.engine.laziness import postponed, runs_at_once
+from torchwise.engine.laziness import run_lazily, runs_at_once
 from torchwise.engine.loops import RUNAWAY_STEPS, or_later
 from torchwise.engine.operators import NAMES, compare, operate
 from torchwise.engine.scalars import LONGEST, NONE, Const, Plain, Slice, Text, boolean, constant, literal
@@ -187,21 +187,18 @@ def _list_comprehension(it: Interpreter, node: ast.ListComp) -> Value:
 
 
 def _generator(it: Interpreter, node: ast.GeneratorExp) -> Value:
-    is_lazy = not runs_at_once(it.at(node))
-    items = _comprehend(it, node.generators, lambda: it.evaluate(node.elt), is_lazy)
-    return List(postponed(it, items) if is_lazy else items, it.at(node))
+    at = it.at(node)
+    is_lazy = not runs_at_once(at)
+
+    def run() -> Value:
+        return List(_comprehend(it, node.generators, lambda: it.evaluate(node.elt), is_lazy), at)
+
+    return run_lazily(it, at, node, it.frame.scope, run) if is_lazy else run()
 
 
 def _dict_comprehension(it: Interpreter, node: ast.DictComp) -> Value:
     pairs = _comprehend(it, node.generators, lambda: Tuple((it.evaluate(node.key), it.evaluate(node.value))))
     return Dict(entries_of(it, pairs, it.at(node)), it.at(node))
-
-
-def _set(it: Interpreter, node: ast.Set) -> Value:
-    items = _sequence(it, node.elts)
-    if not all(isinstance(value, Const) for value in items.values):
-        return Unknown()
-    return Set(Items(tuple({key_of(value): value for value in items.values}.values()), items.exact))
 
 
 def _boolean(it: Interpreter, node: ast.BoolOp, position: int = 0) -> Value:
@@ -295,7 +292,7 @@ EXPRESSIONS: dict[type, Callable[[Interpreter, Any], Value]] = {
     ast.Slice: lambda it, node: Slice(_optional(it, node.lower), _optional(it, node.upper), _optional(it, node.step)),
     ast.Tuple: _tuple,
     ast.List: lambda it, node: List(_sequence(it, node.elts), it.at(node)),
-    ast.Set: _set,
+    ast.Set: lambda it, node: Set.of(_sequence(it, node.elts)),
     ast.Dict: _dict,
     ast.ListComp: _list_comprehension,
     ast.GeneratorExp: _generator,

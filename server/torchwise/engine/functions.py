@@ -16,7 +16,7 @@ from torchwise.engine.events import Released
 from torchwise.engine.heap import Guard, Holder, entries
 from torchwise.engine.junction import Junction
 from torchwise.engine.last_turn import Turns
-from torchwise.engine.laziness import run_lazily
+from torchwise.engine.laziness import run_lazily, runs_at_once
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import SHARED, Scope
@@ -120,7 +120,11 @@ class Function(Value):
         node = self.node
         if isinstance(node, ast.Lambda) or not (type(node) is ast.AsyncFunctionDef or self.file.is_generator(node)):
             return it.invoke(self, call)
-        return run_lazily(it, call.at, lambda: it.invoke(self, call))
+        if runs_at_once(call.at):
+            return it.invoke(self, call)
+        given = Scope(self.scope)
+        given.fields.update(zip((each.arg for each in node.args.args), call.args, strict=False))
+        return run_lazily(it, call.at, node, given, lambda: it.perhaps(lambda: it.invoke(self, call)))
 
     def truth(self, it: Interpreter) -> bool:
         return True

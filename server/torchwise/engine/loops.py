@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from torchwise.engine.assignment import assign
 from torchwise.engine.conditions import condition
 from torchwise.engine.heap import Mark
+from torchwise.engine.iterators import as_left_by_turn
 from torchwise.engine.junction import Junction
 from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sequences import List, Tuple
@@ -79,13 +80,14 @@ class Loop:
 
 
 def for_loop(it: Interpreter, node: ast.For | ast.AsyncFor) -> bool:
-    items = it.evaluate(node.iter).iterate(it, it.at(node.iter))
+    source = it.evaluate(node.iter)
+    items = source.iterate(it, it.at(node.iter))
     with it.frame.counting(node, items) as begin:
-        return _run_turns(it, node, items, begin)
+        return _run_turns(it, node, source, items, begin)
 
 
 def _run_turns(
-    it: Interpreter, node: ast.For | ast.AsyncFor, items: Items, begin: Callable[[bool, bool], None]
+    it: Interpreter, node: ast.For | ast.AsyncFor, source: Value, items: Items, begin: Callable[[bool, bool], None]
 ) -> bool:
     loop = Loop(it, node)
     loop.is_long = items.uniform or not items.exact
@@ -99,8 +101,8 @@ def _run_turns(
         assign(it, node.target, item)
         return it.execute(node.body)
 
-    for item in items.values:
-        is_last = loop.turns + 1 == len(items.values)
+    while loop.turns < len(items.values):
+        item, is_last = items.values[loop.turns], loop.turns + 1 == len(items.values)
         gives_up = not is_last and loop.turns > 0 and (it.is_exhausted or (items.uniform and loop.is_costly))
         if gives_up:
             loop.widen(final=False)
@@ -109,7 +111,7 @@ def _run_turns(
         begin(is_last or gives_up, type(item) is Choice and ABSENT in item.options())
         if not loop.turn(partial(body, or_later(item) if gives_up and items.uniform else item)):
             return loop.finish(alive=False)
-        gives_up = gives_up or loop.is_runaway
+        items, gives_up = as_left_by_turn(it, source, items), gives_up or loop.is_runaway
         if gives_up or not items.exact:
             loop.widen(final=gives_up or is_last or not items.uniform)
         if gives_up:

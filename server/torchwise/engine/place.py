@@ -54,6 +54,14 @@ class Place(NamedTuple):
         return place
 
     @property
+    def block(self) -> list[ast.stmt]:
+        """The statements that stand beside this one's, which is among them."""
+        statement = self.statement.node
+        outer = self.file.parent(statement) or self.file.tree
+        blocks = (getattr(outer, part, None) for part in ("body", "orelse", "finalbody"))
+        return next((block for block in blocks if isinstance(block, list) and statement in block), [])
+
+    @property
     def class_name(self) -> str:
         """The class of the method that this is in, or nothing."""
         key: Any = self.file.unit_at(self.span.line).key

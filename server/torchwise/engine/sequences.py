@@ -156,10 +156,47 @@ class Tuple(Ordered):
         return Tuple(self.items.widen(it, later.items, final), later.names)
 
 
-class Set(Tuple):
-    """A set of constants, whose order is unknown."""
+class Set(Tuple, Holder):
+    """A set of constants, whose order is unknown. Once it may have changed, so are its items."""
 
     types = ("builtins.set",)
+
+    def __init__(self, constants: Items) -> None:
+        distinct = {constant(value): value for value in constants.values}
+        Tuple.__init__(self, Items(tuple(distinct.values()), constants.exact))
+        Holder.__init__(self)
+        self.fields["items"] = self._items
+
+    @staticmethod
+    def of(items: Items) -> Value:
+        return Set(items) if items.values and all(isinstance(value, Const) for value in items.values) else Unknown()
+
+    @property
+    def items(self) -> Items:
+        items: Items = self.fields["items"]
+        return items
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        if not hasattr(frozenset, name):
+            self.forget(it)
+        return Unknown()
+
+    def has_attribute(self, it: Interpreter, name: str) -> bool | None:
+        return hasattr(set, name)
+
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value:
+        self.forget(it)
+        return self
+
+    def forget(self, it: Interpreter) -> Iterable[Value]:
+        it.heap.write(self, "items", UNKNOWN_ITEMS)
+        return ()
+
+    def vague(self, it: Interpreter) -> Value:
+        return Unknown()
+
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        return Unknown()
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
         items = self.items

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from torchwise.engine.heap import Path
+from torchwise.engine.scalars import constant
 from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, leaves
@@ -21,6 +22,8 @@ def are_mixed(items: Items) -> bool:
     """Whether they are known to differ in size or kind, as a model's layers do, or a loader's short last batch."""
     if items.uniform or len(items.values) < 2:
         return items.has_odd_end
+    if all(isinstance(constant(value), str) for value in items.values[:2]):
+        return True  # the names of a record's fields, say
     known = (leaf for value in items.values[:2] for leaf in leaves(value) if not leaf.is_scalar)
     return not all(isinstance(leaf, Unknown | Symbolic) for leaf in known)
 

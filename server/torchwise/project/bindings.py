@@ -56,6 +56,16 @@ def stored_attributes(method: ast.FunctionDef | ast.AsyncFunctionDef) -> frozens
 
 
 @lru_cache(maxsize=256)
+def local_names(code: ast.AST) -> frozenset[str]:
+    """The parameters and assigned variables anywhere in a function or a comprehension."""
+    return frozenset(
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in walk(code)
+        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    )
+
+
+@lru_cache(maxsize=256)
 def outer_changes(function: ast.AST) -> tuple[tuple[str, ast.Global | ast.Nonlocal | None], ...]:
     """The variables around a function that it changes. Each has its declaration, or none if it is only filled."""
     declared: dict[str, ast.Global | ast.Nonlocal | None] = {}
@@ -74,9 +84,8 @@ def outer_changes(function: ast.AST) -> tuple[tuple[str, ast.Global | ast.Nonloc
 @lru_cache(maxsize=256)
 def outer_stores(function: ast.AST) -> tuple[tuple[str, str], ...]:
     """The attributes that a function assigns on variables around it, as a hook does on the `self` of a method."""
-    own = {node.arg for node in walk(function) if isinstance(node, ast.arg)}
+    own = local_names(function)
     stores = [node for node in walk(function) if isinstance(getattr(node, "ctx", None), ast.Store)]
-    own.update(node.id for node in stores if isinstance(node, ast.Name))
     named = ((dotted_name(node.value), node.attr) for node in stores if isinstance(node, ast.Attribute))
     return tuple(dict.fromkeys((name, attr) for name, attr in named if name and "." not in name and name not in own))
 

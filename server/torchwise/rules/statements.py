@@ -58,7 +58,7 @@ def enclose(statement: Place, header: str) -> Edits | None:
 
 def remove(statement: Place) -> Edits | None:
     span = statement.span
-    if not _stands_alone(statement) or len(syntax.block_of(statement)) < 2 or span.line == 1:
+    if not _stands_alone(statement) or len(statement.block) < 2 or span.line == 1:
         return None
     column = len(statement.file.document.lines[span.line - 2].rstrip("\r\n"))
     return [Edit(_end_of_line(statement)._replace(line=span.line - 1, column=column), "")]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from torchwise.engine.place import Place
 from torchwise.project.assignments import assignment, last_assignment
-from torchwise.project.bindings import dotted_name, names_written, walk
+from torchwise.project.bindings import dotted_name, local_names, names_written, walk
 from torchwise.project.module import FunctionNode
 
 TO_GPU = r"""\.(?:cuda\(|to\(\s*(?:device ?= ?)?["']cuda)['"]?\)"""
@@ -110,7 +109,7 @@ def value_of(variable: Place, *, was_read: bool) -> Place | None:
     if not isinstance(node, ast.Name):
         return None
     function = function_around(variable)
-    if function and node.id in _locals(function.node):
+    if function and node.id in local_names(function.node):
         store = last_assignment(function.node, node.id, node.lineno)
     else:
         writers = variable.file.bindings.slice(node.id) if was_read else []
@@ -133,16 +132,7 @@ def handed_on(place: Place) -> Place:
     name = variable.node.id
     mentions = [node for node in walk(function.node) if isinstance(node, ast.Name) and node.id == name]
     use = next(later_uses(place, name), None) if len(mentions) == 2 else None
-    return use if use and use.statement.node in block_of(place.statement) else place
-
-
-@lru_cache(maxsize=64)
-def _locals(function: ast.AST) -> frozenset[str]:
-    return frozenset(
-        node.arg if isinstance(node, ast.arg) else node.id
-        for node in walk(function)
-        if isinstance(node, ast.arg) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-    )
+    return use if use and use.statement.node in place.block else place
 
 
 def _operands(test: ast.AST) -> list[ast.AST]:
@@ -167,16 +157,6 @@ def is_probed(place: Place) -> bool:
     return any(map(_PROBE.search, conditions_around(place)))
 
 
-def block_of(statement: Place) -> list[ast.stmt]:
-    """The statements that stand beside one, itself included."""
-    outer = statement.parent
-    if outer is None:
-        blocks = [statement.file.tree.body]
-    else:
-        blocks = [getattr(outer.node, part, None) or [] for part in ("body", "orelse", "finalbody")]
-    return next((block for block in blocks if isinstance(block, list) and statement.node in block), [])
-
-
 def function_around(place: Place) -> Place | None:
     outer = place.parent
     while outer is not None and not isinstance(outer.node, FunctionNode | ast.Lambda):
@@ -191,7 +171,7 @@ def share_scope(first: Place, second: Place) -> bool:
 
 def later_uses(at: Place, name: str) -> Iterator[Place]:
     """Each mention of a variable in the statements that follow in the same block, in order."""
-    block = block_of(at.statement)
+    block = at.block
     for statement in block[block.index(at.statement.node) + 1 :] if at.statement.node in block else ():
         found = [node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name]
         found.sort(key=lambda node: (isinstance(node.ctx, ast.Store), node.lineno, node.col_offset))

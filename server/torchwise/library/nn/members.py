@@ -89,6 +89,15 @@ def children(module: Instance) -> list[Instance]:
     return [value for _, value in _held(module, Instance) if value.is_a(MODULE)]
 
 
+def child_slots(module: Instance) -> list[Value]:
+    """As `children`, but the layers of which only one is there stay a choice."""
+    fields = (value for name, value in module.fields.items() if isinstance(name, str))
+    slots = [*fields, *(contents(module.fields[CHILDREN]) if CHILDREN in module.fields else ())]
+    choices = (slot for slot in slots if type(slot) is Choice and all(map(is_module, slot.options())))
+    chosen: dict[Value, Value] = {option: choice for choice in choices for option in choice.options()}
+    return list({chosen.get(child, child): None for child in children(module)})
+
+
 def modules(root: Instance) -> list[Instance]:
     found: dict[Instance, None] = {}
     pending = [root]

@@ -179,6 +179,8 @@ for _name in ("to", "cuda", "cpu", "type", "float", "double", "half", "bfloat16"
 
 @method("train")
 def _train(it: Interpreter, module: Instance, call: Call) -> Value:
+    if len(call.args) > 2 or set(call.kwargs) - {"mode"}:  # it raises, so what follows is no second mistake
+        return Unknown()
     mode = condition_of(it, call.arg(1, "mode", default=TRUE)).as_value()
     everything = members.modules(module)
     for inner in everything:
@@ -272,4 +274,4 @@ def _lists(name: str, find: Callable[[Interpreter, Instance, Value, Place], Sequ
 _lists("parameters", lambda it, module, recurse, at: _parameters(it, module, recurse))
 _lists("buffers", lambda it, module, recurse, at: _buffers(it, module, recurse))
 _lists("modules", lambda it, module, recurse, at: walked(module, at))
-_lists("children", lambda it, module, recurse, at: members.children(module))
+_lists("children", lambda it, module, recurse, at: members.child_slots(module))

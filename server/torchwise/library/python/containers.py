@@ -7,6 +7,7 @@ from collections.abc import Callable
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.dicts import UNKNOWN_ENTRIES, Dict, Entries, entries_of, key_of, merged_entries
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.iterators import Lazy
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Plain, Text, constant
 from torchwise.engine.sequences import List, pick
@@ -136,9 +137,9 @@ def _on_dict(name: str) -> Callable[[Callable[[Interpreter, Dict, Call], Value]]
     return register
 
 
-_on_dict("items")(lambda it, target, call: List(target.entries.pairs(), call.at))
-_on_dict("keys")(lambda it, target, call: List(target.iterate(it, call.at), call.at))
-_on_dict("values")(lambda it, target, call: List(target.values(), call.at))
+_on_dict("items")(lambda it, target, call: Lazy.over([target], call.at, lambda: target.entries.pairs()))
+_on_dict("keys")(lambda it, target, call: Lazy.over([target], call.at, lambda: target.iterate(it, call.at)))
+_on_dict("values")(lambda it, target, call: Lazy.over([target], call.at, target.values))
 _on_dict("copy")(lambda it, target, call: Dict(target.entries, call.at))
 
 

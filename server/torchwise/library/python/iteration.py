@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import replace
 
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.conditions import condition_of
+from torchwise.engine.functions import Function
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.laziness import Cursor, postponed, runs_at_once
+from torchwise.engine.iterators import Cursor, Lazy
+from torchwise.engine.laziness import run_lazily, runs_at_once
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import Const, Number, Plain, constant, integer
-from torchwise.engine.sequences import List, Tuple
+from torchwise.engine.sequences import List, Ordered, Set, Tuple
 from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
@@ -28,10 +31,19 @@ def _items(it: Interpreter, call: Call, position: int = 0) -> Items:
 
 
 function("builtins.list")(lambda it, call: List(_items(it, call), call.at))
-function("builtins.iter")(
-    lambda it, call: source if isinstance(source := call.get(0), Cursor) else Cursor(_items(it, call), call.at)
-)
 function("builtins.tuple")(lambda it, call: Tuple(_items(it, call)))
+
+
+@function("builtins.set")
+def _set(it: Interpreter, call: Call) -> Value:
+    made = Set.of(source.items) if isinstance(source := call.get(0), Ordered) else Unknown()
+    return made if isinstance(made, Set) else it.registry.assumptions.foreign_call(it, call)
+
+
+@function("builtins.iter")
+def _iter(it: Interpreter, call: Call) -> Value:
+    source = call.get(0)
+    return source if isinstance(source, Cursor) else Cursor.over(call.args[:1], call.at, lambda: _items(it, call))
 
 
 @function("builtins.next")
@@ -78,6 +90,10 @@ def _sorted(it: Interpreter, call: Call) -> Value:
 
 @function("builtins.enumerate")
 def _enumerate(it: Interpreter, call: Call) -> Value:
+    return Lazy.over(call.args[:1], call.at, lambda: _numbered(it, call))
+
+
+def _numbered(it: Interpreter, call: Call) -> Items:
     items, start = _items(it, call), whole_number(call.arg(1, "start", default=Const(0)))
     later = start + 1 if isinstance(start, int) else None
     numbers = [
@@ -87,7 +103,7 @@ def _enumerate(it: Interpreter, call: Call) -> Value:
         for turn, item in enumerate(items.values)
     ]
     pairs = tuple(Tuple(pair) for pair in zip(numbers, items.present(), strict=True))
-    return List(replace(items, values=pairs), call.at)
+    return replace(items, values=pairs)
 
 
 def zipped(it: Interpreter, call: Call, sources: list[Value]) -> Items:
@@ -116,7 +132,7 @@ def _sample(it: Interpreter, column: Items, turn: int, count: int) -> Value:
 @function("builtins.zip")
 def _zip(it: Interpreter, call: Call) -> Value:
     if call.spread is None:
-        return List(zipped(it, call, call.args), call.at)
+        return Lazy.over(call.args, call.at, lambda: zipped(it, call, call.args))
     rows = [row.iterate(it, call.at) for row in call.spread.present()]
     rows = [row for row in rows if row.exact]
     if len({len(row.values) for row in rows}) != 1:
@@ -130,8 +146,16 @@ def _zip(it: Interpreter, call: Call) -> Value:
 def _map(it: Interpreter, call: Call) -> Value:
     mapper = call.arg(0)
     rows = zipped(it, call, call.args[1:]) if len(call.args) > 1 else Items((Tuple((Unknown(),)),), exact=False)
-    items = rows.map(lambda row: mapper.call(it, Call(call.at, list(row.iterate(it, call.at).values))))
-    return List(items if runs_at_once(call.at) else postponed(it, items), call.at)
+
+    def run() -> Value:
+        return List(
+            rows.map(lambda row: mapper.call(it, Call(call.at, list(row.iterate(it, call.at).values)))), call.at
+        )
+
+    if runs_at_once(call.at):
+        return run()
+    code, scope = (mapper.node, mapper.scope) if isinstance(mapper, Function) else (ast.Pass(), it.frame.scope)
+    return run_lazily(it, call.at, code, scope, run)
 
 
 @function("builtins.filter")

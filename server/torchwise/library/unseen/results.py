@@ -41,11 +41,17 @@ def result_of_library(it: Interpreter, call: Call) -> Value:
     it.forget(*call.values())
     if device is not None and device.is_gpu and _gives_tensors(it, call):
         return set_hint(it, somewhere(it, call.at, device), Hint(device, is_array=True))
-    if device is None or not device.follows:
+    if device is None or not device.follows or _makes_other_kind(call):
         return Unknown()
     origin = device.origin if device.how is How.ARGUMENT else Origin(How.ARGUMENT, call.at)
     result = somewhere(it, call.at, replace(device, is_chosen=False, origin=origin))
     return set_hint(it, result, hint(it, result)._replace(is_array=_gives_tensors(it, call)))
+
+
+def _makes_other_kind(call: Call) -> bool:
+    """A `LazyTensor` or a `SparseTensor` has the method names of a tensor, with other meanings."""
+    name = (dotted_name(getattr(call.at.node, "func", call.at.node)) or "").rpartition(".")[2]
+    return name.endswith("Tensor") and name[0].isupper()
 
 
 def _gives_tensors(it: Interpreter, call: Call) -> bool:

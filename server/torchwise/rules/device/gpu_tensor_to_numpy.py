@@ -91,10 +91,13 @@ def _is_branch_for_cpu(at: Place) -> bool:
 
 
 def _was_an_array(device: Device, it: Interpreter) -> bool:
-    """Whether the argument that it follows is a NumPy array on this path, as in a helper that takes either."""
+    """Whether the argument that it follows, or one beside it, is a NumPy array on this path of a helper for either."""
     tests = (key for key, holds in it.path.items() if holds and type(key) is tuple and key[0] == "isinstance")
     arrays = (value for _, value, classes in tests if [cls.api for cls in classes] == ["numpy.ndarray"])
-    return any(isinstance(value, Symbolic) and device.leader == f"`{value.label}`" for value in arrays)
+    given = it.frame.scope.fields.values() if len(it.frames) > 2 else ()
+    return any(
+        value in given or (isinstance(value, Symbolic) and device.leader == f"`{value.label}`") for value in arrays
+    )
 
 
 @RULE.on(ToNumpy)

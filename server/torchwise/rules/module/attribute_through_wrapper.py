@@ -145,7 +145,7 @@ def _is_past_exit(at: Place) -> bool:
     """Whether an earlier `if` tests the model, goes through `.module` and leaves, so that this is its `else`."""
     owner = _owner(at)
     statements = (outer for outer in (at, *syntax.ancestors(at)) if isinstance(outer.node, ast.stmt))
-    beside = (node for statement in statements for node in syntax.block_of(statement))
+    beside = (node for statement in statements for node in statement.block)
     above = (node for node in beside if isinstance(node, ast.If) and at.to(node).span.end_line < at.span.line)
     exits = (node for node in above if isinstance(node.body[-1], ast.Return | ast.Continue | ast.Break))
     return owner is not None and any(

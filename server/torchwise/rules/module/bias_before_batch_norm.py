@@ -91,7 +91,7 @@ def _feeds_only(convolution: ModuleRan, norm: ModuleRan) -> bool:
         return False
     name = dotted_name(first.target)
     mentioned = sum(dotted_name(node) == name for node in ast.walk(second.value))
-    is_next = (first.node, second.node) in pairwise(syntax.block_of(made.statement))
+    is_next = (first.node, second.node) in pairwise(made.block)
     return is_next and mentioned == 1 and name == dotted_name(second.target)
 
 

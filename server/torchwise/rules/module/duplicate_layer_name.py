@@ -106,7 +106,7 @@ def _check_added(event: Called, judge: Judge) -> Iterator[Report]:
     before, added[owner, name] = added.get((owner, name)), _Added(at, layer, judge.it.frame)
     if before is None or before.frame is not judge.it.frame or before.layer is layer:
         return
-    if before.layer in members.modules(layer) or before.at.statement.node not in syntax.block_of(at.statement):
+    if before.layer in members.modules(layer) or before.at.statement.node not in at.block:
         return
     if before.at != at:
         yield _report(name, written, before.at, _rename(written, set(owner.fields)))
@@ -123,7 +123,7 @@ def _check_attribute(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     before, record = as_module(owner.fields.get(event.name)), members.stored(owner, event.name)
     if before is None or record is None or before is layer or record.at == at or not is_users(at):
         return
-    block: list[ast.AST] = [*syntax.block_of(at.statement)]
+    block: list[ast.AST] = [*at.block]
     if record.at.statement.node not in block or before.at.statement.node is not record.at.statement.node:
         return
     if len(getattr(record.at.statement.node, "targets", ())) > 1:

@@ -32,6 +32,7 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.events import Called, Constructed
+from torchwise.engine.functions import parameters
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -59,10 +60,18 @@ def _check_new_layer(event: Constructed, judge: Judge) -> Iterator[Report]:
     """`[Block()] * n`, wherever it goes."""
     listing = event.call.at.parent if as_module(event.instance) else None
     product = listing.parent if listing and isinstance(listing.node, ast.List) else None
-    if product is not None and factors(product.node):
+    if product is not None and (found := factors(product.node)) and not _is_flag(judge.it, found[1]):
         for report in _report(event.instance, product):
             report.unless = [(_COPIED, event.call.at)]
             yield report
+
+
+def _is_flag(it: Interpreter, count: ast.expr) -> bool:
+    """`use_norm * [layer]` gives none or one."""
+    function = it.frame.function
+    defaults = {name.arg: default for name, default in parameters(function.node.args)} if function else {}
+    default = getattr(defaults.get(dotted_name(count) or ""), "value", None)
+    return isinstance(default, bool) or getattr(_value_of(it, count), "kind", None) == "bool"
 
 
 @RULE.on(Called, to_api("copy.deepcopy"))

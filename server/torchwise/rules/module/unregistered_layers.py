@@ -53,7 +53,7 @@ from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sequences import Ordered
-from torchwise.engine.values import leaves
+from torchwise.engine.values import Unknown, leaves
 from torchwise.library.events import Finished, Optimized
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
@@ -69,6 +69,7 @@ from torchwise.rules.surroundings import as_module, is_users, mentions, method_n
 RULE = Rule("TW502", "unregistered-layers", __doc__, group="TW1")
 _LISTS_BY_HAND = ("parameters", "named_parameters", "state_dict", "__setattr__")
 _REGISTERS = r"(?:Sequential|Module(?:List|Dict)|Parameter(?:List|Dict))\(\s*\*?(?:\w+\()?\w+\.{name}\b"
+_PASSED = r"(?:(?<!len)\(|, )\*?self\.{name}[,)]"
 _SETTER = r"\bdef (?!__)\w+\(\s*self,\s*(\w+)(?:(?!\bdef )[\s\S])*?self\.{name}\b[^=\n]*= \1\n"
 _READ_FROM_OUTSIDE = r"(?<!\bself)\.{name}\b|(?:optim|param).*\bself\.{name}\b"
 
@@ -210,9 +211,17 @@ def _is_handled(it: Interpreter, hidden: Hidden) -> bool:
     if mentions(it, hidden.at, _REGISTERS.format(name=name)):
         return True
     if hidden.holder is not hidden.item:
-        return False
+        return _may_be_stacked(hidden)
     is_replaced = it.reads.ask(reads.file_matches, hidden.at.file.path, _SETTER.format(name=name))
     return is_replaced or mentions(it, hidden.at, _READ_FROM_OUTSIDE.format(name=name))
+
+
+def _may_be_stacked(hidden: Hidden) -> bool:
+    """Whether its method passes it to a function, and has a stack whose layers we lost track of."""
+    stacks = (child.fields.get(members.CHILDREN) for child in members.children(hidden.owner))
+    is_lost = any(isinstance(leaf, Unknown) for stack in stacks if stack for leaf in leaves(stack))
+    method = syntax.function_around(hidden.at) if is_lost else None
+    return method is not None and re.search(_PASSED.format(name=re.escape(hidden.name)), method.code) is not None
 
 
 def _report(hidden: Hidden) -> Report:

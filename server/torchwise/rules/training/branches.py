@@ -9,7 +9,6 @@ import ast
 from torchwise.engine.place import Place
 from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import dotted_name, walk
-from torchwise.rules import syntax
 from torchwise.rules.training.timeline import Act
 
 
@@ -28,7 +27,7 @@ def tests_before(act: Act) -> set[Place]:
                 return found
             if isinstance(place.node, ast.If):
                 found.add(place)
-            block = syntax.block_of(place)
+            block = place.block
             earlier = block[: block.index(place.node)] if isinstance(place.node, ast.stmt) and block else []
             found.update(place.to(node) for node in earlier if _leaves_early(node))
             place = place.parent

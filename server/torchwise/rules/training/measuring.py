@@ -22,7 +22,7 @@ def is_only_measured(step: Act, backward: Act) -> bool:
     names = {node.id for statement in loop.node.body for node in walk(statement) if isinstance(node, ast.Name)}
     if not loop.at.to(loop.node.iter).text.startswith("range(") or not names.isdisjoint({loop.node.target.id, "next"}):
         return False
-    block = syntax.block_of(loop.at)
+    block = loop.at.block
     following = block[block.index(loop.node) + 1 :][:1] if block else []
     if any(loop.at.to(statement).text.endswith("synchronize()") for statement in following):
         return True

@@ -42,6 +42,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.functions import Function
 from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library.events import Finished
@@ -113,6 +114,8 @@ def _never_scaled(timeline: Timeline, act: Act, judge: Judge) -> Report | None:
     if backward is None or not isinstance(act.scaler, Instance) or not backward.is_sure_with(act):
         return None
     if timeline.of(Kind.SCALE) or timeline.is_handed_over(act.scaler) or backward.subject is None:
+        return None
+    if isinstance(act.scaler.cls.lookup(judge.it, "scale"), Function):
         return None
     name, node = syntax.receiver_text(act.at), backward.at.node
     changes = None
