@@ -190,13 +190,20 @@ class Tensor(Value, Holder):
     def iterate(self, it: Interpreter, at: Place) -> Items:
         count = self.length(it)
         if isinstance(count, int) and count <= 4:
-            return Items(tuple(self.item(it, Const(row), at) for row in range(count)), uniform=True)
-        rows = (self.item(it, Const(0), at), self.item(it, Number(fresh(least=1)), at))
+            return Items(tuple(self._row(it, Const(row), at) for row in range(count)), uniform=True)
+        rows = (self._row(it, Const(0), at), self._row(it, Number(fresh(least=1)), at))
         return Items(rows, exact=False, uniform=True, count=count)
+
+    def _row(self, it: Interpreter, index: Value, at: Place) -> Value:
+        """Iteration goes through `unbind`. A value that is only taken for a tensor may be a list of them."""
+        row = self.item(it, index, at)
+        if isinstance(row, Tensor) and row.facts.grad.base is not None and self.shape.rank:
+            row.change(it, grad=row.facts.grad._replace(split_at=at))
+        return row
 
     def unpack(self, it: Interpreter, count: int, at: Place) -> Sequence[Value]:
         self._special(it, "__unpack__", at, Const(count))
-        return [it.quietly(partial(self.item, it, Const(row), at)) for row in range(count)]
+        return [it.quietly(partial(self._row, it, Const(row), at)) for row in range(count)]
 
     def tested(self, it: Interpreter, at: Place) -> None:
         """It is used as a condition."""

@@ -29,7 +29,7 @@ class Kept(NamedTuple):
 
     memory: Memory
     role: str
-    """`input`, `result` or `weight`."""
+    """`input`, `index`, `result` or `weight`."""
     is_certain: bool
 
 

@@ -9,8 +9,8 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.events import NotAContainer
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import FALSE, TRUE
-from torchwise.engine.sequences import Tuple
+from torchwise.engine.scalars import FALSE, TRUE, constant
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.sizes import Size, fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
@@ -23,7 +23,9 @@ from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, hint, stand_in
+from torchwise.library.ops.op import Op
 from torchwise.library.registry import function
+from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
 
@@ -74,9 +76,21 @@ def _pack(it: Interpreter, call: Call) -> Value:
     count = given.current(it).length(it)  # torch takes fewer lengths than rows
     features = data.shape.dims[-1] if data.shape.rank == 3 else None
     is_sorted = condition_of(it, call.arg(3, "enforce_sorted", default=TRUE)).truth
+    _check_lengths(Op.on(it, "pack_padded_sequence", call, data), given.current(it), is_sorted)
     return PackedSequence(
         like(it, data, call.at), count if isinstance(count, int) else fresh(least=1), features, is_sorted
     )
+
+
+def _check_lengths(op: Op, given: Value, must_be_sorted: bool | None) -> None:
+    """As far as the source spells them out."""
+    listed = map(constant, given.items.values) if isinstance(given, Ordered) and given.items.exact else ()
+    spelled = given.facts.memory.contents if isinstance(given, Tensor) else listed
+    lengths = [length for length in spelled if type(length) is int]
+    if lengths and min(lengths) <= 0:
+        report(op, f"a length of {min(lengths)} cannot be packed; each must be at least 1")
+    elif must_be_sorted and lengths != sorted(lengths, reverse=True):
+        report(op, "the lengths must be in decreasing order, unless `enforce_sorted=False` is passed")
 
 
 @function("torch.nn.utils.rnn.pad_packed_sequence")

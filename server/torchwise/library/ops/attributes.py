@@ -24,8 +24,9 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.numpy.array import Array
 from torchwise.library.ops.apply import apply
+from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.moves import formatted
-from torchwise.library.ops.op import Op
+from torchwise.library.ops.op import Op, Operand
 from torchwise.library.ops.scalars import check_single, scalar_of
 from torchwise.library.ops.sizes import rank_value, shape_from, shape_value
 from torchwise.library.registry import function, getter
@@ -248,7 +249,17 @@ def _grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     return gradient.join(it, NONE, ((tensor, HAS_GRAD), True))
 
 
-@method("retain_grad", "grad.set", "_grad.set")
+@method("grad.set")
+def _set_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
+    gradient = call.args[1].current(it)
+    if isinstance(gradient, Tensor) and (written := call.at.assigned):
+        owner = Operand("input", tensor, call.at.to(getattr(call.at.node, "value", call.at.node)))
+        operands = [owner, Operand("gradient", gradient, written)]
+        meet(Op(it, "grad", "torch.Tensor.grad", call, {}, operands=operands), operands, allows_scalars=False)
+    return _retain_grad(it, tensor, call)
+
+
+@method("retain_grad", "_grad.set")
 def _retain_grad(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     tensor.change(it, grad=tensor.grad._replace(is_retained=True))
     return Unknown()

@@ -17,6 +17,7 @@ from torchwise.library.events import Agreed, Applied, DevicesMeet, FromNumpy
 from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import UNKNOWN
+from torchwise.library.facts.graph import Kept
 from torchwise.library.facts.memory import Memory
 from torchwise.library.hints import as_tensor, hint
 from torchwise.library.numpy.array import Array
@@ -91,6 +92,13 @@ def _picks_many(operand: Operand) -> bool:
     return index.shape.rank is None and (method == "long" or (method in _KEEP_A_BATCH and is_along_a_dimension))
 
 
+def _kept_indices(op: Op) -> list[Kept]:
+    """One that torch has to move, or reads as a number, is not kept itself."""
+    own, indices = op.operands[0].tensor.facts.device, (each.tensor for each in op.operands if each.name == "index")
+    kept = (index for index in indices if index.shape.has_dimensions and index.facts.device.same(own) is not False)
+    return [] if op.has_empty_operand else [Kept(index.facts.memory, "index", True) for index in kept]
+
+
 @function("torch.Tensor.__getitem__")
 def _getitem(it: Interpreter, call: Call) -> Value:
     op, tensor, found = _prepare(it, "getitem", call)
@@ -102,6 +110,7 @@ def _getitem(it: Interpreter, call: Call) -> Value:
         grad = autograd.as_view(it, grad, tensor)
     elif found.is_view is False and grad.node is not None:
         grad.node.frees = not op.has_empty_operand
+        grad.node.kept = _kept_indices(op)
     elif tensor.grad.requires and not grad.requires:  # a view made under `no_grad()` still requires grad
         grad = grad if found.is_view is False else graph.UNKNOWN
     device = UNKNOWN if op.has_failed else facts.device
@@ -140,6 +149,7 @@ def _setitem(it: Interpreter, call: Call) -> Value:
     if grad.node is not None:
         is_view_of_part = found.shape.rank is not None and found.shape != tensor.shape
         grad.node.frees = found.is_view is False or is_view_of_part
+        grad.node.kept = _kept_indices(op) if found.is_view is False else ()
     if dtypes.is_integral(tensor.facts.dtype):  # a write to a view can give even integers a history
         grad = graph.UNKNOWN if value and value.grad.requires and found.is_view is not False else graph.NO_GRAD
     autograd.rebase(it, tensor, grad)

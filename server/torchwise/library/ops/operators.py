@@ -51,6 +51,11 @@ def _fall_back_on_numpy(it: Interpreter, call: Call, tensor: Value, operator: Va
         it.emit(ToNumpy(tensor, call.at, sides.source(tensor), "arithmetic with an array", sides.source(other)))
 
 
+def _gives_doubles(operator: Value, other: Value) -> bool:
+    is_of_doubles = isinstance(other, Array) and other.shape.has_dimensions and other.dtype == "float64"
+    return is_of_doubles and constant(operator) in _ARITHMETIC
+
+
 @function("torch.Tensor.__operate__")
 def _operate(it: Interpreter, call: Call) -> Value:
     tensor, operator, other, reflected = call.args
@@ -62,7 +67,10 @@ def _operate(it: Interpreter, call: Call) -> Value:
         _fall_back_on_numpy(it, call, tensor, operator, other)
     is_elementwise = constant(operator) != "matmul"
     if not constant(reflected):
-        return apply(it, _method(operator), _call(call, tensor, other), is_operator=is_elementwise)
+        result = apply(it, _method(operator), _call(call, tensor, other), is_operator=is_elementwise)
+        if _gives_doubles(operator, other) and isinstance(result, Tensor) and result.facts.dtype is None:
+            result.change(it, dtype="float64", dtype_at=getattr(other, "dtype_at", None))
+        return result
     flipped = _call(call, other, tensor)
     if isinstance(other, Plain) and constant(operator) == "truediv":  # torch runs `2 / x` as `x.reciprocal() * 2`
         reciprocal = apply(it, "torch.Tensor.reciprocal", flipped.with_args(tensor))

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from torchwise.engine.heap import now
 from torchwise.engine.scalars import Const, Plain
 from torchwise.engine.sequences import Tuple
-from torchwise.engine.sizes import may_be_one
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
@@ -17,25 +16,18 @@ from torchwise.library.facts import dtypes, graph
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.device import Device
 from torchwise.library.facts.graph import Grad
-from torchwise.library.facts.layout import Layout
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.gradients import keep, keep_before_write, result_grad
 from torchwise.library.ops.op import Op, Undecided
 from torchwise.library.ops.placement import result_device
+from torchwise.library.ops.strides import ONE_KERNEL, result_layout
 from torchwise.library.shapes.base import RULES, Parts, Result, View, broadcast_all
 from torchwise.library.table import Output, Row
 from torchwise.library.tensor import Facts, SameTensor, Tensor
 
-_KEEP_CHANNELS_LAST = frozenset({"conv2d", "batch_norm2d", "max_pool2d", "avg_pool2d"})
-_ONE_KERNEL = frozenset(
-    {"add", "sub", "mul", "div", "pow", "floor_divide", "remainder", "fmod", "maximum", "minimum", "atan2"}
-    | {"eq", "ne", "lt", "le", "gt", "ge"}
-    | {f"{kind}_{name}" for kind in ("bitwise", "logical") for name in ("and", "or", "xor")}
-)
-"""Binary ops in which the first operand decides the stride order. Others may combine theirs in any order."""
-_BROADCASTS_IN_PLACE = _ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv", "lerp"}
+_BROADCASTS_IN_PLACE = ONE_KERNEL | {"masked_fill", "copy", "addcmul", "addcdiv", "lerp"}
 GIVE_DIMENSIONS = frozenset({
     "unsqueeze", "repeat", "cat", "stack", "flatten", "one_hot", "outer", "bmm", "mm", "spmm", "block_diag",
     "cartesian_prod", "combinations", "vander", "affine_grid", "histc", "qr", "svd", "eigh", "meshgrid",
@@ -128,7 +120,7 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
         view = found
     else:
         shape = _table_shape(op, row, output) if found is None else found
-        view = View(shape, _layout(op, output, shape), object())
+        view = View(shape, result_layout(op, output, shape), object())
     source, alias = op.input, view.alias or output.alias
     dtype = None if op.has_failed else result_dtype(op, output)
     grad, memory = result_grad(op, row, output, dtype), Memory.new()
@@ -147,34 +139,6 @@ def _output(op: Op, row: Row, output: Output, device: Device, found: Shape | Vie
     if source is not None and (alias == "maybe" or (alias == "view" and grad.base is None)):
         result.may_alias(op.it, source)
     return result
-
-
-def _layout(op: Op, output: Output, shape: Shape) -> Layout:
-    if op.given("memory_format") is not None or output.alias == "view":
-        return layouts.UNKNOWN
-    if op.name in _KEEP_CHANNELS_LAST and op.input is not None and op.input.facts.layout.strides is not None:
-        given = op.input.facts.layout
-        mode = op.given("padding_mode")  # circular padding makes a contiguous copy
-        pads_plainly = mode is None or getattr(mode, "value", None) == "zeros"
-        if pads_plainly and given.strides == layouts.channels_last(op.input.shape, None).strides:
-            return layouts.channels_last(shape, given.at)
-    if output.layout == "contiguous" or (op.name == "conv1d" and _copies_input(op)):
-        return layouts.CONTIGUOUS
-    if any(not isinstance(value, Plain) for _, value in op.others):
-        return layouts.UNKNOWN
-    inputs = [(operand.tensor.shape, operand.tensor.facts.layout) for operand in op.operands]
-    if output.layout == "preserve" and inputs:
-        first = layouts.elementwise(shape, inputs)
-        is_settled = op.name in _ONE_KERNEL or len(inputs) == 1
-        return first if is_settled or first[:2] == layouts.elementwise(shape, inputs[::-1])[:2] else layouts.UNKNOWN
-    is_plain = all(layout.is_contiguous and not layout.may_be_channels_last for _, layout in inputs)
-    return layouts.CONTIGUOUS if output.keeps_contiguous and is_plain else layouts.UNKNOWN
-
-
-def _copies_input(op: Op) -> bool:
-    """A 1D convolution makes its input contiguous, but a size of 1 can leave that looking channels-last."""
-    dims = op.input.shape.dims if op.layer and op.input else ()
-    return len(dims) == 3 and not any(map(may_be_one, dims[1:]))
 
 
 def promoted(op: Op) -> str | None:

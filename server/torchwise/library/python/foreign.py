@@ -82,9 +82,17 @@ _CONVERTING = frozenset({
     "corrcoef", "cos", "dot", "exp", "histogram", "isnan", "log", "matmul", "maximum", "median",
     "minimum", "norm", "percentile", "rot90", "save", "savetxt", "sin", "sort", "sqrt", "unique", "where",
     "count_nonzero", "cov", "float32", "isfinite", "isinf", "log10", "quantile", "square", "uint8",
+    "absolute", "add", "arccos", "arctan2", "ceil", "convolve", "cross", "det", "digitize", "divide", "dstack", "eig",
+    "eigh", "eigvals", "einsum", "equal", "flatnonzero", "float64", "floor", "histogram2d", "int32", "int64", "interp",
+    "intersect1d", "inv", "isclose", "isin", "log1p", "log2", "logical_and", "logical_not", "logical_or", "lstsq",
+    "meshgrid", "multiply", "outer", "power", "rint", "savez", "searchsorted", "setdiff1d", "sign", "solve", "subtract",
+    "tanh",
 })  # fmt: skip
 _CONVERTING_FIRST = frozenset({
     "cumsum", "diff", "expand_dims", "pad", "ravel", "repeat", "reshape", "round", "take", "tile", "transpose",
+    "argpartition", "around", "atleast_2d", "broadcast_to", "copy", "delete", "diag", "fft", "fft2", "gradient",
+    "insert", "matrix_rank", "nan_to_num", "nanmax", "nanmean", "nanmin", "nansum", "ones_like", "pinv", "polyfit",
+    "resize", "roll", "svd", "trace", "tril", "triu", "unravel_index", "zeros_like",
 })  # fmt: skip
 """Their other arguments are sizes or axes, which a tensor can give from any device."""
 _SCIPY = frozenset({
@@ -175,7 +183,7 @@ class Foreign(Unknown):
     def call(self, it: Interpreter, call: Call) -> Value:
         name, package = self._name.rpartition(".")[2], self._package
         if package == "numpy" and self._name.startswith("numpy."):
-            hand_to_numpy(it, call, _converted(name, call), f"`np.{name}`")
+            hand_to_numpy(it, call, _converted(name, call), f"`np{self._name.removeprefix('numpy')}`")
         elif (package in ("matplotlib", "seaborn") and name in _PLOTS) or (package == "scipy" and name in _SCIPY):
             is_by_item = name in ("hist", "bar", "barh", "boxplot")  # a list of single numbers may be read one by one
             hand_to_numpy(it, call, [a for a in call.args if isinstance(a, Tensor) or not is_by_item], f"`{name}`")

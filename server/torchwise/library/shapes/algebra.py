@@ -1,12 +1,12 @@
-"""Determinants, inverses, linear systems and Fourier transforms."""
+"""Determinants, inverses, factorisations, linear systems and Fourier transforms."""
 
 from __future__ import annotations
 
-from torchwise.engine.sizes import floor_divide, fresh
+from torchwise.engine.sizes import Size, floor_divide, fresh
 from torchwise.library.facts import layout as layouts
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.shapes.base import View, axis_of, broadcast, ranked, rule, tensor
+from torchwise.library.shapes.base import Parts, View, axis_of, broadcast, ranked, rule, tensor
 
 
 @rule("det", "logdet")
@@ -19,8 +19,53 @@ def _determinant(op: Op) -> Shape:
 
 @rule("inv", "inverse")
 def _inverse(op: Op) -> View | Shape:
-    """Each matrix of the result is stored column by column."""
-    shape = tensor(op).shape
+    return _by_columns(op, tensor(op).shape)
+
+
+@rule("cholesky")
+def _cholesky(op: Op) -> View | Shape:
+    is_plain = op.api.startswith("torch.linalg") and op.flag("upper") is False
+    return _by_columns(op, tensor(op).shape) if is_plain else tensor(op).shape
+
+
+def _matrices(op: Op) -> tuple[tuple[Size, ...], Size, Size, Size]:
+    """The batch, the rows, the columns, and the lesser of those two."""
+    dims = ranked(op)
+    if len(dims) < 2 or not op.api.startswith("torch.linalg"):
+        raise Undecided
+    rows, columns = dims[-2:]
+    least = min(rows, columns) if isinstance(rows, int) and isinstance(columns, int) else fresh()
+    return dims[:-2], rows, columns, rows if rows == columns else least
+
+
+@rule("qr")
+def _qr(op: Op) -> Parts:
+    batch, rows, columns, least = _matrices(op)
+    mode = op.constant("mode", default="reduced")
+    if mode == "r":
+        raise Undecided
+    inner = rows if mode == "complete" else least
+    return Parts([_by_columns(op, Shape((*batch, rows, inner))), Shape((*batch, inner, columns))])
+
+
+@rule("svd")
+def _svd(op: Op) -> Parts:
+    """The order of the last factor in memory depends on the solver."""
+    batch, rows, columns, least = _matrices(op)
+    left, right = (rows, columns) if op.constant("full_matrices", default=True) else (least, least)
+    return Parts(
+        [_by_columns(op, Shape((*batch, rows, left))), Shape((*batch, least)), Shape((*batch, right, columns))]
+    )
+
+
+@rule("eigh")
+def _eigh(op: Op) -> Parts:
+    batch, rows, _, _ = _matrices(op)
+    return Parts([Shape((*batch, rows)), _by_columns(op, tensor(op).shape)])
+
+
+def _by_columns(op: Op, shape: Shape) -> View | Shape:
+    """LAPACK and its kin store each matrix column by column."""
     sizes = layouts.sampled(shape)
     if sizes is None or len(sizes) < 2 or op.given("out") is not None:
         return shape

@@ -15,7 +15,14 @@ from torchwise.library.shapes.views import keeping
 MAX_PARTS = 16
 
 
+_FIXED_AXES = {"vsplit": 0, "hsplit": 1, "dsplit": 2}
+
+
 def _axis(op: Op) -> tuple[Shape, int]:
+    if op.name in _FIXED_AXES:
+        return axis_of(
+            op, tensor(op).shape, 0 if op.name == "hsplit" and len(ranked(op)) == 1 else _FIXED_AXES[op.name]
+        )
     if tensor(op).shape.rank == 0:
         fail(op, f"{{input}} has no dimensions, so `{op.name}` cannot take a part of it")
     return axis_of(op, tensor(op).shape, op.integer("dim", default=0))
@@ -95,6 +102,18 @@ def _split(op: Op) -> Parts:
         even = divide(extent, number)
         return Parts([_part(op, fresh() if even is None else even, is_smaller=number > 1) for _ in range(number)])
     return Parts([_part(op, fresh()) for _ in range(2)], exact=False)
+
+
+@rule("tensor_split", *_FIXED_AXES)
+def _sections(op: Op) -> Parts:
+    """Unlike `chunk`, these always give as many parts as are asked for."""
+    count, extent = op.integer("sections", "tensor_indices_or_sections"), _extent(op)
+    if not 0 < count <= MAX_PARTS:
+        raise Undecided
+    if isinstance(extent, int):
+        return Parts([_part(op, extent // count + (turn < extent % count)) for turn in range(count)])
+    even = divide(extent, count)
+    return Parts([_part(op, fresh() if even is None else even, is_smaller=count > 1) for _ in range(count)])
 
 
 def windows_along(op: Op) -> View:

@@ -20,6 +20,7 @@ from torchwise.library.shapes.base import (
     tensor,
     trailing,
 )
+from torchwise.library.shapes.views import permuted
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "dot": (1, 1), "vdot": (1, 1), "mv": (2, 1)}
 _ADDED_TO = {"addmm": "mm", "baddbmm": "bmm", "addbmm": "bmm", "addmv": "mv"}
@@ -120,6 +121,8 @@ def _einsum(op: Op) -> Shape | View:
     letters = output if arrow else sorted(letter for letter in sizes if inputs.count(letter) == 1)
     if any(letter not in sizes for letter in letters):
         raise Undecided
+    if len(terms) == 1 and sorted(letters) == sorted(inputs) == sorted(sizes) and not op.call.partial:
+        return permuted(op, op.operands[0].tensor, [inputs.index(letter) for letter in letters])._replace(alias="view")
     shape = Shape.of(sizes[letter] for letter in letters)
     order, samples = _product_order(terms, letters), layouts.sampled(shape)
     has_ones = any(may_be_one(size) for operand in op.operands for size in operand.tensor.shape.dims)

@@ -17,8 +17,10 @@ from torchwise.library.tensor import Tensor
 REORDERED = "reordered"
 
 
-def _permuted(op: Op, shape: Shape, order: Sequence[int]) -> View:
-    result, old = shape.replacing([shape.dims[axis] for axis in order]), tensor(op).facts.layout
+def permuted(op: Op, source: Tensor, order: Sequence[int], shape: Shape | None = None) -> View:
+    """`shape` is the source's own, with more of it spelled out."""
+    shape = shape or source.shape
+    result, old = shape.replacing([shape.dims[axis] for axis in order]), source.facts.layout
     if list(order) == sorted(order):
         return View(result, old)
     strides = old.of(shape)
@@ -37,7 +39,7 @@ def _permute(op: Op) -> View:
     order = [axis_of(op, shape, axis)[1] for axis in asked]
     if len(set(order)) < len(order):
         fail(op, f"the permutation {tuple(asked)} names a dimension of {{input}} twice")
-    return _permuted(op, shape, order)
+    return permuted(op, tensor(op), order, shape)
 
 
 @rule("transpose", "swapaxes", "swapdims")
@@ -52,7 +54,7 @@ def _transpose(op: Op) -> View | Shape:
     if order:
         first, second = (axis_of(op, shape, axis)[1] for axis in axes)
         order[first], order[second] = second, first
-    return _permuted(op, shape, order)
+    return permuted(op, tensor(op), order, shape)
 
 
 def _transposed_in_front(op: Op, first: int, second: int) -> View | Shape:
@@ -83,7 +85,7 @@ def _t(op: Op) -> View:
     shape = source.shape if source.shape.rank in (0, 1) else source.assume_rank(op.it, 2)
     if shape is None:
         fail(op, f"`t()` takes at most 2 dimensions, but {described(op)}")
-    return _permuted(op, shape, range(len(shape.dims))[::-1])
+    return permuted(op, source, range(len(shape.dims))[::-1], shape)
 
 
 @rule("movedim", "moveaxis")
@@ -91,7 +93,7 @@ def _movedim(op: Op) -> View:
     shape, order = tensor(op).shape, list(range(len(ranked(op))))
     start, end = (axis_of(op, shape, op.integer(name))[1] for name in ("source", "destination"))
     order.insert(end, order.pop(start))
-    return _permuted(op, shape, order)
+    return permuted(op, tensor(op), order, shape)
 
 
 def keeping(

@@ -4,6 +4,8 @@
 keep that order. torch then raises "view size is not compatible with input tensor's size and stride". A view that
 only splits dimensions, or merges ones that are still adjacent, is legal.
 
+`view_as_complex` likewise needs the two parts of each number side by side.
+
 ## Bad
 
 ```python
@@ -24,14 +26,15 @@ maps.reshape(-1, 3)
 
 ## Fix
 
-Use `reshape`. This is safe: it gives the same view wherever `view` worked, and a copy elsewhere.
+Use `reshape`. This is safe: it gives the same view wherever `view` worked, and a copy elsewhere. Before
+`view_as_complex`, add `.contiguous()`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from torchwise.library.events import Reshaped
+from torchwise.library.events import Applied, Reshaped
 from torchwise.rules import edits
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import operand_name, sentence
@@ -63,3 +66,17 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         [fix],
         doubt=(_VIEWED, op.at),
     )
+
+
+@RULE.on(Applied)
+def _check_pairs(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    pairs = op.input if op.name == "view_as_complex" else None
+    strides = pairs.facts.layout.of(pairs.shape) if pairs else None
+    if pairs is None or not strides or strides[-1] == 1 or pairs.shape.dims[-1] != 2:
+        return
+    subject, made = op.operands[0], pairs.facts.layout.at
+    message = f"The last dimension of {operand_name(op, subject)} has gaps in memory, which `view_as_complex` refuses."
+    fix = edits.fix("Make it contiguous", edits.suffix(subject.source, ".contiguous()"), safe=True)
+    severity = ERROR if pairs.shape.is_concrete else WARNING
+    yield Report(severity, message, op.at, [(made, "This changes the strides")], [fix])

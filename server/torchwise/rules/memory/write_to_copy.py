@@ -4,6 +4,8 @@
 is read before the write, and reading with a mask, a list or an index tensor copies. Slices and integers give views,
 so writes through those are not reported.
 
+A write through `.cpu()`, `.float()`, `.reshape()` or the like is lost too, where that call has to copy.
+
 ## Bad
 
 ```python
@@ -34,15 +36,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torchwise.engine.events import Called
 from torchwise.engine.place import Place
 from torchwise.library.events import Applied
 from torchwise.library.ops.op import Op
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.wording import quoted
 
 RULE = Rule("TW312", "write-to-copy", __doc__)
+_MAY_COPY = ("cpu", "cuda", "to", "float", "double", "half", "long", "int", "reshape", "flatten", "contiguous")
 _AS_OPERATOR = {"fill_": "=", "copy_": "=", "add_": "+=", "sub_": "-=", "mul_": "*=", "div_": "/="}
 
 
@@ -56,6 +61,22 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     yield Report(WARNING, message, write, fixes=[_as_one_index(op, write)], raises=False, is_intrinsic=True)
 
 
+@RULE.on(Called, to_api(*(f"torch.Tensor.{name}" for name in _MAY_COPY)))
+def _check_conversion(event: Called, judge: Judge) -> Iterator[Report]:
+    source, result, at = getattr(event.callee, "receiver", None), event.result, event.call.at
+    if not isinstance(source, Tensor) or not isinstance(result, Tensor) or not _is_apart(source, result):
+        return
+    if write := _write_through(at):
+        whole = quoted(event.call.source(source), "the tensor")
+        message = f"{quoted(at, 'This')} is a copy, so this write leaves {whole} as it was."
+        yield Report(WARNING, message, write, raises=False)
+
+
+def _is_apart(source: Tensor, result: Tensor) -> bool:
+    storages = source.facts.memory.only, result.facts.memory.only
+    return None not in storages and storages[0] is not storages[1] and not result.possible_aliases()
+
+
 def _copies(op: Op) -> bool:
     indices = (operand.tensor for operand in op.operands[1:])
     if any(index.facts.dtype == "bool" or index.shape.has_dimensions for index in indices):
@@ -65,8 +86,8 @@ def _copies(op: Op) -> bool:
 
 
 def _write_through(read: Place) -> Place | None:
-    """The target of the assignment, or the in-place call, for which alone an item is read."""
-    if not isinstance(getattr(read.node, "ctx", None), ast.Load):
+    """The target of the assignment, or the in-place call, for which alone an item is read or a method called."""
+    if not isinstance(read.node, ast.Call) and not isinstance(getattr(read.node, "ctx", None), ast.Load):
         return None
     inner, outer = read, read.parent
     while outer is not None and getattr(outer.node, "value", None) is inner.node:

@@ -1,4 +1,4 @@
-"""A write goes into a tensor made by `expand` or `meshgrid`, whose rows are all the same memory.
+"""A write goes into a tensor made by `expand`, `broadcast_tensors` or `meshgrid`, whose rows are all the same memory.
 
 Writing one element changes it in every row. An op over the whole tensor raises "more than one element of the
 written-to tensor refers to a single memory location". `fill_` and `zero_` are legal. A parameter or a saved buffer that
@@ -45,14 +45,14 @@ from torchwise.rules.wording import quoted
 
 RULE = Rule("TW302", "write-to-expanded", __doc__)
 _WEIGHTS = {"torch.nn.Parameter": 0, "torch.nn.Module.register_buffer": 1}
+_GIVE_SEVERAL = ("meshgrid", "broadcast_tensors")
 _RAISE = frozenset(
     {"setitem", "add", "sub", "mul", "div", "copy", "relu", "clamp", "pow", "neg", "exp", "sigmoid", "tanh", "abs"}
 )
 
 
 def _cloned(expanded: Place) -> Fix | None:
-    """`meshgrid` gives several tensors at once."""
-    is_one = not expanded.file.full_name(getattr(expanded.node, "func", expanded.node)).endswith("meshgrid")
+    is_one = not expanded.file.full_name(getattr(expanded.node, "func", expanded.node)).endswith(_GIVE_SEVERAL)
     return edits.fix("Clone it after expanding", edits.suffix(expanded, ".clone()") if is_one else None, safe=False)
 
 

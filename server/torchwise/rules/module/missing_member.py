@@ -4,7 +4,8 @@ The message suggests the attribute that was most likely meant, and notices a mis
 A name that any file of the project assigns as an attribute is not reported.
 
 torch's own layers have no `device`, `fit` or `predict`, and containers and activations have no `weight`. A new `fc`
-on a VGG, or a new `classifier` on a ResNet, replaces nothing, and is a warning.
+on a VGG, or a new `classifier` on a ResNet, replaces nothing, and is a warning. torch's optimizers have no `to`,
+`cuda` or `cpu`.
 
 ## Bad
 
@@ -60,6 +61,7 @@ from torchwise.library.api import names
 from torchwise.library.classifiers import HEADS, design_of
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE
+from torchwise.library.optim import OPTIMIZER
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, surroundings, syntax
@@ -156,6 +158,18 @@ def _check_stock_layer(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if not syntax.is_probed(at) and not judge.it.splits and not judge.it.is_conditional:
         yield Report(ERROR, f"A `{kind_of(module)}` has no `{name}`. {_OF_OTHER_LIBRARIES[name]}", at)
+
+
+@RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name in ("to", "cuda", "cpu"))
+def _check_optimizer(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    owner, it = event.owner, judge.it
+    if not isinstance(owner, Instance) or not owner.cls.api or not owner.is_a(OPTIMIZER) or event.name in owner.fields:
+        return
+    is_sure = not (it.splits or it.is_sifting or syntax.is_probed(event.at))
+    if is_sure and not mentions(it, event.at, rf"\.{event.name}{ASSIGNED}"):
+        yield Report(
+            ERROR, f"An optimizer has no `{event.name}`. Its state is made where its parameters are.", event.at
+        )
 
 
 @RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name == "weight")
