@@ -147,6 +147,10 @@ class Dict(Value, Holder):
             entries = Entries(entries.known, (value, Unknown()))  # a configured field, unlike the others
         self.replace(it, entries)
 
+    def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value:
+        self.replace(it, merged_entries(self.entries, other))
+        return self
+
     @property
     def has_string_keys(self) -> bool:
         """As far as its keys are known."""

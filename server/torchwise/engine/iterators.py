@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from torchwise.engine.dicts import Dict
 from torchwise.engine.heap import Learned, Slot, learned
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import TRUE
 from torchwise.engine.sequences import List, Range, Tuple
 from torchwise.engine.values import Items, Value
 
@@ -43,6 +44,20 @@ class Lazy(List):
         return self
 
 
+class OnePass(Lazy):
+    """A generator, or what `zip` and the like give. A second user gets only what the first has left."""
+
+    def iterate(self, it: Interpreter, at: Place) -> Items:
+        if "is used" in self.fields:
+            return replace(self.items, exact=False, count=None)
+        it.heap.write(self, "is used", TRUE)
+        return self.items
+
+    def contains(self, it: Interpreter, item: Value) -> bool | None:
+        self.iterate(it, self.at)
+        return None
+
+
 class Cursor(Lazy):
     """What `iter` gives. Whoever goes through it leaves it at some later item."""
 
@@ -62,8 +77,8 @@ def slots_of(sources: Iterable[Value]) -> Iterable[Slot]:
 
 
 def _is_inert(source: Value) -> bool:
-    """Whether going through it runs no code and uses nothing up."""
-    return isinstance(source, List | Tuple | Dict | Range) and not isinstance(source, Cursor)
+    """Whether going through it again runs no code, and gives the same items."""
+    return isinstance(source, List | Tuple | Dict | Range) and not isinstance(source, Cursor | OnePass)
 
 
 def as_left_by_turn(it: Interpreter, source: Value, items: Items) -> Items:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from torchwise.engine.heap import Holder, Slot
-from torchwise.engine.iterators import Lazy
+from torchwise.engine.iterators import OnePass
 from torchwise.engine.place import Place
 from torchwise.engine.scopes import Scope
 from torchwise.engine.sequences import List
@@ -42,7 +42,7 @@ def run_lazily(it: Interpreter, made: Place, code: ast.AST, scope: Scope, run: C
         return result
     items = result.items
     later = tuple(value.postponed(it) for value in items.values[1:])
-    return Lazy(replace(items, values=items.values[:1] + later), result.at, _slots_read(code, scope))
+    return OnePass(replace(items, values=items.values[:1] + later), result.at, _slots_read(code, scope))
 
 
 @lru_cache(maxsize=256)

@@ -15,7 +15,7 @@ from torchwise.engine.junction import Junction
 from torchwise.engine.scalars import NONE, Number, constant
 from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import ABSENT, Choice, Items, Value, leaves
+from torchwise.engine.values import ABSENT, Choice, Items, Value, holds_object
 from torchwise.project.bindings import dotted_name, walk
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def _run_turns(
             loop.widen(final=gives_up or is_last or not items.uniform)
         if gives_up:
             if it.is_exhausted:  # the turns that are left out may change their items
-                it.forget(*(left for left in items.values[loop.turns :] if _holds_object(left)))
+                it.forget(*(left for left in items.values[loop.turns :] if holds_object(left)))
             break
     if not items.exact and not items.uniform:
         _blur_counters(it, node)
@@ -162,10 +162,6 @@ def _counted_under_tests(node: ast.For | ast.AsyncFor) -> frozenset[str]:
     return frozenset(target.id for target in targets if isinstance(target, ast.Name))
 
 
-def _holds_object(item: Value) -> bool:
-    return any(leaf.is_mutable for leaf in leaves(item))
-
-
 def or_later(item: Value) -> Value:
     """The last turn that is followed stands for all the rest, so its counter is no longer known."""
     if isinstance(item, Tuple) and item.items.exact:
@@ -192,4 +188,4 @@ def _forget_pending(it: Interpreter, test: ast.expr) -> None:
     """The turns of `while pending:` that are left out may change the objects that still wait in that list."""
     for node in ast.walk(test):
         if isinstance(node, ast.Name) and isinstance(pending := it.evaluate(node), List):
-            it.forget(*filter(_holds_object, pending.items.values))
+            it.forget(*filter(holds_object, pending.items.values))

@@ -323,3 +323,8 @@ def leaves(value: Value, depth: int = 4) -> list[Value]:
     if (inside := value.inside()) is None:
         return [value]
     return [leaf for inner in inside for leaf in leaves(inner, depth - 1)] if depth else []
+
+
+def holds_object(value: Value) -> bool:
+    """Whether it is, or its containers hold, something that can be changed through it."""
+    return value.is_mutable or any(leaf.is_mutable for leaf in leaves(value))

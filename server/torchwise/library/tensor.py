@@ -267,9 +267,10 @@ class Tensor(Value, Holder):
 
 
 def _asks_what_it_is(guard: Guard, value: Symbolic) -> bool:
-    """`if value is None` or a test of its type. The branch that then makes a tensor runs on every device."""
-    key = guard[0]
-    return isinstance(key, tuple) and key[:2] in (("is", value), ("isinstance", value))
+    """A test for `None`, of its type or of its key in a cache. The branch that makes a tensor runs on every device."""
+    key = guard[0] if isinstance(guard[0], tuple) else ()
+    is_cached = value.step == "[]" and key[:1] == ("in",) and key[2:] == (value.parent,)
+    return is_cached or key[:2] in (("is", value), ("isinstance", value))
 
 
 class SameTensor(Tensor):

@@ -178,11 +178,18 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
     starts_with_tensor = api.startswith("torch.Tensor.") or op.name not in _MAY_START_WITH_NUMBER
     takes_no_numbers = row.device == "strict" or "loss" in api
     maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
+    is_spread = is_operator and any(map(_is_shaped_to_broadcast, call.args))
     for position, name in enumerate(row.tensors):
         if name in args and name != "out":
             is_required = starts_with_tensor if position == 0 else takes_no_numbers and name not in maybe_numbers
-            gather(op, name, args[name], is_required and not is_operator)
+            gather(op, name, args[name], (is_required and not is_operator) or is_spread)
     return run(_narrowed(op, row))
+
+
+def _is_shaped_to_broadcast(value: Value) -> bool:
+    """Nobody makes a shape such as (n, 1, 1, 1) to meet a number, so the other operand is a tensor."""
+    dims = value.shape.dims if isinstance(value, Tensor) else ()
+    return len(dims) > 2 and dims[-2:] == (1, 1) and any(size != 1 for size in dims)
 
 
 def _with_equation(op: Op) -> Op:
@@ -195,6 +202,8 @@ def _with_equation(op: Op) -> Op:
         _gather_one(op, "args", value, op.call.source(value), is_required=True)
     if not isinstance(equation, Plain) or op.call.partial:
         op.others.append(("args", Unknown()))
+    if op.row and len(op.operands) > 1:  # only that of one tensor can be a view
+        op.row = replace(op.row, outputs=(replace(op.row.outputs[0], alias="copy"),))
     return op
 
 

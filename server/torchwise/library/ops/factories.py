@@ -56,6 +56,8 @@ def create(
 ) -> Tensor:
     if option(call, "dtype") is not None or _hides_options(call) or option(call, "out"):
         dtype = dtypes.named(option(call, "dtype"))
+    if isinstance(out := option(call, "out"), Tensor):
+        out.redefine(it, shape=shape, layout=layouts.UNKNOWN)
     layout = layouts.UNKNOWN if "memory_format" in call.kwargs else layouts.CONTIGUOUS
     return flagged(it, call, Tensor(Facts(device, dtype, shape, layout, Memory.new(), grad, call.at), call.at))
 

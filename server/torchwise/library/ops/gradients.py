@@ -75,8 +75,24 @@ def keep(op: Op, row: Row, node: Node, results: Sequence[Memory]) -> None:
             role = "weight" if saved.what in ("weight", "bias") else "input"
             named = [operand.tensor for operand in op.operands if operand.name == saved.what]
             kept += [Kept(tensor.facts.memory, role, is_certain) for tensor in named]
+    if op.name == "einsum" and not process.is_autocast(op.it):
+        kept = [Kept(factor.facts.memory, "input", True) for factor in _kept_factors(op)]
     node.kept = kept
     node.frees = bool(row.frees) or not needing.isdisjoint(row.frees_when) or any(item.is_certain for item in kept)
+
+
+def _kept_factors(op: Op) -> list[Tensor]:
+    """Of an `einsum` of two tensors. One is only viewed, never copied, if each of its letters has a role of its own."""
+    inputs, arrow, output = str(op.constant_or_none("equation")).replace(" ", "").partition("->")
+    terms, factors = inputs.split(","), [operand.tensor for operand in op.operands]
+    if not arrow or "." in inputs or op.others or not len(terms) == len(factors) == 2:
+        return []
+    kept = []
+    for term, other, factor, partner in zip(terms, terms[::-1], factors, factors[::-1], strict=True):
+        roles = {(letter in other, letter in output) for letter in term}
+        if partner.grad.requires and len(roles - {(False, False)}) == len(term) and 1 not in partner.shape.dims:
+            kept.append(factor)
+    return kept
 
 
 def _is_certain_here(op: Op, saved: Saved) -> bool:

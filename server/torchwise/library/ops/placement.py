@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from torchwise.engine.scalars import Plain
+from torchwise.engine.values import contents
 from torchwise.library.facts.device import UNKNOWN, Device
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
@@ -52,10 +53,15 @@ def _shared_device(op: Op) -> Device:
     return devices[0] if all(device.kind == devices[0].kind for device in devices) else UNKNOWN
 
 
+def several_outs(op: Op) -> list[Tensor]:
+    """Those of `out=(values, indices)`."""
+    return [each for each in contents(op.args["out"]) if isinstance(each, Tensor)] if "out" in op.args else []
+
+
 def result_device(op: Op, row: Row, out: Tensor | None) -> Device:
     if op.given("device") is not None and op.layer is None:
         return UNKNOWN
-    if row.device == "any":
+    if row.device == "any" and not several_outs(op):
         return op.input.facts.device if op.input else UNKNOWN
     if row.device == "unknown" and op.name not in (*_SINGLE_LAYERS, *_STACKS):
         return _shared_device(op)
@@ -71,4 +77,5 @@ def result_device(op: Op, row: Row, out: Tensor | None) -> Device:
     if out is not None:
         written = Operand("out", out, op.call.source(out))
         bound.append(written)
+    bound += [Operand("out", each) for each in several_outs(op)]
     return meet(op, bound, row.device == "elementwise", written)

@@ -21,7 +21,7 @@ from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.gradients import keep, keep_before_write, result_grad
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.ops.placement import result_device
+from torchwise.library.ops.placement import result_device, several_outs
 from torchwise.library.ops.strides import ONE_KERNEL, result_layout
 from torchwise.library.shapes.base import RULES, Parts, Result, View, broadcast_all
 from torchwise.library.table import Output, Row
@@ -54,6 +54,8 @@ def run(op: Op) -> Value:
         return Tuple(Items(tuple(results), parts.exact, uniform=True))
     each = shapes.shapes if isinstance(shapes, Parts) else [shapes] * len(row.outputs)
     if row.returns == "tuple":
+        for target in several_outs(op):
+            _reshape_in_place(op, target, None, is_resized=True)
         return _fields(op, row, device, each)
     if op.is_in_place or out:
         return _in_place(op, row, out, each[0])

@@ -125,7 +125,9 @@ def _default_dict(it: Interpreter, call: Call) -> Value:
 def _deque(it: Interpreter, call: Call) -> Value:
     """It may drop its oldest items, so they are samples from the start."""
     given = call.get(0, "iterable")
-    return List(Items(given.iterate(it, call.at).values if given else (), exact=False), call.at)
+    items = given.iterate(it, call.at) if given else Items(())
+    is_bounded = call.get(1, "maxlen") is not None and len(items.values) > 1
+    return List(Items((items.any(it).vague(it),) if is_bounded else items.values, exact=False), call.at)
 
 
 def _on_dict(name: str) -> Callable[[Callable[[Interpreter, Dict, Call], Value]], None]:

@@ -14,7 +14,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
 from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown, Value, leaves
+from torchwise.engine.values import Items, Unknown, Value, contents, holds_object, leaves
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import Hint, as_tensor, hint
@@ -197,6 +197,8 @@ class Foreign(Unknown):
             check_single(it, call, number, f"`math.{name}`")
         if name == "shuffle" or any(isinstance(value, Function | Partial) for value in call.values()):
             it.forget(*call.values())
+        elif package == "itertools":  # the items come back, and may then be changed
+            it.forget(*(item for value in call.values() for item in contents(value) if holds_object(item)))
         return Plain("float") if self._gives_float(name, call) else Foreign(package)
 
     def _gives_float(self, name: str, call: Call) -> bool:

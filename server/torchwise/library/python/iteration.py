@@ -11,7 +11,7 @@ from torchwise.engine.conditions import condition_of
 from torchwise.engine.functions import Function
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.iterators import Cursor, Lazy
+from torchwise.engine.iterators import Cursor, OnePass
 from torchwise.engine.laziness import run_lazily, runs_at_once
 from torchwise.engine.operators import operate
 from torchwise.engine.scalars import Const, Number, Plain, constant, integer
@@ -19,7 +19,18 @@ from torchwise.engine.sequences import List, Ordered, Set, Tuple
 from torchwise.engine.sieves import are_mixed, without_end
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import ABSENT, Choice, Filtered, Items, Unknown, Value, is_none, leaves, optional
+from torchwise.engine.values import (
+    ABSENT,
+    Choice,
+    Filtered,
+    Items,
+    Unknown,
+    Value,
+    holds_object,
+    is_none,
+    leaves,
+    optional,
+)
 from torchwise.library.ops.scalars import check_single
 from torchwise.library.python.builtins import whole_number
 from torchwise.library.registry import function
@@ -90,7 +101,7 @@ def _sorted(it: Interpreter, call: Call) -> Value:
 
 @function("builtins.enumerate")
 def _enumerate(it: Interpreter, call: Call) -> Value:
-    return Lazy.over(call.args[:1], call.at, lambda: _numbered(it, call))
+    return OnePass.over(call.args[:1], call.at, lambda: _numbered(it, call))
 
 
 def _numbered(it: Interpreter, call: Call) -> Items:
@@ -132,7 +143,7 @@ def _sample(it: Interpreter, column: Items, turn: int, count: int) -> Value:
 @function("builtins.zip")
 def _zip(it: Interpreter, call: Call) -> Value:
     if call.spread is None:
-        return Lazy.over(call.args, call.at, lambda: zipped(it, call, call.args))
+        return OnePass.over(call.args, call.at, lambda: zipped(it, call, call.args))
     rows = [row.iterate(it, call.at) for row in call.spread.present()]
     rows = [row for row in rows if row.exact]
     if len({len(row.values) for row in rows}) != 1:
@@ -187,11 +198,10 @@ def _extreme(choose: Callable[[list[float]], float]) -> Model:
         numbers = [constant(value) for value in items.values]
         if items.exact and numbers and not call.kwargs and all(isinstance(number, int | float) for number in numbers):
             return Const(choose(numbers))
-        return (
-            items.any(it).vague(it)
-            if items.values and all(isinstance(value, Plain) for value in items.values)
-            else Unknown()
-        )
+        if items.values and all(isinstance(value, Plain) for value in items.values):
+            return items.any(it).vague(it)
+        it.forget(*filter(holds_object, items.values))  # what is done to the result is done to one of them
+        return Unknown()
 
     return pick
 

@@ -158,10 +158,17 @@ def _expand(op: Op) -> View | Shape:
 
 
 def _expanded_in_front(op: Op, asked: Shape, shape: Shape) -> View | Shape:
-    """For an unknown rank. A dimension that `unsqueeze` has put behind the first is taken to be all that repeats."""
+    """For an unknown rank. A dimension that `unsqueeze` has made is taken to be all that repeats."""
     source, sizes = tensor(op), layouts.sampled(shape)
     axis = source.shape.rest.first_one if source.shape.rest and not source.shape.dims else None
-    if not axis or sizes is None or axis >= len(sizes) or asked.dims[axis] in (1, -1):
+    is_alone_in_front = axis == 0 and set(asked.dims[1:]) == {-1}
+    if (
+        axis is None
+        or not (axis or is_alone_in_front)
+        or sizes is None
+        or axis >= len(sizes)
+        or asked.dims[axis] in (1, -1)
+    ):
         return shape
     if not source.facts.layout.is_contiguous:
         return shape

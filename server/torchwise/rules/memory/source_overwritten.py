@@ -3,6 +3,8 @@
 `from_numpy`, `as_tensor`, `.numpy()` and `.detach()` share memory with their source, and indexing gives a view. A
 function that then scales its tensor in place changes its caller's data on every call; a `__getitem__` that does so
 changes the dataset on every epoch. In `forward`, `scale = self.scale` followed by `scale /= 2` changes the module.
+A function or class that is named as a loss changes its caller's labels if it writes to its `target` or the like.
+
 Functions that return nothing, or whose name ends in `_`, are taken to write on purpose, and so are those with a
 comment that says "in place".
 
@@ -47,6 +49,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.functions import Function
 from torchwise.engine.place import Place
+from torchwise.engine.symbolic import Symbolic
 from torchwise.library.data import DATASET
 from torchwise.library.events import Written
 from torchwise.library.tensor import Tensor
@@ -60,6 +63,8 @@ from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW305", "source-overwritten", __doc__)
 _OWN_TENSOR = re.compile(r"self\.(\w+)(?:\[.*\]|\.(?:view|unsqueeze|t|transpose|permute)\(.*\))?")
+_LOSS = re.compile(r"(?i)(?:loss|criterion|cross_?entropy)(?:\dd)?$")
+_TARGET = re.compile(r"(?i)target|label|^gt|^gold|^y(?:_true)?$")
 _ACCUMULATES = re.compile(r"(?i)running|moving|count|step|sum|total|avg|ema|cache|state|mem|stat|num_|^n_|offset|seen")
 """The name of an attribute that is meant to change."""
 
@@ -109,6 +114,25 @@ def _check_own_state(event: Written, judge: Judge) -> Iterator[Report]:
         message = f"`{variable.id}` is the module's own `{found[1]}`, so this changes that again on every call."
         notes = [(shared, "This shares memory instead of copying")]
         yield Report(WARNING, message, write.at, notes, [out_of_place(write)], shared, raises=False, is_intrinsic=True)
+
+
+@RULE.on(Written)
+def _check_target_of_loss(event: Written, judge: Judge) -> Iterator[Report]:
+    """The caller goes on to use its labels, for a metric or another loss."""
+    write, it, storage = event.write, judge.it, event.memory.only
+    given, entry = storage.owner if storage else None, it.entry
+    if not isinstance(given, Symbolic) or given.parent or not isinstance(entry, ast.FunctionDef) or len(it.frames) != 2:
+        return
+    is_loss = _LOSS.search(write.at.class_name if entry.name in ("forward", "__call__") else entry.name)
+    if not is_loss or not _TARGET.search(given.label) or not write.is_certain or event.only_reshapes:
+        return
+    if write.how in ("item", "augmented", "method") and not is_announced(write.at):
+        message = (
+            f"This changes the caller's `{given.label}` in place, so whatever uses it after the loss gets other values."
+        )
+        yield Report(
+            WARNING, message, write.at, fixes=[out_of_place(write)], cause=given.at, raises=False, is_intrinsic=True
+        )
 
 
 def _sharing_call(event: Written) -> Place | None:
