@@ -54,6 +54,10 @@ class AnyClass(Value):
         """Whether its own body, or one of its own methods, assigns an attribute."""
         return False
 
+    def replaced_defaults(self, it: Interpreter) -> frozenset[str]:
+        """Its defaults, inherited ones too, that a method other than `__init__` assigns."""
+        return frozenset()
+
     def leaves_in_place(self, name: str, value: Value) -> bool:
         """Whether unknown code is taken not to replace this attribute of an instance."""
         return isinstance(value, _KEPT) or bool(self.keeps and self.keeps(name, value))
@@ -173,6 +177,8 @@ class Class(AnyClass, Holder):
         if value is not None or name not in self._writers:
             return value
         key = (self, name)
+        if key not in it.memo and self._is_set_elsewhere(it, name):
+            it.memo[key] = Unknown()
         if key not in it.memo:
             it.memo[key] = None
             value = self._compute(it, name)
@@ -180,6 +186,13 @@ class Class(AnyClass, Holder):
             it.memo[key] = Unknown() if is_replaced or (self._has_metaclass and isinstance(value, Instance)) else value
         computed: Value | None = it.memo[key]
         return computed and computed.current(it)
+
+    def _is_set_elsewhere(self, it: Interpreter, name: str) -> bool:
+        """Before a function runs, any code may have replaced a default in its class, as in `Config.size = 4`."""
+        if it.entry is None or isinstance(self._writers[name][0], FunctionNode):
+            return False
+        own = it.reads.ask(reads.class_attributes_set, self.at.file.path)
+        return f"cls.{name}" in own or f"{self.name}.{name}" in it.reads.ask(reads.all_class_attributes_set)
 
     def _compute(self, it: Interpreter, name: str) -> Value | None:
         """Methods and fields with a literal are so common that they get no frame."""
@@ -215,6 +228,11 @@ class Class(AnyClass, Holder):
 
     def defines(self, it: Interpreter, name: str) -> bool:
         return any(name in names for _, names in self._own_stores(it)) or name in self._writers
+
+    def replaced_defaults(self, it: Interpreter) -> frozenset[str]:
+        defaults = frozenset(name for cls in self.mro for name in cls.defaults)
+        stores = (names for method, names in self.stores(it) if method != "__init__") if defaults else ()
+        return defaults.intersection(name for names in stores for name in names)
 
     def stores(self, it: Interpreter) -> Iterator[tuple[str, frozenset[str]]]:
         """Each method, inherited ones too, with the attributes that it assigns."""

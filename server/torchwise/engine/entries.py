@@ -108,7 +108,9 @@ def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
     if not isinstance(cls, Class):  # `__init__` has assigned to `__class__`
         return
     it.heap.write(instance, OPEN, TRUE)
-    unsettle(it, instance, cls, {"__init__", node.name, *it.memo["constructors"]})
+    constructors = {"__init__", *it.memo["constructors"]}
+    is_rerun = node.name in constructors and node.name != "forward"  # it may not be meant to meet its own results
+    unsettle(it, instance, cls, constructors - {node.name} if is_rerun else constructors | {node.name})
     it.registry.assumptions.constructed(it, instance, it.at(node))
     member = cls.member(it, node.name)
     decorators = {dotted_name(decorator) for decorator in node.decorator_list}

@@ -193,6 +193,8 @@ class Instance(Value, Holder):
     def forget(self, it: Interpreter) -> Iterable[Value]:
         self.hook(it, "__forget__", self.at)
         if OPEN not in self.fields:
+            for name in sorted(self.cls.replaced_defaults(it) - self.fields.keys()):
+                self.store(it, name, Unknown(), self.at)
             it.heap.write(self, OPEN, TRUE)
         attributes = self.attributes()
         for name, value in attributes:

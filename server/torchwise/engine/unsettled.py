@@ -20,6 +20,8 @@ def unsettle(it: Interpreter, instance: Instance, cls: Class, already_run: Colle
     if stand_in is None:
         return
     changed = {name for method, names in cls.stores(it) if method not in already_run for name in names}
+    for name in sorted(cls.replaced_defaults(it) & changed - instance.fields.keys()):
+        it.heap.write(instance, name, Unknown())
     for name, value in instance.attributes():
         is_changed = name in changed or ("*" in changed and not isinstance(value, Instance))
         if not is_changed and not isinstance(value, Unknown):

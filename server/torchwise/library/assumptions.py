@@ -32,6 +32,7 @@ from torchwise.library.unseen.attributes import (
     unsettle_flags,
 )
 from torchwise.library.unseen.calls import call_symbolic
+from torchwise.library.unseen.changes import unsettle_members
 from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
@@ -154,6 +155,7 @@ class TorchAssumptions:
         return set_hint(it, value.derive("op", value.at), merged)
 
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
+        unsettle_members(it, instance)
         if is_module(instance):
             settle(it, instance)
             replay_fresh_stores(it, instance)

@@ -24,6 +24,8 @@ from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
 
 _PARTS = ("unpack", "[]")
+_SETTINGS = frozenset({"args", "cfg", "config", "hparams", "opt", "options", "opts"})
+"""What an argument of such a name holds is on no device."""
 _OUTPUTS = (".logits", ".last_hidden_state", ".pooler_output")
 
 
@@ -96,6 +98,8 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     outer = hint(it, value.parent)
     if value.step in _OUTPUTS and outer.tracked == "weights":
         return Hint(outer.device, is_array=True, tracked="weights")
+    if value.step.startswith(".") and value.parent.label in _SETTINGS and value.step != ".device":
+        return Hint()
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
     if value.step in _PARTS and outer.batch_levels > 1 and not outer.is_array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ Question = tuple[Callable[..., Hashable], tuple[Any, ...]]
 Asker = TypeVar("Asker", bound=Callable[..., Hashable])
 
 _UNASKED: Hashable = object()
+_CLASS_STORE = r"(?m)^[ \t]*(?:\w+\.)*((?:[A-Z]\w*|cls)\.\w+) [-+*]?= "
 _WIDE: set[Callable[..., Hashable]] = set()
 
 
@@ -99,6 +101,22 @@ def class_stores(project: Project, path: Path, key: Hashable) -> Hashable:
         return None
     methods = [node for node in unit.nodes[0].body if isinstance(node, FunctionNode)]
     return tuple((method.name, file.stored_attributes(method)) for method in methods)
+
+
+def class_attributes_set(project: Project, path: Path) -> frozenset[str]:
+    """Such as `Config.size` and `cls.count`."""
+    return _class_attributes_set_in(project.index.text(path))
+
+
+def all_class_attributes_set(project: Project) -> frozenset[str]:
+    return frozenset().union(
+        *(class_attributes_set(project, path) for path in project.index.files_matching(_CLASS_STORE))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _class_attributes_set_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(_CLASS_STORE, text))
 
 
 def global_digest(project: Project, path: Path, name: str) -> Hashable:

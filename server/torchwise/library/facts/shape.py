@@ -73,6 +73,10 @@ class Shape(NamedTuple):
     def has_dimensions(self) -> bool:
         return bool(self.dims) or (self.rest is not None and self.rest.is_present)
 
+    def has_more_than(self, count: int) -> bool:
+        """Whether it is taken to have more dimensions than that."""
+        return len(self.dims) + (self.rest is not None and self.rest.is_present) > count
+
     @property
     def count(self) -> Size | None:  # type: ignore[override]  # a tuple's own `count` is of no use here
         return None if self.rest else product(self.dims)
@@ -119,7 +123,7 @@ class Shape(NamedTuple):
             return Shape(dims, self.rest)
         lost = [size for side in (self, other) for size in side.dims[: len(side.dims) - len(dims)]]
         has_ones = any(map(may_be_one, lost)) or any(side.rest and side.rest.has_ones for side in (self, other))
-        return Shape(dims, Rest(self.has_dimensions and other.has_dimensions, may_have_ones=has_ones))
+        return Shape(dims, Rest(self.has_more_than(len(dims)) and other.has_more_than(len(dims)), (), has_ones))
 
     def blurred(self) -> Shape:
         """A shape of the same rank, for some tensor like this one."""

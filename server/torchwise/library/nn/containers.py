@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import NativeClass
 from torchwise.engine.dicts import Dict, Entries
 from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import NONE, TRUE, Slice, constant
-from torchwise.engine.sequences import UNKNOWN_ITEMS, List
+from torchwise.engine.scalars import NONE, TRUE, Const, Plain, Slice, constant
+from torchwise.engine.sequences import UNKNOWN_ITEMS, List, Tuple
 from torchwise.engine.values import ABSENT, Choice, Items, Unknown, Value, is_none, leaves, widened
 from torchwise.library.events import Registering
 from torchwise.library.facts.memory import Memory
@@ -24,6 +26,8 @@ _LISTS = (SEQUENTIAL, "torch.nn.ModuleList", "torch.nn.ParameterList")
 _USUAL_NESTING = 4
 _UNORDERED = ("unordered",)
 """Set on a `Sequential` from a dict with unknown keys, of whose layers only samples are kept."""
+_RENAMED = ("renamed",)
+"""Set on a container whose items may no longer be named by their positions and attributes."""
 _DICTS = ("torch.nn.ModuleDict", "torch.nn.ParameterDict")
 
 
@@ -53,6 +57,8 @@ def _init_list(it: Interpreter, module: Instance, call: Call) -> Value:
         items = Items(()) if is_none(given) else given.iterate(it, call.at)
     elif isinstance(given, Dict):
         items = given.values()
+        if given.entries.others:
+            it.heap.write(module, _RENAMED, TRUE)
         if given.entries.others and len(items.values) > 1:
             it.heap.write(module, _UNORDERED, TRUE)
         for key, value in given.entries.known.values():
@@ -82,25 +88,33 @@ def _get(it: Interpreter, module: Instance, call: Call) -> Value:
     if not isinstance(call.args[1], Slice):
         return found
     part = Instance(next(cls for cls in module.cls.mro if cls.name in _LISTS), module.at)
-    part.fields.update({CHILDREN: found, "training": module.fields["training"]})
+    part.fields.update({CHILDREN: found, _RENAMED: TRUE, "training": module.fields["training"]})
     return part
 
 
 def _set(it: Interpreter, module: Instance, call: Call) -> Value:
     _announce(it, module, call.args[1] if module.is_a(_DICTS[0]) else None, call.args[2], call)
-    _contents(it, module).set_item(it, call.args[1], _registered(it, module, call.args[2]), call.at)
+    contents, new = _contents(it, module), _registered(it, module, call.args[2])
+    named = [(name, child) for name, child in module.attributes() if child in leaves(contents)]
+    contents.set_item(it, call.args[1], new, call.at)
+    is_one_place = isinstance(constant(call.args[1]), int | str)
+    for name, child in named:
+        if child not in leaves(contents):
+            it.heap.write(module, name, new if is_one_place else Unknown())
     return NONE
 
 
-def _delegate(name: str) -> None:
+def _delegate(name: str, owners: tuple[str, ...]) -> None:
     def run(it: Interpreter, module: Instance, call: Call) -> Value:
         if name == "append":
             _announce(it, module, None, call.arg(1), call)
+        if name in ("insert", "pop", "clear"):
+            it.heap.write(module, _RENAMED, TRUE)
         inner = Call(call.at, [_registered(it, module, value) for value in call.args[1:]], call.kwargs)
         result = _contents(it, module).attribute(it, "extend" if name == "__iadd__" else name, call.at).call(it, inner)
         return module if is_none(result) else result
 
-    for owner in _DICTS if name in ("items", "keys", "values", "update") else _LISTS:
+    for owner in owners:
         method(name, owner=owner)(run)
 
 
@@ -119,8 +133,10 @@ for _owner in (*_LISTS, *_DICTS):
     method("__len__", owner=_owner)(
         lambda it, module, call: it.registry.functions["builtins.len"](it, call.with_args(_contents(it, module)))
     )
-for _name in ("append", "extend", "insert", "pop", "__iadd__", "items", "keys", "values", "update"):
-    _delegate(_name)
+for _name in ("append", "extend", "insert", "pop", "__iadd__"):
+    _delegate(_name, _LISTS)
+for _name in ("items", "keys", "values", "update", "pop", "clear"):
+    _delegate(_name, _DICTS)
 
 
 @method("__getattr__", owner="torch.nn.ModuleDict")
@@ -134,6 +150,7 @@ def _add_module(it: Interpreter, module: Instance, call: Call) -> Value:
     if isinstance(name, str):
         module.set_attribute(it, name, child, call.at)
     else:
+        it.heap.write(module, _RENAMED, TRUE)
         _contents(it, module).update(it, "add", List(Items((child,)), call.at), call.at)
     return NONE
 
@@ -150,10 +167,25 @@ def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
     return it.registry.functions["torch.nn.Module.__stored__"](it, call)
 
 
+def _children(it: Interpreter, module: Instance, call: Call, is_named: bool) -> Value:
+    """A layer that is there twice is listed once."""
+    items = _contents(it, module).iterate(it, call.at)
+    if not items.exact:
+        return List(items.map(lambda child: Tuple((Plain("str"), child))) if is_named else items, call.at)
+    names = {child: name for name, child in reversed(module.attributes())}
+    pairs = {child: names.get(child, str(items.values.index(child))) for child in items.values}
+    if not is_named:
+        return List(Items(tuple(pairs)), call.at)
+    is_renamed = _RENAMED in module.fields or OPEN in module.fields
+    named = (Tuple((Plain("str") if is_renamed else Const(name), child)) for child, name in pairs.items())
+    return List(Items(tuple(named)), call.at)
+
+
 for _owner in _LISTS[:2]:
-    method("add_module", owner=_owner)(_add_module)
+    method("add_module", "register_module", owner=_owner)(_add_module)
     method("__stored__", owner=_owner)(_stored)
-    method("children", owner=_owner)(lambda it, module, call: List(_contents(it, module).iterate(it, call.at), call.at))
+    method("children", owner=_owner)(partial(_children, is_named=False))
+    method("named_children", owner=_owner)(partial(_children, is_named=True))
 
 
 @method("add_module", "register_module", owner=_DICTS[0])

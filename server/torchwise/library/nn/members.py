@@ -39,6 +39,8 @@ ASSUMED_MODE = "assumed mode"
 """The key, in a run's memo, of the `training` flag that the unseen owner has set."""
 SETTLED = "settled module"
 """The key, in a run's memo, of the module whose method is analysed without a caller."""
+MODULE_TEST = "module test"
+"""With a symbolic value, the key in a run's memo of the condition that it is a module."""
 MOVE_METHODS = frozenset({"to", "cuda", "_apply"})
 
 
@@ -73,15 +75,16 @@ def _options(value: Value) -> list[Value]:
 
 
 def _held(module: Instance, kind: type[Held]) -> list[tuple[str, Held]]:
+    """A container's items come first, as those that were added by name are among them, in order."""
     found: list[tuple[str, Held]] = []
+    if CHILDREN in module.fields:
+        found += [("", leaf) for leaf in leaves(module.fields[CHILDREN]) if isinstance(leaf, kind)]
     for name, value in module.fields.items():
         if isinstance(value, kind):
             if isinstance(name, str):
                 found.append((name, value))
         elif type(value) is Choice and isinstance(name, str):
             found += [(name, option) for option in value.options() if isinstance(option, kind)]
-    if CHILDREN in module.fields:
-        found += [("", leaf) for leaf in leaves(module.fields[CHILDREN]) if isinstance(leaf, kind)]
     return found
 
 

@@ -14,7 +14,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
 from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown, Value, contents, holds_object, leaves
+from torchwise.engine.values import Items, Unknown, Value, contents, holds_object
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import Hint, as_tensor, hint
@@ -112,7 +112,7 @@ def _converted(name: str, call: Call) -> Sequence[Value]:
 
 def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer: str) -> None:
     for value in values:
-        for leaf in leaves(value.current(it)):
+        for leaf in _elements(value.current(it)):
             leaf = leaf.current(it)
             known = hint(it, leaf) if isinstance(leaf, Symbolic) else Hint()
             is_output = known.device.is_chosen and known.device.how is How.ARGUMENT and _is_main_output(it, leaf)
@@ -120,6 +120,13 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
             tensor = leaf if isinstance(leaf, Tensor) else as_tensor(it, leaf) if is_moved else None
             if tensor is not None:
                 it.emit(ToNumpy(tensor, call.at, _source(call, value, leaf), consumer))
+
+
+def _elements(value: Value, depth: int = 4) -> list[Value]:
+    """As `leaves`, but NumPy keeps a dict whole."""
+    if isinstance(value, Dict) or (inside := value.inside()) is None:
+        return [value]
+    return [leaf for inner in inside for leaf in _elements(inner, depth - 1)] if depth else []
 
 
 def _is_main_output(it: Interpreter, value: Value) -> bool:

@@ -18,6 +18,7 @@ from torchwise.engine.values import Choice, Unknown, Value
 from torchwise.library.devices import note_device_test
 from torchwise.library.facts.device import How
 from torchwise.library.hints import hint
+from torchwise.library.nn.members import MODULE, MODULE_TEST
 from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
 
@@ -82,7 +83,10 @@ def _isinstance(it: Interpreter, call: Call) -> Value:
     classes = tuple(cls.items.values) if isinstance(cls, Tuple) else (cls,)
     if any((option.api or "").startswith("torch.cuda.") for option in classes):
         note_device_test(it)
-    return outcome_of((("isinstance", identity(value), classes), True)) if known is None else boolean(known)
+    key = ("isinstance", identity(value), classes)
+    if isinstance(value, Symbolic) and any(option.api == MODULE for option in classes):
+        it.memo[value, MODULE_TEST] = key
+    return outcome_of((key, True)) if known is None else boolean(known)
 
 
 @function("builtins.type")

@@ -181,7 +181,8 @@ def broadcast_all(op: Op) -> Shape:
     if is_target:
         return first.tensor.shape
     if any(not isinstance(value, Plain) for _, value in op.others):  # it may be a tensor of any shape
-        return Shape(tuple(fresh() if size == 1 else size for size in shape.dims), Rest(shape.has_dimensions))
+        dims = tuple(fresh() if size == 1 else size for size in shape.dims)
+        return Shape(dims, Rest(shape.has_more_than(len(dims))))
     return shape
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchwise.engine.place import Place
+from torchwise.project.assignments import last_assignment
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.project import Project
 
@@ -30,8 +31,10 @@ def _calls(project: Project, path: Path, name: str) -> Iterator[tuple[Place, ast
 
 def passes_cpu_copy(project: Project, path: Path, name: str, parameter: str, position: int) -> bool:
     """Whether a file brings a tensor to the CPU for that parameter."""
-    for _, call, _ in _calls(project, path, name):
+    for _, call, root in _calls(project, path, name):
         given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == parameter)]
+        stores = (last_assignment(root, each.id, call.lineno) for each in given if isinstance(each, ast.Name))
+        given = [*given, *(store.value for store in stores if store)]
         if any(_BROUGHT_BACK.search(ast.unparse(argument)) for argument in given):
             return True
     return False

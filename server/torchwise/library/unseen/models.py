@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from torchwise.engine.calls import Call
 from torchwise.engine.functions import Frame
-from torchwise.engine.heap import entries
+from torchwise.engine.heap import entries, outcome_on
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -18,7 +18,7 @@ from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library import process
 from torchwise.library.facts.device import Device, How, Origin
 from torchwise.library.hints import Hint, hint, set_hint
-from torchwise.library.nn.members import SETTLED, is_module, weights_device
+from torchwise.library.nn.members import MODULE_TEST, SETTLED, is_module, weights_device
 from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.inputs import as_followed, check_loss_target, check_other_inputs, meet_weights
@@ -38,6 +38,8 @@ _FREEZES = r"requires_grad(?:_\(| ?= ?)False|freeze|set_grad_enabled"
 
 def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     """What takes a tensor and is not a known function is most likely a layer, whose result stays with its input."""
+    if (test := it.memo.get((callee, MODULE_TEST))) and outcome_on(it.path, test) is False:
+        return it.unknown_call(call)
     _check_fresh_input(it, callee, call)
     check_loss_target(it, call)
     found = [_device_if_array(it, leaf) for value in call.values() for leaf in leaves(value)]
