@@ -10,6 +10,7 @@ from torchwise.engine.catching import may_return_true
 from torchwise.engine.events import NotAContainer
 from torchwise.engine.functions import Descriptor, Function, Partial
 from torchwise.engine.heap import Holder, entries
+from torchwise.engine.patches import UnseenPatch
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant
 from torchwise.engine.scopes import SHARED
@@ -38,6 +39,8 @@ def bound(it: Interpreter, member: Value, instance: Instance, at: Place) -> Valu
         if member.kind == "property":
             return member.function.call(it, Call(at, [instance]))
         return Partial(member.function, [instance.cls]) if member.kind == "classmethod" else member.function
+    if isinstance(member, UnseenPatch):
+        return Inherited(instance)
     return Unknown() if _is_descriptor(it, member) else member
 
 

@@ -48,7 +48,7 @@ def _length(it: Interpreter, value: Value, call: Call) -> Value:
 
 @method("__init__", owner=TENSORS)
 def _tensor_dataset(it: Interpreter, dataset: Instance, call: Call) -> Value:
-    it.heap.write(dataset, "tensors", Unknown() if call.partial else Tuple(call.args[1:]))
+    it.heap.write(dataset, "tensors", Unknown() if call.partial or call.kwargs else Tuple(call.args[1:]))
     columns = [value for value in call.args[1:] if isinstance(value, Tensor) and value.shape.rank]
     for column in columns[1:]:
         first, other = columns[0].shape.dims[0], column.shape.dims[0]

@@ -7,9 +7,11 @@ import re
 from torchwise.engine.calls import Call
 from torchwise.engine.classes import NativeClass
 from torchwise.engine.dicts import Dict
+from torchwise.engine.functions import Function
 from torchwise.engine.heap import Learned, Log, entries, now
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Const, Plain, constant
 from torchwise.engine.sequences import List, Ordered
 from torchwise.engine.values import MAX_ITEMS, Choice, Unknown, Value, contents, is_none, leaves
@@ -81,6 +83,10 @@ def _hold(it: Interpreter, optimizer: Instance, call: Call, is_group: bool) -> V
         it.heap.write(optimizer, HOLDS_MORE, Const(True))
     if "fused" in call.kwargs or call.partial:
         it.heap.write(optimizer, IS_FUSED, Const(True))
+    if isinstance(step := optimizer.cls.lookup(it, "step"), Function):
+        it.reads.unit(step.file, step.node.lineno)
+        if "zero_grad(" in Place(step.file, step.node).text:
+            it.heap.write(optimizer, HAS_HOOKS, Const(True))
     it.emit(ParametersGiven(optimizer, call, is_group))
     return NONE
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from torchwise.engine.calls import Call
-from torchwise.engine.classes import NativeClass
+from torchwise.engine.classes import Class, NativeClass
 from torchwise.engine.conditions import condition_of
 from torchwise.engine.heap import Learned
 from torchwise.engine.instances import Instance
@@ -42,6 +42,8 @@ _SPECIAL_NAMES = {
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
     "CrossEntropyLoss": "cross_entropy",
 }
+_STEPS_OF_FORWARD = ("_conv_forward", "_check_input_dim", "_output_padding", "check_forward_args", "check_input")
+"""A subclass that replaces one of these may take and give other shapes."""
 _SPREAD_OPTIONS = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 
 
@@ -162,6 +164,8 @@ def run_layer(it: Interpreter, layer: Instance, call: Call, api: str) -> Value:
     given, name = call.arg(1, "input"), _functional_name(api)
     if api == "torch.nn.Identity":
         return given
+    if isinstance(layer.cls, Class) and any(layer.cls.lookup(it, step) for step in _STEPS_OF_FORWARD):
+        return it.registry.assumptions.foreign_call(it, call.without_receiver())
     weights, call = _weights(it, layer, call, api), call.without_receiver()
     if not isinstance(given, PackedSequence) or name not in ("rnn", "gru", "lstm") or not call.args:
         return apply_layer(it, layer, api, name, call, weights)

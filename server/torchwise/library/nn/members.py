@@ -147,6 +147,8 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
         changes = {"device": device or facts.device, "dtype": dtype if is_cast else facts.dtype}
         if member.tensor.is_parameter:
             member.tensor.change(it, **changes)
+        elif is_cast and not is_buffer(member) and member.owner.cls.lookup(it, "_apply"):  # it may cast its own
+            member.tensor.change(it, dtype=None)
         elif is_buffer(member):
             it.heap.write(
                 member.owner, member.name, Tensor(facts.but(memory=Memory.new(), **changes), member.tensor.at)

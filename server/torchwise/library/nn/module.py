@@ -192,10 +192,15 @@ def _train(it: Interpreter, module: Instance, call: Call) -> Value:
 
 
 def _doubt_own_modes(it: Interpreter, module: Instance) -> None:
-    """torch switches a module through its `train`, and a class's own may leave any layer in either mode."""
-    if isinstance(module.cls, Class) and isinstance(module.cls.lookup(it, "train"), Function):
-        for inner in members.modules(module):
-            it.heap.write(inner, "training", Plain("bool"))
+    """torch switches a module through its `train`, and a class's own may leave any layer in either mode, or frozen."""
+    own = module.cls.lookup(it, "train") if isinstance(module.cls, Class) else None
+    if not isinstance(own, Function):
+        return
+    for inner in members.modules(module):
+        it.heap.write(inner, "training", Plain("bool"))
+    it.reads.unit(own.file, own.node.lineno)
+    for parameter in members.parameters(module) if "requires_grad" in Place(own.file, own.node).text else ():
+        parameter.change(it, grad=graph.UNKNOWN)
 
 
 @method("eval")

@@ -34,7 +34,8 @@ def _lose_children(it: Interpreter, module: Instance, named: str | None = None, 
 
 
 def note_store(it: Interpreter, module: Instance, name: str, value: Value) -> None:
-    if name.startswith("<") and not _is_own_code(it, module):  # `setattr(model, name, layer)` in a helper
+    is_set_by_helper = name.startswith("<") and not _is_own_code(it, module)  # `setattr(model, name, layer)`
+    if is_set_by_helper or name == "_modules":
         _lose_children(it, module, kept=value)
 
 
@@ -85,4 +86,4 @@ def _is_changed(members: Place) -> bool:
     use = members.parent and members.parent.node
     if isinstance(use, ast.Subscript):
         return not isinstance(use.ctx, ast.Load)
-    return isinstance(use, ast.Attribute) and use.attr in _CHANGING
+    return isinstance(use, ast.Assign) or (isinstance(use, ast.Attribute) and use.attr in _CHANGING)

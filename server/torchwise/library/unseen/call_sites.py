@@ -33,7 +33,7 @@ def passes_cpu_copy(project: Project, path: Path, name: str, parameter: str, pos
     """Whether a file brings a tensor to the CPU for that parameter."""
     for _, call, root in _calls(project, path, name):
         given = [*call.args[position : position + 1], *(each.value for each in call.keywords if each.arg == parameter)]
-        stores = (last_assignment(root, each.id, call.lineno) for each in given if isinstance(each, ast.Name))
+        stores = (last_assignment(root, ast.unparse(each).removesuffix(".detach()"), call.lineno) for each in given)
         given = [*given, *(store.value for store in stores if store)]
         if any(_BROUGHT_BACK.search(ast.unparse(argument)) for argument in given):
             return True

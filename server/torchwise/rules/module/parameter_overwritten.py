@@ -36,6 +36,7 @@ from torchwise.engine.events import AttributeStored
 from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.scalars import Plain
 from torchwise.engine.values import Value
+from torchwise.library.nn.members import stored
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit
@@ -76,6 +77,12 @@ def _may_differ(module: Instance, event: AttributeStored, judge: Judge) -> bool:
     return OPEN in module.fields and (module is not judge.it.frame.receiver or mentions(judge.it, event.at, _TAKES_OUT))
 
 
+def _is_of_other_option(module: Instance, event: AttributeStored, judge: Judge) -> bool:
+    """With no caller in sight, what one branch registers may be absent wherever another assigns it."""
+    record = stored(module, event.name) if judge.it.is_assuming else None
+    return record is not None and bool(syntax.tests_around(record.at) and syntax.tests_around(event.at))
+
+
 @RULE.on(AttributeStored)
 def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     module, new = as_module(event.owner), event.value
@@ -83,6 +90,8 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if module is None or not isinstance(old, Tensor) or not old.is_parameter or not isinstance(new, Tensor):
         return
     if new.is_parameter or new.facts.memory.only is None or _may_differ(module, event, judge):
+        return
+    if _is_of_other_option(module, event, judge):
         return
     name, device = syntax.last_name(new.at), new.facts.device
     is_moved = name in ("to", "cuda") and old.facts.device.is_cpu and (device.is_gpu or device.is_chosen)
