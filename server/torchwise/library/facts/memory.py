@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,8 +60,11 @@ class Memory(NamedTuple):
         return self.storages[0][0] if len(self.storages) == 1 and not self.storages[0][1] else None
 
     @property
-    def contents(self) -> tuple[int, ...]:
-        """The integers that the source spelled out for it, while all are in view and nothing has changed them."""
+    def contents(self) -> Sequence[int]:
+        """The integers that the source spelled out for it, while all are in view and nothing has changed them.
+
+        A `range` holds those that it was drawn from at random.
+        """
         storage = self.only
         if storage is None or self.region or storage.writes:
             return ()

@@ -86,3 +86,10 @@ def note_integers(it: Interpreter, tensor: Tensor, numbers: list[int] | None) ->
     storage = tensor.facts.memory.only
     if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
         it.heap.write(storage, "contents", Learned(tuple(numbers)))
+
+
+def note_drawn(it: Interpreter, tensor: Tensor, numbers: range | None) -> None:
+    """What a new tensor's random integers are drawn from."""
+    storage = tensor.facts.memory.only
+    if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
+        it.heap.write(storage, "contents", Learned(numbers))

@@ -21,7 +21,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.apply import apply
-from torchwise.library.ops.data import data_shape, note_integers
+from torchwise.library.ops.data import data_shape, note_drawn, note_integers
 from torchwise.library.ops.moves import placed
 from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import function
@@ -116,6 +116,14 @@ def _randint(it: Interpreter, call: Call) -> tuple[Shape, str | None]:
     return shape_from(it, size), "int64"
 
 
+def _drawn_from(call: Call) -> range | None:
+    written = call.args if "size" in call.kwargs else call.args[:-1]
+    names = ("high",) if len(written) == 1 and "high" not in call.kwargs else ("low", "high")
+    given = {**dict(zip(names, written, strict=False)), **call.kwargs}
+    low, high = constant(given.get("low", Const(0))), constant(given.get("high"))
+    return range(low, high) if type(low) is type(high) is int and not call.partial else None
+
+
 Recipe = Callable[[Interpreter, Call], tuple[Shape, str | None]]
 _ARANGE_DEFAULTS: dict[str, Value] = {"start": Const(0), "end": Unknown(), "step": Const(1)}
 _WINDOWS = tuple(f"{name}_window" for name in ("hann", "hamming", "blackman", "bartlett", "kaiser"))
@@ -138,6 +146,8 @@ def _from_sizes(name: str, recipe: Recipe) -> Model:
         tensor = create(it, call, device_for(it, call, f"torch.{name}"), dtype, shape)
         if recipe is _arange:
             note_integers(it, tensor, _ends(call))
+        elif recipe is _randint:
+            note_drawn(it, tensor, _drawn_from(call))
         return tensor
 
     return make

@@ -54,6 +54,10 @@ def spatial_rank(op: Op) -> int:
     return int(op.name[-2])
 
 
+MAY_HOLD = "is drawn at random and may hold"
+"""In a problem that a run may be lucky enough to miss."""
+
+
 def report(op: Op, problem: str, option: str | None = None, wanted: Size | None = None) -> None:
     op.has_failed = True
     op.it.emit(SizeMismatch(op, problem, option, wanted))
@@ -206,6 +210,9 @@ def check_values(op: Op, name: str, limit: Size, room: str, ignored: int | None 
     """Indices that the source spells out must be at least 0 and below `limit`, which `room` puts in words."""
     indices = op.tensor(name)
     values = indices.facts.memory.contents if indices else ()
+    is_drawn = isinstance(values, range)
+    values = (values[0], values[-1]) if is_drawn else values
     outside = [value for value in values if value != ignored and (value < 0 or exceeds(value + 1, limit))]
     if outside:
-        fail(op, f"{{{name}}} holds {max(outside)}, but {room}, so it must be from 0 to {limit - 1}")
+        holds = MAY_HOLD if is_drawn else "holds"
+        fail(op, f"{{{name}}} {holds} {max(outside)}, but {room}, so it must be from 0 to {limit - 1}")

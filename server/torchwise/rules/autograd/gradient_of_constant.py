@@ -44,6 +44,8 @@ from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 from torchwise.rules.wording import callee, quoted, sentence
 
 RULE = Rule("TW215", "gradient-of-constant", __doc__)
+_ALWAYS_NEW = frozenset({"leaf", "indexing", "cat", "clone", "permute", "reshape", "stack", "t", "unsqueeze", "view"})
+"""Other ops, such as `to`, may give back the tensor that they got."""
 _ALLOW_UNUSED = ("allow_unused", "materialize_grads")
 
 
@@ -66,7 +68,7 @@ def _comes_too_late(given: Tensor, call: Call) -> bool:
         return False
     while root.name in ("sum", "mean") and len(root.parents) == 1:
         root = root.parents[0]
-    return node.name in ("leaf", "indexing") and node.born > root.born
+    return node.name in _ALWAYS_NEW and node.born > root.born
 
 
 @RULE.on(Called, to_api("torch.Tensor.register_hook", "torch.Tensor.retain_grad"))

@@ -49,7 +49,7 @@ from torchwise.library import table
 from torchwise.library.events import ModuleRan, Reshaped, SizeMismatch
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.ops.op import Op
-from torchwise.library.shapes.base import spatial_rank
+from torchwise.library.shapes.base import MAY_HOLD, spatial_rank
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
@@ -104,6 +104,7 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
     severity = INFORMATION if _rests_on_unequal_sizes(judge.it) or judge.is_in_test else ERROR
+    severity = WARNING if severity is ERROR and MAY_HOLD in event.problem else severity
     fixes = [fix or _channels_first(op) or _like_the_scores(op) or _as_item(op)]
     yield Report(severity, message, op.at, notes, fixes, _first_failure(op, judge))
 

@@ -2,6 +2,7 @@
 
 The first argument of `Categorical` and `Bernoulli` is `probs`, not `logits`. torch raises `ValueError` as soon as one
 value is negative, which may be well into a run. If all are, `Categorical` silently favours the lowest.
+`torch.multinomial` and `torch.bernoulli` take probabilities too.
 
 ## Bad
 
@@ -43,6 +44,7 @@ RULE = Rule("TW630", "distribution-out-of-range", __doc__)
 _NEVER_NEGATIVE = {
     **{f"torch.distributions.{name}": (0, "probs") for name in ("Categorical", "OneHotCategorical", "Bernoulli")},
     **{f"torch.distributions.{name}": (1, "scale") for name in ("Normal", "Laplace")},
+    **dict.fromkeys(("torch.multinomial", "torch.bernoulli"), (0, "input")),
 }
 _SIGNED = UNBOUNDED | {"log_softmax", "logsigmoid", "log_sigmoid", "tanh"}
 
