@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 
 from torchwise.engine.calls import Builtin, Call
@@ -22,12 +23,17 @@ from torchwise.library.nn.stack import module_calls
 from torchwise.library.optim import HELD, HOLDS_MORE, OPTIMIZER, SCALER
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.schedulers import SCHEDULER
+from torchwise.project import reads
 from torchwise.rules import syntax
 from torchwise.rules.rule import Judge
 from torchwise.rules.training.layers import functional_dropouts
 from torchwise.rules.training.timeline import Act, Kind, record, timeline_of
 
 _MOVES = frozenset({"to", "cuda", "cpu", "float", "half"})
+_FILLS_NO_GRADIENT = re.compile(
+    r".*(?:\.(?:bias|weight)(?:\.data)?|(?:\.new|Tensor|empty\w*|\.resize_\w*)\(.*\))\.zero_\(\)"
+)
+_GETS_GRADIENT = r"""[.'"]_?grads?\b"""
 _HARMLESS = _MOVES | {"parameters", "named_parameters", "state_dict", "modules", "get_last_lr", "get", "format"}
 
 
@@ -103,15 +109,20 @@ def _other_backward(judge: Judge, receiver: Value | None, call: Call, conditions
         record_backward(judge, call)
 
 
+def _zero(judge: Judge, receiver: Value | None, call: Call, conditions: Path) -> None:
+    """It may clear any gradient, unless it fills a weight or a new tensor, or no running code reads one."""
+    it, code = judge.it, call.at.code
+    paths = dict.fromkeys(frame.file.path for frame in it.frames)
+    may_hold_one = any(it.reads.ask(reads.file_matches, path, _GETS_GRADIENT) for path in paths)
+    if "grad" in code or (may_hold_one and not _FILLS_NO_GRADIENT.fullmatch(code)):
+        note_act(judge, Kind.CLEAR, None, call, conditions)
+
+
 Recorder = Callable[[Judge, Value | None, Call, Path], object]
 
 
 def _plainly(kind: Kind) -> Recorder:
     return lambda judge, receiver, call, conditions: note_act(judge, kind, receiver, call, conditions)
-
-
-def _on_anything(kind: Kind) -> Recorder:
-    return lambda judge, receiver, call, conditions: note_act(judge, kind, None, call, conditions)
 
 
 def _scalers(kind: Kind) -> Recorder:
@@ -126,8 +137,8 @@ RECORDERS: dict[str, Recorder] = {
     "step": _step,
     "backward": _other_backward,
     "zero_grad": _plainly(Kind.CLEAR),
-    "zero_": _on_anything(Kind.CLEAR),
-    "_foreach_zero_": _on_anything(Kind.CLEAR),
+    "zero_": _zero,
+    "_foreach_zero_": _zero,
     "scale": _scalers(Kind.SCALE),
     "update": _scalers(Kind.UPDATE),
     "unscale_": _unscale,

@@ -54,8 +54,8 @@ from torchwise.project.bindings import walk
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import INFORMATION, WARNING, Judge, Report, Rule
-from torchwise.rules.surroundings import mentions
 from torchwise.rules.training.branches import is_periodic, tests_before
+from torchwise.rules.training.clearing import may_clear_unseen
 from torchwise.rules.training.measuring import is_only_measured
 from torchwise.rules.training.recording import keep_timeline
 from torchwise.rules.training.timeline import Act, Kind, Timeline, optimizer_text, timeline_of
@@ -64,6 +64,7 @@ from torchwise.rules.wording import named
 RULE = Rule("TW601", "missing-zero-grad", __doc__)
 keep_timeline(RULE)
 _KNOWN_EFFECTS = frozenset({"backward", "step", "zero_grad", "clip_grad_norm_", "train", "eval", "append", "print"})
+_OPTIMIZER_NAME = re.compile(r"(?i)(?<![a-z])opt(?:im(?:i[sz]er)?)?(?![a-z])")
 _CLEARS = r"\.(?:zero_grad|grad\b)"
 
 
@@ -80,16 +81,25 @@ def _is_frameworks(backward: Act) -> bool:
     return bool(getattr(backward.at.node, "args", ())) and not backward.tensors
 
 
-def _repeat(timeline: Timeline, step: Act) -> Act | None:
+def _repeat(timeline: Timeline, step: Act, judge: Judge) -> Act | None:
     """The next step of the same optimizer. A step in a loop is its own, should only one turn reach it."""
     later = timeline.next_step(step)
     if later is not None or not step.turns or not step.loops[-1].is_long or timeline.of(Kind.CLEAR):
         return later
     is_first = all(act.subject is not step.subject for act in timeline.before(step, Kind.STEP))
-    is_regular = any(map(is_periodic, tests_before(step)))
-    is_quiet = not any(act.may_touch(step) for act in timeline.of(Kind.UNSEEN))
+    is_regular = any(map(is_periodic, tests_before(step))) or _is_on_every_turn(timeline, step)
+    unseen = [act for act in timeline.of(Kind.UNSEEN) if act.may_touch(step)]
+    is_quiet = not unseen or (all(act.subject is None for act in unseen) and _is_left_uncleared(step, judge))
     is_outside = step.subject is not None and getattr(step.subject, "born", 0) < step.loops[-1].mark.time
     return step if is_first and is_regular and is_quiet and is_outside else None
+
+
+def _is_on_every_turn(timeline: Timeline, step: Act) -> bool:
+    """Whether it follows a backward directly in a loop's body, below which only a test can end the loop."""
+    loop, backward = step.loops[-1].node, timeline.previous(step, Kind.BACKWARD)
+    if backward is None or backward.turns != step.turns:
+        return False
+    return step.at.statement.node in loop.body and not isinstance(loop.body[-1], ast.Break | ast.Return | ast.Raise)
 
 
 def _may_step_once(timeline: Timeline, step: Act, again: Act, backward: Act) -> bool:
@@ -101,9 +111,10 @@ def _may_step_once(timeline: Timeline, step: Act, again: Act, backward: Act) -> 
 
 
 def _is_left_uncleared(step: Act, judge: Judge) -> bool:
-    """Whether it is an optimizer of torch's, in a project with no code that clears, followed or not."""
+    """Whether it is an optimizer of torch's, or is named as one, and no call that was not followed can clear."""
     is_stock = isinstance(step.subject, Instance) and step.subject.cls.api is not None
-    return is_stock and not mentions(judge.it, step.at, r"zero_grad|clear_?grad|\._?grad\b")
+    is_named = isinstance(step.subject, Symbolic) and _OPTIMIZER_NAME.search(step.subject.label) is not None
+    return (is_stock or is_named) and not may_clear_unseen(judge.it, step.at)
 
 
 def _stale_backward(timeline: Timeline, step: Act, again: Act, judge: Judge) -> Act | None:
@@ -237,7 +248,7 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
             continue
         if isinstance(step.subject, Symbolic) and not _seems_an_optimizer(timeline, step):
             continue
-        again = _repeat(timeline, step) or (step if _is_never_cleared(timeline, step, judge) else None)
+        again = _repeat(timeline, step, judge) or (step if _is_never_cleared(timeline, step, judge) else None)
         backward = again and _stale_backward(timeline, step, again, judge)
         if backward is None and (
             report := _closure_never_clears(timeline, step, judge) or _polluted(timeline, step, judge)
