@@ -9,6 +9,8 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts import graph
+from torchwise.library.facts.device import How
+from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
 from torchwise.library.networks import (
@@ -20,8 +22,9 @@ from torchwise.library.networks import (
     result_on,
 )
 from torchwise.library.nn.members import MODULE_CLASS, Stored
+from torchwise.library.ops.factories import device_for
 from torchwise.library.registry import REGISTRY, function
-from torchwise.library.tensor import Tensor
+from torchwise.library.tensor import Tensor, unknown_tensor
 
 MODEL, WITH_BUFFERS = "ready_made.Model", "ready_made.Transform"
 _SEGMENTERS = ("Unet", "UnetPlusPlus", "FPN", "PSPNet", "DeepLabV3", "DeepLabV3Plus", "Linknet", "MAnet", "PAN")
@@ -75,6 +78,12 @@ def _resampler(it: Interpreter, call: Call) -> Value:
 @function(*_METRICS)
 def _metric(it: Interpreter, call: Call) -> Value:
     return it.unknown_call(call) if "multidim_average" in call.kwargs else _transform(it, call)
+
+
+@function(*(f"torchaudio.functional.{name}" for name in ("create_dct", "melscale_fbanks", "linear_fbanks")))
+def _filters(it: Interpreter, call: Call) -> Value:
+    device = device_for(it, Call(call.at, []), "torchaudio.functional", how=How.HOST)
+    return unknown_tensor(call.at, device=device, shape=Shape.of_rank(2), grad=graph.NO_GRAD)
 
 
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:

@@ -9,6 +9,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.values import Value
 from torchwise.library.ops.apply import combine
 from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor
 
 _REDUCTIONS = (
     *(f"torch_scatter.{name}" for name in ("scatter", "scatter_add", "scatter_sum", "scatter_mean")),
@@ -23,5 +24,12 @@ def _reduce(api: str, it: Interpreter, call: Call) -> Value:
     return combine(it, api, call, ("src", "index"))
 
 
+def _pool(api: str, it: Interpreter, call: Call) -> Value:
+    has_batch = isinstance(call.arg(1, "batch").current(it), Tensor)
+    return combine(it, api, call, ("x", "batch")) if has_batch else it.registry.assumptions.foreign_call(it, call)
+
+
 for _api in _REDUCTIONS:
     function(_api)(partial(_reduce, _api))
+for _api in (f"torch_geometric.nn.global_{name}_pool" for name in ("add", "max", "mean")):
+    function(_api)(partial(_pool, _api))

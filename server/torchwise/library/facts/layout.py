@@ -77,8 +77,10 @@ def strided(shape: Shape, strides: Sequence[int] | None, at: Place | None) -> La
 
 
 def broken(source: Shape, layout: Layout, breaks: Breaks, at: Place) -> Layout:
-    """The layout of a view that leaves these breaks in a contiguous tensor."""
+    """The layout of a view that leaves these breaks in a contiguous tensor. One that was transposed stays broken."""
     is_doubtful = (source.rest is not None and source.rest.has_ones) or any(map(may_be_one, source.dims))
+    if layout.breaks and layout.breaks.undone_by and layout.breaks.shape == source and not is_doubtful:
+        return Layout(at=layout.at, breaks=Breaks(breaks.shape, 2, is_between_rows=False))
     return Layout(at=at, breaks=breaks) if layout.is_contiguous and not is_doubtful else UNKNOWN
 
 
