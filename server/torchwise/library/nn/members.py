@@ -195,7 +195,8 @@ def _leave_behind(it: Interpreter, module: Instance, at: Place, device: Device) 
                 if before.is_cpu and record:
                     made = before.origin.made if before.origin and before.origin.moved_at else before.origin
                     origin = Origin(how, record.at, name, made, at, not is_contained, wrapper_for(value, leaf))
-                    tensor.change(it, device=UNKNOWN if moves_them_itself else before.from_(origin))
+                    is_some_other = tensor.is_parameter and tensor.grad.requires and not tensor.grad.is_leaf
+                    tensor.change(it, device=UNKNOWN if moves_them_itself or is_some_other else before.from_(origin))
 
 
 def _doubt_what_it_moves(it: Interpreter, module: Instance) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.modules import module_scope
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Number, Plain
 from torchwise.engine.sizes import fresh
@@ -78,4 +79,13 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     )
     value = set_hint(it, Symbolic(parameter.arg, at), known)
     is_tensor = _TENSOR.fullmatch(usage.annotation) and not usage.has_default and uses_torch(it)
-    return prove(it, value) if is_tensor else value
+    return prove(it, value) if is_tensor and not _names_other_tensor(it, at) else value
+
+
+def _names_other_tensor(it: Interpreter, parameter: Place) -> bool:
+    """Whether a bare `Tensor` is a class of the program's, or comes from a library that we know nothing of."""
+    annotation, file = getattr(parameter.node, "annotation", None), parameter.file
+    if not isinstance(annotation, ast.Name) or file.full_name(annotation).startswith("torch."):
+        return False
+    meant = module_scope(it, file).own(it, annotation.id, parameter)
+    return meant is not None and not (meant.current(it).api or "").startswith("torch")
