@@ -139,9 +139,17 @@ def _check_attribute(event: AttributeRead, judge: Judge) -> Iterator[Report]:
         return
     if _may_be_set(it, cls, at, name):
         return
+    meant = None if meant and _has_other_job(module, meant, at) else meant
     message = f"`{kind_of(module)}` has no attribute `{name}`." + (f" Did you mean `{meant}`?" if meant else "")
     fix = edits.fix(f"Use `{meant}`", edits.rename(at, meant), safe=False) if meant else None
     yield Report(ERROR, message, at, [(cls.at, "Its class never sets it")], [fix])
+
+
+def _has_other_job(module: Instance, name: str, at: Place) -> bool:
+    """A layer with weights that this function already uses is seldom meant a second time."""
+    layer, function = as_module(module.fields.get(name)), syntax.function_around(at)
+    is_used = function is not None and re.search(rf"\.{name}\b(?!{ASSIGNED})", function.text) is not None
+    return layer is not None and is_used and bool(members.parameters(layer))
 
 
 @RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name in _OF_OTHER_LIBRARIES)
