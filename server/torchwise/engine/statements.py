@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torchwise.engine.assignment import assign, augmented_assign, evaluate_for
@@ -40,7 +41,8 @@ def _expression(it: Interpreter, node: ast.Expr) -> bool:
 def _forget_names(it: Interpreter, names: Sequence[ast.expr]) -> None:
     """A half-typed statement may assign its names. Objects are kept, or every squiggle they feed would blink."""
     for name in names:
-        if isinstance(name, ast.Name) and not isinstance(it.evaluate(name), Instance | AnyClass | External | Module):
+        old = it.quietly(partial(it.evaluate, name))  # it may be new
+        if isinstance(name, ast.Name) and not isinstance(old, Instance | AnyClass | External | Module):
             assign(it, name, Unknown())
 
 

@@ -29,6 +29,8 @@ _MUTATORS = re.compile(
 )
 _MODULE_MUTATORS = re.compile(r"to|cuda|cpu|half|float|double|bfloat16|type|train|eval|apply")
 """These change a Module but only read a tensor, so they count where the result is not used."""
+_EFFECTS = {".__init__(": f"super().__init__(*{_UNKNOWN})", ".backward(": f"{_UNKNOWN}.backward()"}
+"""Without these calls, later code would be blamed for lacking them."""
 
 
 def statement_stand_in(code: str, imported: Collection[str]) -> str:
@@ -45,22 +47,33 @@ def statement_stand_in(code: str, imported: Collection[str]) -> str:
         changed += re.findall(_PATH, outer)
     elif assignments:
         changed += re.findall(_PATH, outer[: assignments[-1].start()].partition(":")[0])
-    for call in _METHOD_CALL.finditer(code):
-        receiver, method = call[1], call[2]
-        discarded = call.start() == 0 and not assignments
-        if receiver.partition(".")[0] in imported:
-            continue
-        if (_MUTATORS.fullmatch(method) and receiver != "self") or (discarded and _MODULE_MUTATORS.fullmatch(method)):
-            changed.append(receiver)
-    parts = [_forget(changed)]
-    callee = re.match(rf"({_NAME})\s*\(", code)
-    if callee and not assignments and not keyword.iskeyword(callee[1]) and not hasattr(builtins, callee[1]):
-        # `setup(model, ` is a call to something unknown, which may change what it is given.
-        arguments = _usable(re.findall(rf"[(,=]\s*({_NAME})\s*(?=[,)]|$)", code))
-        parts += [f"{_UNKNOWN}({', '.join(arguments)})"] if arguments else []
+    mutated = _usable(_mutated(code, imported, is_discarded=not assignments))
+    handed_over = dict.fromkeys([*mutated, *(() if assignments else _given_for_effect(code))])
+    parts = [f"{_UNKNOWN}({', '.join(handed_over)})"] if handed_over else []
+    parts += [stand_in for text, stand_in in _EFFECTS.items() if text in code]
+    parts.append(_forget([*changed, *mutated]))
     if first in ("return", "raise"):
         parts.append(f"{first} {_UNKNOWN}")
     return "; ".join(parts)
+
+
+def _mutated(code: str, imported: Collection[str], is_discarded: bool) -> Iterator[str]:
+    """The receivers of the methods that change an object."""
+    for call in _METHOD_CALL.finditer(code):
+        receiver, method = call[1], call[2]
+        moves = is_discarded and call.start() == 0 and _MODULE_MUTATORS.fullmatch(method)
+        if receiver.partition(".")[0] not in imported and (
+            moves or (_MUTATORS.fullmatch(method) and receiver != "self")
+        ):
+            yield receiver
+
+
+def _given_for_effect(code: str) -> list[str]:
+    """`setup(model, ` and `nn.init.normal_(self.weight, ` may change what they are given."""
+    callee = re.match(rf"({_NAME}|{_PATH}_)\s*\(", code)
+    if not callee or keyword.iskeyword(callee[1]) or hasattr(builtins, callee[1]):
+        return []
+    return _usable(re.findall(rf"[(,=]\s*((?:self\.)?{_NAME})\s*(?=[,)]|$)", code))
 
 
 def header_stand_in(code: str, kind: str) -> str:

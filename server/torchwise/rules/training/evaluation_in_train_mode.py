@@ -224,8 +224,10 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         if not _is_evaluation(timeline, flow, run, is_loaded):
             continue
         excused.add(run.at)
-        if is_sampled(timeline, run):
+        method_call = run.callers[-1] if run.callers and run.at.code.startswith("self.") else None
+        if is_sampled(timeline, run) or (method_call and method_call in excused):
             continue
+        excused.add(method_call or run.at)  # one call of a model's method runs many of its layers
         effects = sorted({_EFFECTS[layer_kind(layer)] for layer in run.layers})
         message = f"{sentence(callee(run.at, 'this model'))} is evaluated in training mode, so {' and '.join(effects)}."
         notes = [
