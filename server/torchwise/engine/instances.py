@@ -196,9 +196,10 @@ class Instance(Value, Holder):
     def forget(self, it: Interpreter) -> Iterable[Value]:
         self.hook(it, "__forget__", self.at)
         if OPEN not in self.fields:
-            for name in sorted(self.cls.replaced_defaults(it) - self.fields.keys()):
-                self.store(it, name, Unknown(), self.at)
             it.heap.write(self, OPEN, TRUE)
+            for name in sorted(self.cls.replaced_defaults(it) - self.fields.keys()):
+                if not isinstance(self.cls.lookup(it, name), Descriptor):  # a subclass has made it a property
+                    self.store(it, name, Unknown(), self.at)
         attributes = self.attributes()
         for name, value in attributes:
             if not self.cls.leaves_in_place(name, value):
