@@ -159,7 +159,9 @@ def test_a_finished_script_leaves_the_collector_little_to_trace(tmp_path, monkey
     def analyse():
         analyzer = Analyzer(Project(tmp_path), facts=facts)
         gc.collect()
-        return analyzer.analyze(tmp_path / "script.py").findings, gc.collect()
+        findings = analyzer.analyze(tmp_path / "script.py").findings
+        garbage.between_files()  # as the server does once it has published
+        return findings, gc.collect()
 
     analyse()
     findings, left = analyse()

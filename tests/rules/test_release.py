@@ -7,6 +7,7 @@ from pathlib import Path
 from support.fixtures import findings, load_cases
 
 from torchwise.engine.interpreter import Interpreter
+from torchwise.ide import garbage
 
 
 def test_no_interpreter_outlives_its_analysis(tmp_path, monkeypatch):
@@ -21,6 +22,7 @@ def test_no_interpreter_outlives_its_analysis(tmp_path, monkeypatch):
         case.name.partition(":")[0]: case for case in load_cases(Path(__file__).parent / "fixtures") if case.expected()
     }
     found = sum(len(findings(tmp_path / name, case.files, case.codes)) for name, case in cases.items())
+    garbage.between_files()  # as the server does once it has published
     gc.unfreeze()
     gc.collect()
     assert found >= len(cases)

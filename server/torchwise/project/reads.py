@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from torchwise.project.assignments import ASSIGNED
 from torchwise.project.bindings import returns_its_argument, walk
 from torchwise.project.module import FunctionNode, ModuleFile, first_line
 from torchwise.project.project import Project
@@ -18,7 +19,7 @@ Question = tuple[Callable[..., Hashable], tuple[Any, ...]]
 Asker = TypeVar("Asker", bound=Callable[..., Hashable])
 
 _UNASKED: Hashable = object()
-_CLASS_STORE = r"(?m)^[ \t]*(?:\w+\.)*((?:[A-Z]\w*|cls)\.\w+) [-+*]?= "
+_CLASS_STORE = rf"(?m)^[ \t]*(?:\w+\.)*((?:[A-Z]\w*|cls)\.\w+)(?: [-+*]=|{ASSIGNED})"
 _WIDE: set[Callable[..., Hashable]] = set()
 
 

@@ -86,4 +86,4 @@ def _is_changed(members: Place) -> bool:
     use = members.parent and members.parent.node
     if isinstance(use, ast.Subscript):
         return not isinstance(use.ctx, ast.Load)
-    return isinstance(use, ast.Assign) or (isinstance(use, ast.Attribute) and use.attr in _CHANGING)
+    return isinstance(use, ast.Assign | ast.AnnAssign) or (isinstance(use, ast.Attribute) and use.attr in _CHANGING)

@@ -126,7 +126,7 @@ def _stale_backward(timeline: Timeline, step: Act, again: Act, judge: Judge) -> 
     if _may_step_once(timeline, step, again, first):
         return None
     clears = [act for act in timeline.between(step, again, Kind.CLEAR, Kind.UNSEEN) if act.may_touch(step)]
-    if clears and _is_left_uncleared(step, judge):
+    if any(act.kind is Kind.UNSEEN for act in clears) and _is_left_uncleared(step, judge):
         clears = [act for act in clears if act.kind is Kind.CLEAR or act.subject is step.subject]
     passes = timeline.between(step, again, Kind.BACKWARD)
     if clears:
