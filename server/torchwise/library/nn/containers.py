@@ -168,12 +168,12 @@ def _stored(it: Interpreter, module: Instance, call: Call) -> Value:
 
 
 def _children(it: Interpreter, module: Instance, call: Call, is_named: bool) -> Value:
-    """A layer that is there twice is listed once."""
+    """A layer that is there twice is listed once, and an empty place not at all."""
     items = _contents(it, module).iterate(it, call.at)
     if not items.exact:
         return List(items.map(lambda child: Tuple((Plain("str"), child))) if is_named else items, call.at)
     names = {child: name for name, child in reversed(module.attributes())}
-    pairs = {child: names.get(child, str(items.values.index(child))) for child in items.values}
+    pairs = {child: names.get(child, str(items.values.index(child))) for child in items.values if not is_none(child)}
     if not is_named:
         return List(Items(tuple(pairs)), call.at)
     is_renamed = _RENAMED in module.fields or OPEN in module.fields
