@@ -8,7 +8,8 @@ either grad mode is off or the result is scored (by `argmax`, a comparison or a 
 a GAN's previews and passes that refresh BatchNorm are not reported.
 
 A model whose class is not known counts if its file calls `train()` but never `eval()`, a loop over validation or test
-data runs it without grad mode, and the project has dropout or BatchNorm.
+data runs it, and the project has dropout or BatchNorm. With grad mode on, that loop must be in a function that is
+named as an evaluation and trains nothing.
 
 ## Bad
 
