@@ -83,10 +83,10 @@ def _pack(it: Interpreter, call: Call) -> Value:
 
 
 def _check_lengths(op: Op, given: Value, must_be_sorted: bool | None) -> None:
-    """As far as the source spells them out."""
+    """As far as the source spells them out, which it does not for random ones."""
     listed = map(constant, given.items.values) if isinstance(given, Ordered) and given.items.exact else ()
     spelled = given.facts.memory.contents if isinstance(given, Tensor) else listed
-    lengths = [length for length in spelled if type(length) is int]
+    lengths = [] if isinstance(spelled, range) else [length for length in spelled if type(length) is int]
     if lengths and min(lengths) <= 0:
         report(op, f"a length of {min(lengths)} cannot be packed; each must be at least 1")
     elif must_be_sorted and lengths != sorted(lengths, reverse=True):
