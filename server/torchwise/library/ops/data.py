@@ -81,15 +81,8 @@ def fill_from(it: Interpreter, call: Call, tensor: Tensor, data: Value) -> None:
     note_integers(it, tensor, _integers(data))
 
 
-def note_integers(it: Interpreter, tensor: Tensor, numbers: list[int] | None) -> None:
-    """Some of what a new tensor holds."""
-    storage = tensor.facts.memory.only
-    if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
-        it.heap.write(storage, "contents", Learned(tuple(numbers)))
-
-
-def note_drawn(it: Interpreter, tensor: Tensor, numbers: range | None) -> None:
-    """What a new tensor's random integers are drawn from."""
+def note_integers(it: Interpreter, tensor: Tensor, numbers: list[int] | range | None) -> None:
+    """Some of what a new tensor holds, or the range that it is drawn from at random."""
     storage = tensor.facts.memory.only
     if numbers and storage is not None and tensor.facts.dtype in ("int64", "int32"):
         it.heap.write(storage, "contents", Learned(numbers))

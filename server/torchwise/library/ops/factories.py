@@ -21,7 +21,7 @@ from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.ops.apply import apply
-from torchwise.library.ops.data import data_shape, note_drawn, note_integers
+from torchwise.library.ops.data import data_shape, note_integers
 from torchwise.library.ops.moves import placed
 from torchwise.library.ops.sizes import dimension, shape_from
 from torchwise.library.registry import function
@@ -147,7 +147,7 @@ def _from_sizes(name: str, recipe: Recipe) -> Model:
         if recipe is _arange:
             note_integers(it, tensor, _ends(call))
         elif recipe is _randint:
-            note_drawn(it, tensor, _drawn_from(call))
+            note_integers(it, tensor, _drawn_from(call))
         return tensor
 
     return make
