@@ -242,7 +242,12 @@ def test_a_folder_may_have_packages_of_its_own(tmp_path):
 
 @pytest.mark.parametrize(
     ("last_cell", "severity"),
-    [("noisy(load())", "information"), ("print(1)", "warning"), ("device = 'cuda'\nnoisy(load())", "warning")],
+    [
+        ("noisy(load())", "information"),
+        ("Process(target=noisy).start()", "information"),
+        ("print(1)", "warning"),
+        ("device = 'cuda'\nnoisy(load())", "warning"),
+    ],
 )
 def test_a_notebook_that_names_no_device_calls_its_functions_on_the_cpu(last_cell, severity, tmp_path):
     (tmp_path / "train.py").write_text("import torch\ntorch.ones(1).cuda()\n")
@@ -252,6 +257,18 @@ def test_a_notebook_that_names_no_device_calls_its_functions_on_the_cpu(last_cel
     path.write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}))
     findings = Analyzer(Project(tmp_path)).analyze(path).findings
     assert [(finding.code, finding.severity.value) for finding in findings] == [("TW101", severity)]
+
+
+@pytest.mark.parametrize(
+    ("versions", "codes"), [(["return x, x, x"], ["TW414"]), (["return x, x", "return x, x, x"], [])]
+)
+def test_a_function_of_a_notebook_may_call_any_version_of_another(versions, codes, tmp_path):
+    sources = ["import torch\ndef work():\n    a, b = play(torch.ones(2))"]
+    sources += [f"def play(x):\n    {body}" for body in versions]
+    cells = [{"cell_type": "code", "metadata": {}, "outputs": [], "source": source} for source in sources]
+    path = tmp_path / "demo.ipynb"
+    path.write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5}))
+    assert [finding.code for finding in Analyzer(Project(tmp_path)).analyze(path).findings] == codes
 
 
 def test_the_items_that_a_loop_had_no_steps_left_for_are_forgotten(tmp_path):

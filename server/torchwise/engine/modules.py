@@ -156,6 +156,8 @@ class ModuleScope(Scope):
         statements = file.bindings.slice(name)
         if name in file.bindings.rebound or len(it.frames) > MAX_CHAIN or any(map(_repeats, statements)):
             return Unknown()
+        if file.path.suffix == ".ipynb" and sum(isinstance(node, ast.FunctionDef) for node in statements) > 1:
+            return Unknown()  # each version serves the cells that run while it is in force
         if not statements:
             return from_stars(it, file, name, at)
         if len(statements) == 1 and isinstance(first := statements[0], ast.Import | ast.ImportFrom):

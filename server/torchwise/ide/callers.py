@@ -44,6 +44,10 @@ class Callers:
             return True
         users = self._reads.ask(_users, path, _known_as(entry))
         stays_on_host = is_device and host.never_meets_accelerator(self._reads, path)
+        if may_be_host and stays_on_host and host.is_used_by_notebook(self._reads, path, entry.function.name):
+            return True
+        if is_device and self._reads.ask(host.trains_in_shared_memory, path):
+            return True
         if is_device and entry.cls is None and self._reads.ask(host.is_kept_for_demo, path, entry.function.name):
             return True
         is_local_function = is_device and entry.cls is None and not users
@@ -55,7 +59,7 @@ class Callers:
         if is_probe and self._reads.ask(host.constructor_uses, path, f"{entry.function.name}("):
             return True
         is_private = entry.function.name.startswith("_") and not entry.function.name.endswith("__")
-        if is_device and entry.cls is not None and self._serves_constructor(path, entry.function, is_private):
+        if entry.cls is not None and self._serves_constructor(path, entry.function, is_private, is_device):
             return True
         # A smoke test at the end of a file says little about the other files that use it.
         own_file_counts = not users or is_private or stays_on_host
@@ -129,10 +133,10 @@ class Callers:
         is_named_so = is_test(path, self._reads.project.root)
         return is_named_so and self._reads.ask(file_matches, path, r"(?m)^(?:import|from) (?:unittest|pytest)\b")
 
-    def _serves_constructor(self, path: Path, method: FunctionNode, is_private: bool) -> bool:
-        if host.is_self_test(method):
+    def _serves_constructor(self, path: Path, method: FunctionNode, is_private: bool, is_device: bool) -> bool:
+        if is_device and host.is_self_test(method):
             return True
-        is_probe = host.gives_size(method)
+        is_probe = is_device and host.gives_size(method)
         uses = self._reads.ask(host.constructor_uses, path, f"self.{method.name}") if is_private or is_probe else None
         return uses is not None and (uses > 0 or is_probe)
 

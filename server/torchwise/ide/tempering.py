@@ -35,7 +35,7 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = INFORMATION
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
-    if rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it):
+    if (caught and _is_shown_to_fail(it, report)) or (rule.code.startswith(_SHAPE_FAMILY) and _may_be_unmeant(it)):
         report.severity = INFORMATION
     if rule.code.startswith((DEVICE_FAMILY, _SHAPE_FAMILY)) and any(map(_got_tensors_through_decorator, it.frames)):
         report.severity = INFORMATION
@@ -50,6 +50,19 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
     reached = ((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1])
     report.notes = [*report.notes, *reached]
     return True
+
+
+def _is_shown_to_fail(it: Interpreter, report: Report) -> bool:
+    """Whether it is the one statement of a top-level `try` that prints the error, as in a lesson."""
+    around = report.at.statement.parent
+    if it.frame.function or around is None or not isinstance(around.node, ast.Try) or len(around.node.body) > 1:
+        return False
+    return all(
+        handler.name
+        and len(handler.body) == 1
+        and re.match(rf"print\(.*\b{handler.name}\b", ast.unparse(handler.body[0]))
+        for handler in around.node.handlers
+    )
 
 
 def _may_be_unmeant(it: Interpreter) -> bool:

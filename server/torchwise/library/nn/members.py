@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from torchwise.engine.classes import Class, NativeClass
 from torchwise.engine.dicts import Dict
-from torchwise.engine.heap import Learned, Mergeable
+from torchwise.engine.heap import Holder, Learned, Mergeable
 from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -163,8 +163,11 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
 
 
 def _grafted(value: Value, depth: int = 3) -> Iterator[Instance]:
-    """The layers that were put into a model that we cannot see, as by `self.backbone.fc = nn.Linear(...)`."""
-    for part in value.fields.values() if isinstance(value, Symbolic) and depth else ():
+    """The layers that were put into a model that we cannot see: by `self.backbone.fc = ...`, or by its subclass."""
+    is_unseen = isinstance(value, Symbolic) or (
+        isinstance(value, Instance) and value.cls.is_opaque and not is_module(value)
+    )
+    for part in value.fields.values() if is_unseen and isinstance(value, Holder) and depth else ():
         if isinstance(part, Instance) and is_module(part):
             yield part
         elif isinstance(part, Value):

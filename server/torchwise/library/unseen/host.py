@@ -95,12 +95,26 @@ def never_meets_accelerator(reads: Reads, path: Path) -> bool:
     return not reads.ask(_may_use_accelerator, path)
 
 
+def is_used_by_notebook(reads: Reads, path: Path, function: str) -> bool:
+    """Whether a notebook names its function other than to define it. It may hand it to a process, say."""
+    return path.suffix == ".ipynb" and reads.ask(file_matches, path, rf"(?<!def )\b{function}\b")
+
+
 @wide
 def _may_use_accelerator(project: Project, path: Path) -> bool:
     """A package that is made to be installed has users whom we cannot see."""
     is_installable = any((project.root / name).is_file() for name in ("setup.py", "setup.cfg", "pyproject.toml"))
     is_packaged = is_installable and path.with_name("__init__.py").is_file()
     return is_packaged or bool(project.index.files_matching(_ACCELERATOR))
+
+
+@wide
+def trains_in_shared_memory(project: Project, path: Path) -> bool:
+    """Whether processes share a model of this folder, in which no file names an accelerator."""
+    sharers = project.index.files_matching(r"\.share_memory\(\)")
+    if not any(file.parent == path.parent and (file == path or project.index.reaches(file, path)) for file in sharers):
+        return False
+    return all(file.parent != path.parent for file in project.index.files_matching(_ACCELERATOR))
 
 
 @wide

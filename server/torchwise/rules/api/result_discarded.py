@@ -100,7 +100,18 @@ def _check_function(event: Called, judge: Judge) -> Iterator[Report]:
         subject = subject.to(subject.node.elts[0])
     if is_method and _may_be_own_method(it, event, name):
         return
-    yield from _report(it, call, subject, f"`.{name}()`" if is_method else callee(call.at, "this call"), is_method)
+    operation = f"`.{name}()`" if is_method else callee(call.at, "this call")
+    for report in _report(it, call, subject, operation, is_method):
+        if _casts_to_own_dtype(event, name):
+            report.severity = INFORMATION
+        yield report
+
+
+def _casts_to_own_dtype(event: Called, name: str) -> bool:
+    receiver, result = getattr(event.callee, "receiver", None), event.result
+    if name not in (*dtypes.CASTS, "to", "type") or not isinstance(receiver, Tensor) or not isinstance(result, Tensor):
+        return False
+    return receiver.facts.dtype == result.facts.dtype and result.facts.dtype not in (None, dtypes.SOME_FLOAT)
 
 
 @RULE.on(Called, to_api("torch.no_grad", "torch.inference_mode", "torch.enable_grad"))

@@ -11,7 +11,8 @@ from torchwise.library.classifiers import NETWORK
 from torchwise.library.nn import members
 from torchwise.rules.rule import Judge
 
-_NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|_bn\b")
+_NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|regnet|shufflenet|_bn\b")
+_NETWORKS_WITHOUT_DROPOUT = re.compile(r"(?<!fcn_)(?<!v3_)resne|densenet|regnet|shufflenet|vit_")
 _WITH_DROPOUT_OPTION = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer", "Transformer")
 
 
@@ -25,7 +26,7 @@ def _is_zero(value: Value | None) -> bool:
 
 def keeps_statistics(layer: Instance) -> bool:
     if layer.is_a(NETWORK):
-        return _NETWORKS_WITH_STATISTICS.search(layer.at.text) is not None
+        return _NETWORKS_WITH_STATISTICS.search(layer.at.text) is not None and "norm_layer" not in layer.at.text
     tracks = layer.fields.get("track_running_stats", FALSE)
     return "BatchNorm" in _native_name(layer) and not _is_zero(tracks)
 
@@ -38,7 +39,7 @@ def functional_dropouts(judge: Judge) -> set[Instance]:
 def _drops(layer: Instance) -> bool:
     name = _native_name(layer)
     if layer.is_a(NETWORK):
-        return "vit_" not in layer.at.text
+        return not _NETWORKS_WITHOUT_DROPOUT.search(layer.at.text)
     if name in ("RNN", "LSTM", "GRU"):
         return bool(constant(layer.fields.get("dropout"))) and constant(layer.fields.get("num_layers")) != 1
     if name in _WITH_DROPOUT_OPTION:
