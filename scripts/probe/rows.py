@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from probe import backward, catalog, devices, forward, samples
+from probe import backward, catalog, devices, forward, refusals, samples
 from probe.calls import SELECTORS, Call, is_given, tensors_in
 from probe.catalog import Signature
 
@@ -139,6 +139,7 @@ def _row(name: str, overload: Overload, group: list[Call], passed: set[str]) -> 
         "device": device,
         "free_devices": free,
         "same_dtype": forward.same_dtype(runs, refused, tuple(dict.fromkeys((*overload.tensors, "weight")))),
+        "refuses": [[key, *dtypes] for key, dtypes in refusals.refused(name, function, group).items()],
         "frees_when": backward.frees_when(trials) if frees is None else [],
         "variadic": signature.variadic,
         "no_grad_from": backward.no_grad_from(trials),

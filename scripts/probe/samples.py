@@ -195,7 +195,7 @@ def _with(sample: Call, name: str, value: Any) -> Call:
 
 
 @cache
-def _op_infos() -> dict[str, list[Any]]:
+def op_infos() -> dict[str, list[Any]]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     found = defaultdict(list)
@@ -213,7 +213,7 @@ def function_calls(name: str) -> Iterator[Call]:
     if not extra.TRUSTING.search(name):
         yield from extra.generic_calls()
     for spelling in dict.fromkeys((base, attribute, base.removesuffix("_copy"), base.removesuffix("_with_indices"))):
-        for info in _op_infos().get(spelling, ()):
+        for info in op_infos().get(spelling, ()):
             supported = info.supported_dtypes("cpu")
             dtype = next((d for d in (torch.float32, torch.int64, torch.complex64) if d in supported), None)
             if dtype is not None:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from torchwise.library import table
+from torchwise.rules.api.invalid_option import ONE_DIMENSION
 from torchwise.rules.api.method_of_tensors import NOT_OF_ARRAYS
 from torchwise.rules.shape.float_size import FACTORIES, METHODS, OPTIONS
 from torchwise.rules.shape.wrong_argument_kind import OF_ONE_TENSOR, STRICT_LAYERS
@@ -27,6 +28,15 @@ LAYERS = {
     "AdaptiveAvgPool1d": ({"output_size": 2}, (2, 4)),
     "LayerNorm": ({"normalized_shape": 4}, (2, 4)),
 }
+
+
+@pytest.mark.parametrize("name", ONE_DIMENSION)
+def test_an_op_along_one_dimension_takes_no_sequence(name):
+    function = getattr(torch, name)
+    function(torch.ones(2, 2), 0)
+    for several in ((0, 1), [0]):
+        with pytest.raises(TypeError):
+            function(torch.ones(2, 2), several)
 
 
 @pytest.mark.parametrize("api", OF_ONE_TENSOR)

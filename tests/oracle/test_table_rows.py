@@ -114,6 +114,8 @@ def check_forward(row, run):
             check_output(row, output, run, out)
     tensors = run.sample.tensors()
     assert len({t.dtype for name in row.same_dtype for t in tensors.get(name, ())}) <= 1
+    for name, *refused in row.refuses:
+        assert {str(t.dtype).removeprefix("torch.") for t in tensors.get(name, ())}.isdisjoint(refused)
 
 
 def error_of(root):

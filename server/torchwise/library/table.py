@@ -90,6 +90,8 @@ class Row:
 
     None and False count as not given. For a layer, these can name constructor options.
     """
+    refuses: tuple[tuple[str, ...], ...] = ()
+    """Each is a parameter, and then the dtypes that it cannot have, whatever those of the others."""
     frees_when: tuple[str, ...] = ()
     """Where `frees` is None: a second backward does raise if any of these requires grad."""
     variadic: bool = False
@@ -153,4 +155,5 @@ def _frozen(fields: dict[str, Any]) -> dict[str, Any]:
 def _row(name: str, fields: dict[str, Any]) -> Row:
     fields["outputs"] = [Output(**output) for output in fields["outputs"]]
     fields["saves"] = [Saved(**_frozen(saved)) for saved in fields["saves"]]
+    fields["refuses"] = [tuple(refusal) for refusal in fields.get("refuses", ())]
     return Row(name, **_frozen(fields))

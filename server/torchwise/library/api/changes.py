@@ -110,6 +110,14 @@ ADDED: dict[str, Version] = {
     "torch.accelerator": (2, 6),
 }
 
+REQUIRED: dict[str, tuple[Version, int, str, str]] = {
+    "torch.linspace": ((1, 11), 2, "steps", "100"),
+    "torch.logspace": ((1, 11), 2, "steps", "100"),
+    "torch.stft": ((2, 0), 9, "return_complex", "False"),
+}
+"""Arguments that lost their default: the release, the position, the name, and the value that keeps the old result."""
+
+FLOAT_BETAS = (2, 6)
 SCHEDULER_VERBOSE_DEPRECATED, SCHEDULER_VERBOSE_REMOVED = (2, 2), (2, 7)
 
 

@@ -47,6 +47,8 @@ class Node(Holder):
         self.kept: Sequence[Kept] = ()
         self.frees = False
         """Whether passing through it twice raises."""
+        self.has_all_parents = False
+        """Whether nothing else that may require grad went into it."""
         self.leaf: Value | None = None
         self.is_additive = False
         """A sum, mean or constant multiple: the ops that put a loss together from its terms."""

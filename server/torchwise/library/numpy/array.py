@@ -54,13 +54,15 @@ class Array(Value):
     """What gave it a negative stride."""
     cut: Cut | None = None
     order: Order | None = None
+    holds: str = ""
+    """`objects` or `strings`, if it has no numbers. A part of it may have some, so no view inherits this."""
 
     def __post_init__(self) -> None:
         self.types = ("numpy.ndarray",) if self.shape.has_dimensions else None
 
     def view(self, shape: Shape, step: object = None) -> Array:
         memory = self.memory.narrowed(step or object())
-        return replace(self, shape=shape, memory=memory, is_contiguous=False, order=None)
+        return replace(self, shape=shape, memory=memory, is_contiguous=False, order=None, holds="")
 
     def transposed(self, shape: Shape, axes: Sequence[int], at: Place) -> Array:
         """`shape` is its own, with the rank that `axes` shows."""

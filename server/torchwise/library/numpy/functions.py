@@ -36,12 +36,21 @@ _SPELLINGS = {
     "f8": "float64",
     "bool_": "bool",
 }
+_NOT_NUMBERS = {"object": "objects", "O": "objects", "str": "strings"}
 
 
 def _dtype(value: Value | None, default: str | None) -> str | None:
     if value is None or is_none(value):
         return default
     return _SPELLINGS.get(str(constant(value) or value.api).rpartition(".")[2])
+
+
+def _held(dtype: Value | None, data: Value | None = None) -> str:
+    """What an array has in place of numbers."""
+    if dtype is None:
+        items = data.items.values if isinstance(data, Ordered) and data.items.exact else ()
+        return "strings" if any(isinstance(constant(item), str) for item in items) else ""
+    return _NOT_NUMBERS.get(str(constant(dtype) or dtype.api).rpartition(".")[2].rstrip("_"), "")
 
 
 def _new(call: Call, dtype: str | None, shape: Shape, position: int | None = None) -> Array:
@@ -141,7 +150,8 @@ def _converter(name: str) -> Model:
         origin = data.dtype_at if isinstance(data, Array) and data.dtype is None and dtype is None else call.at
         is_kept = isinstance(data, Array) and data.is_contiguous
         is_contiguous = name == "ascontiguousarray" or (result.is_contiguous and (is_kept or isinstance(data, Ordered)))
-        return replace(result, cut=cut, is_contiguous=is_contiguous, dtype_at=origin)
+        holds = "" if call.partial else _held(dtype, data)
+        return replace(result, cut=cut, is_contiguous=is_contiguous, dtype_at=origin, holds=holds)
 
     return convert
 
@@ -212,7 +222,9 @@ def _ranks(it: Interpreter, array: Array, call: Call) -> Value:
 
 @on_array("astype")
 def _astype(it: Interpreter, array: Array, call: Call) -> Value:
-    return _in_order_of(array, replace(array.copy(), dtype=_dtype(call.arg(1, "dtype"), None), dtype_at=call.at), call)
+    asked = call.arg(1, "dtype")
+    copy = replace(array.copy(), dtype=_dtype(asked, None), dtype_at=call.at, holds=_held(asked))
+    return _in_order_of(array, copy, call)
 
 
 @on_array("sin", "cos", "tanh", "exp", "log", "log1p", "sqrt")

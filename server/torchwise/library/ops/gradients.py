@@ -38,6 +38,8 @@ def result_grad(op: Op, row: Row, output: Output, dtype: str | None) -> Grad:
     if output.differentiable is None or is_partial or op.has_empty_operand:
         return graph.UNKNOWN
     _describe(grad.node, op, inputs)
+    is_each_known = all(given.requires is False or (given.requires and given.node) for given in inputs)
+    grad.node.has_all_parents = is_each_known and not has_unknown and not op.call.partial and not op.is_in_place
     return grad
 
 

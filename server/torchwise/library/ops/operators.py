@@ -89,4 +89,7 @@ def _update(it: Interpreter, call: Call) -> Value:
 @function("torch.Tensor.__unary__")
 def _unary(it: Interpreter, call: Call) -> Value:
     tensor, operator = call.args
-    return tensor if constant(operator) == "pos" else apply(it, _method(operator), Call(call.at, [tensor]))
+    sources = [(tensor, call.at.node.operand)] if isinstance(call.at.node, ast.UnaryOp) else []
+    if constant(operator) == "pos":
+        return tensor
+    return apply(it, _method(operator), Call(call.at, [tensor], sources=sources))

@@ -98,7 +98,7 @@ def _is_index_list(part: Value) -> bool:
     return bool(items) and all(map(_is_integer, items))
 
 
-def _copies(part: Value) -> bool:
+def copies(part: Value) -> bool:
     if isinstance(part, Tensor):
         return part.shape.has_dimensions or _is_mask(part)
     return isinstance(part, Range) or _is_index_list(part)
@@ -112,13 +112,13 @@ def _consumed(part: Value) -> int | None:
         return 1 if dtypes.is_integral(part.facts.dtype) or part.shape.rank == 1 else None
     if is_none(part) or constant(part) is ...:
         return 0
-    return 1 if _is_basic(part) or _copies(part) else None
+    return 1 if _is_basic(part) or copies(part) else None
 
 
 def indexed(op: Op | None, shape: Shape, layout: Layout, parts: Sequence[Value]) -> Indexed:
     """Without an op, this follows NumPy's rules and reports nothing."""
     step = tuple(map(_key, parts))
-    is_view = False if any(map(_copies, parts)) else True if all(map(_is_basic, parts)) else None
+    is_view = False if any(map(copies, parts)) else True if all(map(_is_basic, parts)) else None
     spelled = _spelled_out(op, shape, parts)
     found = spelled and _walk(op, spelled[0], layout, spelled[1])
     if found and op is not None and shape.rest and (trimmed := _trimmed_from_end(parts)):
@@ -180,7 +180,7 @@ def _spelled_out(op: Op | None, shape: Shape, parts: Sequence[Value]) -> tuple[S
             _report(op, f"{{input}} has shape {shape}, which is too few dimensions for {used} indices")
         return None
     filler = [Slice(NONE, NONE, NONE)] * (len(shape.dims) - used)
-    if gaps and not filler and any(map(_copies, parts)):  # an empty `...` between indices is a special case
+    if gaps and not filler and any(map(copies, parts)):  # an empty `...` between indices is a special case
         return None
     gap = gaps[0] if gaps else len(parts)
     return shape, [*parts[:gap], *filler, *parts[gap + 1 :]]

@@ -6,7 +6,7 @@ from torchwise.library.events import Broadcast
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.ops.op import Op
-from torchwise.library.shapes.base import broadcast, check_values, described, fail, rule, shape_of, unequal
+from torchwise.library.shapes.base import broadcast, check_fits, check_values, described, fail, rule, shape_of, unequal
 
 REGRESSION = frozenset({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"})
 _IGNORED_CLASS = -100
@@ -34,6 +34,9 @@ def _binary(op: Op) -> Shape | None:
     output = shape_of(op, "input")
     if unequal(output, shape_of(op, "target")):
         fail(op, f"{described(op, 'input', 'target')}, but this loss needs them equal")
+    for name in ("weight", "pos_weight"):
+        if (weights := op.operand(name)) is not None:
+            check_fits(op, weights, output)
     return _reduced(op, output)
 
 

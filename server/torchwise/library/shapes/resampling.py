@@ -11,7 +11,7 @@ from torchwise.engine.sizes import Size, differ, floor_divide, fresh
 from torchwise.engine.values import Value
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Undecided
-from torchwise.library.ops.sizes import shape_from
+from torchwise.library.ops.sizes import ShapeValue, shape_from
 from torchwise.library.shapes.base import (
     described,
     exceeds,
@@ -24,6 +24,7 @@ from torchwise.library.shapes.base import (
     trailing,
 )
 
+_COPYING_MODES = ("reflect", "replicate", "circular")
 _MODE_RANKS = {"linear": 3, "bilinear": 4, "bicubic": 4, "trilinear": 5}
 
 
@@ -44,7 +45,10 @@ def _pad(op: Op) -> Shape:
     amounts = shape_from(op.it, given) if given else Shape.unknown()
     if amounts.rest or len(amounts.dims) % 2:
         return Shape.of_rank(len(ranked(op)))
-    return _padded(op, amounts.dims, op.constant_or_none("mode") == "reflect")
+    mode, rank, count = op.constant_or_none("mode"), tensor(op).shape.rank, len(amounts.dims) // 2
+    if mode in _COPYING_MODES and rank is not None and rank - count not in (1, 2):
+        fail(op, f'{described(op)}, but mode "{mode}" pads all dimensions after the first one or two, not {count}')
+    return _padded(op, amounts.dims, mode == "reflect")
 
 
 @rule(*in_each_rank("constant_pad", "zero_pad", "reflection_pad", "replication_pad", "circular_pad"))
@@ -72,7 +76,10 @@ def _interpolate(op: Op) -> Shape:
     if _MODE_RANKS.get(str(mode), len(dims)) != len(dims):
         fail(op, f"{mode} interpolation takes {_MODE_RANKS[str(mode)]} dimensions, but {described(op)}")
     count, factor = len(dims) - 2, op.given("scale_factor")
-    if op.given("size") is not None:
+    if (size := op.given("size")) is not None:
+        asked = size.length(op.it) if isinstance(size, Ordered | ShapeValue) else None
+        if isinstance(asked, int) and asked != count:
+            fail(op, f"{described(op)}, so `size` needs {count} numbers, not {asked}")
         return Shape((*dims[:2], *op.sizes("size", count=count)))
     is_listed = isinstance(factor, Ordered) and factor.items.exact and len(factor.items.values) == count
     factors = factor.items.values if is_listed and isinstance(factor, Ordered) else [factor] * count

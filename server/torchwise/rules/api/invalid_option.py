@@ -1,8 +1,9 @@
 """A layer or a function gets a constant option that torch refuses, alone or beside another.
 
 Heads must divide the width of an attention layer, and groups the channels of a convolution or a group norm.
-`padding="same"` needs a stride of 1. A device is `"cuda"` or `"cuda:0"`, never `"gpu"`, and a dtype is one of torch's
-own, never NumPy's or a string.
+`padding="same"` needs a stride of 1, and no pooling layer or transposed convolution takes it. `max` and its kin reduce
+one dimension at a time. A device is `"cuda"` or `"cuda:0"`, never `"gpu"`, and a dtype is one of torch's own, never
+NumPy's or a string.
 
 ## Bad
 
@@ -52,6 +53,7 @@ _RECURRENT = (".RNN", ".LSTM", ".GRU")
 _OF_CONVOLUTIONS = {"padding": ("same", "valid"), "padding_mode": ("zeros", "reflect", "replicate", "circular")}
 _LOSSES = ("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "binary_cross_entropy", "kl_div")
 _WITHOUT_CORNERS = ("nearest", "nearest-exact", "area")
+ONE_DIMENSION = ("max", "min", "argmax", "argmin", "median", "prod", "cumsum", "softmax", "unsqueeze")
 _MEANT_AS_CUDA = re.compile(r"(?i:gpu|cuda):? ?(\d*)")
 
 
@@ -93,7 +95,19 @@ def _check_layer(event: Called, judge: Judge) -> Iterator[Report]:
     if not call.partial:
         options = {name: defaults[name] if value is None else constant(value) for name, value in given.items()}
         yield from _report(call, _problem_when_built(api, options), judge)
-        yield from _report(call, _problem_when_run(options), judge, WARNING)
+        is_named = isinstance(options.get("padding"), str) and re.search(r"(?:Max|Avg)Pool|ConvTranspose", api)
+        problem = "its `padding` as a number" if is_named else _problem_when_run(options)
+        yield from _report(call, problem, judge, WARNING)
+
+
+@RULE.on(Called, to_api(*(f"{owner}.{name}" for owner in ("torch", "torch.Tensor") for name in ONE_DIMENSION)))
+def _check_dimension(event: Called, judge: Judge) -> Iterator[Report]:
+    """What is only taken for a tensor may be an array, whose methods take several axes."""
+    call, api, receiver = event.call, str(event.callee.api), getattr(event.callee, "receiver", None)
+    is_sure = receiver is None or "dim" in call.kwargs or not judge.it.is_assuming
+    if is_sure and isinstance(call.get(0 if receiver else 1, "dim", "axis"), Tuple | List):
+        instead = f"; `a{api[-3:]}` takes several" if api.endswith((".max", ".min")) else ""
+        yield from _report(call, f"one dimension{instead}", judge)
 
 
 @RULE.on(Called, to_api("torch.nn.functional.interpolate"))

@@ -1,7 +1,8 @@
 """A function, module or keyword is not in the project's release of torch: it was removed, or came later.
 
 The release is the installed one, or the one that the `torch-version` setting names. Code that allows for both, with
-`try`, `hasattr` or a version test, is not reported.
+`try`, `hasattr` or a version test, is not reported. An argument can also lose its default, as `steps` of `linspace` and
+`return_complex` of `stft` have.
 
 ## Bad
 
@@ -21,8 +22,8 @@ values, vectors = torch.linalg.eigh(torch.eye(3))
 
 ## Fix
 
-The message names the successor. There is a fix where only the name changed, or a keyword has to go. Most successors
-order their arguments or results differently, and have to be ported by hand.
+The message names the successor. There is a fix where only the name changed, or a keyword has to go or come. Most
+successors order their arguments or results differently, and have to be ported by hand.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ from torchwise.library.api.spelling import imported
 from torchwise.library.api.version import Version, spell, torch_version
 from torchwise.rules import edits, syntax
 from torchwise.rules.api import uses
-from torchwise.rules.rule import ERROR, INFORMATION, Judge, Report, Rule, named
+from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Report, Rule, named, to_api
 from torchwise.rules.surroundings import mentions
 
 RULE = Rule("TW902", "removed-api", __doc__)
@@ -89,6 +90,19 @@ def _check_call(event: Called, judge: Judge) -> Iterator[Report]:
         )
         fix = edits.fix("Remove `verbose`", edits.remove_argument(at, written), safe=True)
         yield Report(ERROR, message, at, fixes=[fix], is_intrinsic=True)
+
+
+@RULE.on(Called, to_api(*changes.REQUIRED))
+def _check_required(event: Called, judge: Judge) -> Iterator[Report]:
+    call, api = event.call, uses.called_name(judge.it, event)
+    if api not in changes.REQUIRED or call.partial or call.spread:
+        return
+    since, position, name, old = changes.REQUIRED[api]
+    if call.get(position, name) is None and torch_version(judge.it) >= since and not syntax.is_probed(call.at):
+        fix = edits.fix(f"Pass `{name}={old}`", edits.set_keyword(call.at, name, old), safe=api != "torch.stft")
+        severity = WARNING if api == "torch.stft" else ERROR  # a complex signal needs no flag
+        message = f"`{api}` has needed `{name}` since torch {spell(since)}."
+        yield Report(severity, message, call.at, fixes=[fix], is_intrinsic=True)
 
 
 def _report(it: Interpreter, full: str, at: Place) -> Iterator[Report]:

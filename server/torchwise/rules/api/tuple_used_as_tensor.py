@@ -1,8 +1,8 @@
 """An operation returns a tuple, which is then used as one tensor.
 
 `max`, `min`, `median`, `sort` and `topk` along a dimension return values and indices. Recurrent layers return their
-output and their state, and `MultiheadAttention` its output and its weights. Most uses of the pair raise; comparing it
-with a tensor quietly gives `False`.
+output and their state, and `MultiheadAttention` its output and its weights. `where` with only a condition returns one
+tensor for each dimension. Most uses of the tuple raise; comparing it with a tensor quietly gives `False`.
 
 ## Bad
 
@@ -46,7 +46,7 @@ from torchwise.library import table
 from torchwise.library.events import Applied, ModuleRan
 from torchwise.library.nn.stack import module_calls
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import kind_of
 from torchwise.rules.wording import callee, quoted, sentence
 
@@ -76,6 +76,14 @@ def _note_reduction(event: Called, judge: Judge) -> Iterator[Report]:
         if api.startswith("torch.") and not _may_take_two_tensors(api, event.call):
             pair = _pairs(judge)[result] = _Pair(at, f"`{api.rpartition('.')[2]}` returns values and indices", True)
             yield from _check_next_use(pair)
+
+
+@RULE.on(Called, to_api("torch.where", "torch.unique", "torch.Tensor.unique"))
+def _note_tuple(event: Called, judge: Judge) -> None:
+    if isinstance(event.result, Tuple) and not event.call.partial:
+        is_where = event.callee.api == "torch.where"
+        origin = "`where` returns an index for each dimension" if is_where else "`unique` returns several results here"
+        _pairs(judge)[event.result] = _Pair(event.call.at, origin, has_fields=False)
 
 
 def _may_take_two_tensors(api: str, call: Call) -> bool:

@@ -5,6 +5,9 @@ NumPy, whose floats are float64, feeding float32 weights. So are those of pandas
 OpenCV or PIL is uint8. Under autocast only float64 and integers are reported. `torch.LongTensor(x)` and its kin cast
 a list or an array, but refuse a tensor of another dtype.
 
+`x[index] = value` casts only for a plain slice. With a tensor or a list as the index, it raises "Index put requires
+the source and destination dtypes match", also for a layer's result under autocast.
+
 `huber_loss` promotes too, but its backward pass raises "Found dtype Double but expected Float". So does that of
 `mse_loss` in torch 2.11 or earlier, though not in 2.13.
 
@@ -33,6 +36,7 @@ Cast the input. It is not marked safe, because the weights may be what should ch
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -43,14 +47,19 @@ from torchwise.library.events import Applied, Backward, Computed
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.graph import Node
 from torchwise.library.loading.tables import is_wide
+from torchwise.library.numpy.array import parts_of
+from torchwise.library.ops.op import Op
+from torchwise.library.shapes.indexing import copies
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.shape.casts import cast, wrong_dtype
+from torchwise.rules.shape.lowering import lowered, note_lowered
 from torchwise.rules.wording import callee, layer_name, operand_name, quoted, sentence
 
 RULE = Rule("TW404", "dtype-mismatch", __doc__)
 _LAST_STRICT_MSE = (2, 11)
+RULE.on(Computed)(note_lowered)
 
 
 def _mixed_losses(judge: Judge) -> dict[Node, Report]:
@@ -117,6 +126,41 @@ def _check_table(event: Applied, judge: Judge) -> Iterator[Report]:
         name, layer = sentence(operand_name(op, given)), layer_name(op)
         message = f"{name} is float64 or int64, as pandas read it, but the weights of {layer} are float32."
         yield Report(ERROR, message, op.at, [(read, "This has the table's dtype")], [cast(op, given, "float32")], read)
+
+
+@RULE.on(Applied)
+def _check_store(event: Applied, judge: Judge) -> Iterator[Report]:
+    op = event.op
+    value = (
+        op.operand("value") if op.name == "setitem" and not isinstance(op.at.statement.node, ast.AugAssign) else None
+    )
+    if value is None or op.has_failed or not _is_put(op, value.tensor):
+        return
+    target, context = op.operands[0], lowered(judge).get(value.tensor)
+    wanted, found = target.tensor.facts.dtype, value.tensor.facts.dtype
+    if wanted is None or found is None or judge.it.splits:
+        return
+    needs = f"{operand_name(op, target)} is {'a float' if wanted == dtypes.SOME_FLOAT else wanted}"
+    needs += ", and a store through an index casts nothing"
+    if dtypes.category(wanted) != dtypes.category(found) or (
+        wanted != found and dtypes.SOME_FLOAT not in (wanted, found)
+    ):
+        yield wrong_dtype(op, value, needs, "float32" if wanted == dtypes.SOME_FLOAT else wanted)
+    elif context is not None and wanted == "float32":
+        message = (
+            f"{sentence(operand_name(op, value))} has 16 bits under the autocast of {judge.line(context)}, but {needs}."
+        )
+        yield Report(WARNING, message, op.at, [(context, "Autocast starts here")], [cast(op, value, wanted)])
+
+
+def _is_put(op: Op, value: Tensor) -> bool:
+    """A single value that goes through a mask is filled in, and so cast."""
+    indices = [operand.tensor for operand in op.operands if operand.name == "index"]
+    is_single = not value.shape.has_dimensions or value.shape.count == 1
+    if is_single and any(index.facts.dtype in (None, "bool", "uint8") for index in indices):
+        return False
+    lists = (part for part in parts_of(op.call.args[1]) if not isinstance(part, Tensor))
+    return any(index.shape.has_dimensions for index in indices) or any(map(copies, lists))
 
 
 @RULE.on(Called, to_api(*(f"torch.{name}" for name in dtypes.LEGACY)))

@@ -33,43 +33,22 @@ import re
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import Plain, constant
+from torchwise.engine.scalars import constant
 from torchwise.library.events import Applied, Computed
-from torchwise.library.facts import dtypes
 from torchwise.library.ops.op import Op
-from torchwise.library.tensor import Tensor
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
-from torchwise.rules.training.autocast import gpu_autocast, lowers_to_half
+from torchwise.rules.shape.lowering import lowered, note_lowered
+from torchwise.rules.training.autocast import lowers_to_half
 from torchwise.rules.wording import operand_name, sentence
 
 RULE = Rule("TW408", "fill-overflows-half", __doc__)
 _LARGEST = 65504
 _COMPARES_DTYPE = re.compile(r"\.dtype (==|!=|is|in|not) ")
 _ABOUT_PRECISION = re.compile(r"(?i)dtype|half|16|amp|autocast|precision")
-_CASTABLE = (None, dtypes.SOME_FLOAT, "float32", "float16")
-_LOWERING = frozenset({"matmul", "bmm", "baddbmm", "mm", "einsum", "linear"})
-_KEEPING = frozenset({"mul", "div", "view", "reshape", "transpose", "permute", "squeeze", "unsqueeze", "tanh"})
-
-
-def _halved(judge: Judge) -> dict[Tensor, Place]:
-    """The tensors that an autocast has made float16, each with that autocast."""
-    return judge.recall(RULE, dict)
-
-
-@RULE.on(Computed)
-def _note_half(event: Computed, judge: Judge) -> None:
-    op = event.op
-    if "autocast" not in op.it.contexts or any(each.tensor.facts.dtype not in _CASTABLE for each in op.operands):
-        return
-    halved = _halved(judge)
-    is_alone = len(op.operands) == 1 and all(isinstance(value, Plain) for _, value in op.others)
-    if op.name in _LOWERING and (context := gpu_autocast(op)) and lowers_to_half(context):
-        halved[event.result] = context
-    elif op.name in _KEEPING and is_alone and op.operands[0].tensor in halved:
-        halved[event.result] = halved[op.operands[0].tensor]
+RULE.on(Computed)(note_lowered)
 
 
 def _asks_for_precision(at: Place) -> bool:
@@ -96,7 +75,8 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     number = constant(op.args.get("value"))
     if not isinstance(number, int | float) or not _LARGEST < abs(number) < math.inf:
         return
-    context, facts = _halved(judge).get(op.input), op.input.facts
+    context, facts = lowered(judge).get(op.input), op.input.facts
+    context = context if context and lowers_to_half(context) else None
     if (context is not None or facts.dtype == "float16") and not _asks_for_precision(op.at):
         why = f" under the autocast of {judge.line(context)}" if context else ""
         message = f"{sentence(operand_name(op, op.operands[0]))} is float16{why}, which cannot hold {number:g}."

@@ -1,8 +1,8 @@
 """A tensor is used where Python needs a plain number: in a format, in `round`, as JSON, or as a key or an index.
 
 A format such as `:.2f` works for a tensor without dimensions, but not for any other, even one of shape `(1,)`.
-`round` and `json` take no tensor at all. A dict, a set and a `Counter` tell tensors apart by identity, so a look-up
-raises `KeyError`, and equal labels are counted one by one.
+`round` and `json` take no tensor at all, and `range` only one integer. A dict, a set and a `Counter` tell tensors apart
+by identity, so a look-up raises `KeyError`, and equal labels are counted one by one.
 
 ## Bad
 
@@ -37,6 +37,7 @@ from torchwise.engine.events import Called, Formatted, LookedUp
 from torchwise.engine.place import Place
 from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Value, contents
+from torchwise.library.facts import dtypes
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Fix
@@ -103,6 +104,21 @@ def _check_round(event: Called, judge: Judge) -> Iterator[Report]:
     if isinstance(given, Tensor) and given.shape.rank is not None and _is_sure(at, written, judge):
         message = f"{sentence(quoted(written, 'this'))} is a tensor, which Python's `round` does not take."
         yield Report(ERROR, message, at, fixes=[_as_item(given, written)])
+
+
+@RULE.on(Called, to_api("builtins.range"))
+def _check_range(event: Called, judge: Judge) -> Iterator[Report]:
+    at = event.call.at
+    for position, given in enumerate(event.call.args):
+        written = syntax.argument(at, position, "") if isinstance(given, Tensor) else None
+        if not isinstance(given, Tensor) or written is None or not _is_sure(at, written, judge):
+            continue
+        name = sentence(quoted(written, "this"))
+        if any(isinstance(size, int) and size > 1 for size in given.shape.dims):
+            yield Report(ERROR, f"{name} has shape {given.shape}, but `range` needs a single number.", written)
+        elif dtypes.is_float(given.facts.dtype) and given.shape.rank == 0:
+            fix = edits.fix("Make it an integer", edits.wrap(written, "int(", ")"), safe=False)
+            yield Report(ERROR, f"{name} is a tensor of floats, but `range` needs an integer.", written, fixes=[fix])
 
 
 @RULE.on(LookedUp)

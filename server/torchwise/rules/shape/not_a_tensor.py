@@ -2,7 +2,7 @@
 
 torch raises "must be Tensor, not numpy.ndarray" or "not tuple". `nn.LSTM` and `nn.GRU` return their output together
 with their state, so they cannot simply be followed by another layer in `nn.Sequential`. An array also cannot stand
-before a tensor in `+`, `-`, `*` or `@`, or be assigned to a tensor's items.
+before a tensor in `+`, `-`, `*` or `@`, or be assigned to a tensor's items, and nor can a list.
 
 ## Bad
 
@@ -33,7 +33,8 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
-from torchwise.engine.sequences import Tuple
+from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import List, Tuple
 from torchwise.library.events import Applied
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.numpy.array import Array
@@ -64,6 +65,11 @@ def _check_store(op: Op) -> Iterator[Report]:
     if isinstance(value, Array) and value.shape.has_dimensions and source is not None:
         message = f"{sentence(quoted(source, 'the value'))} is a NumPy array, which cannot be stored in a tensor."
         yield Report(ERROR, message, op.at, [(value.dtype_at, "This gives a NumPy array")], [_convert(source)])
+    elif isinstance(value, List) and source is not None and isinstance(source.node, ast.List | ast.ListComp):
+        is_of_numbers = all(isinstance(item, Plain) for item in value.items.values)
+        if op.operands[0].tensor.facts.dtype is not None:  # otherwise the target may be an array
+            message = f"{sentence(quoted(source, 'the value'))} is a list, which cannot be stored in a tensor."
+            yield Report(ERROR, message, op.at, fixes=[_convert(source) if is_of_numbers else None])
 
 
 @RULE.on(Applied)

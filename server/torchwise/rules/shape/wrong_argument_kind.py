@@ -2,7 +2,8 @@
 
 Unlike NumPy, torch converts nothing by itself: `torch.sqrt(2)` and `torch.mean([a, b])` raise `TypeError`. `cat` and
 `stack` need one list of tensors. An LSTM's state is a pair, and a GRU's is not. A layer that was built with
-`bias=False` has `None` there, which cannot be initialised. No tensor can be made from strings or from a data frame.
+`bias=False` has `None` there, which cannot be initialised. No tensor can be made from strings, `None`, a dict, a set,
+a generator, a data frame or an array of objects.
 
 ## Bad
 
@@ -38,12 +39,14 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Plain, constant
 from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.values import Value, is_none
-from torchwise.library.events import Applied
+from torchwise.library.events import Applied, FromNumpy
 from torchwise.library.facts.dtypes import LEGACY
 from torchwise.library.loading.tables import Table
 from torchwise.library.numpy.array import Array
 from torchwise.library.tensor import Tensor
+from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
+from torchwise.rules.edits import Edits
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import as_module
@@ -63,6 +66,7 @@ STRICT_LAYERS = frozenset({
 })  # fmt: skip
 """Their input and target must be tensors. Some other losses do take a number."""
 _SIZE_POSITIONS = {"torch.full": 0, "torch.randint": 2}
+_ITERATORS = ("map", "filter", "zip", "reversed")
 _JOINS = ("torch.cat", "torch.concat", "torch.stack")
 
 
@@ -133,14 +137,53 @@ def _check_data(event: Called, judge: Judge) -> Iterator[Report]:
 @RULE.on(Called, to_api("torch.tensor", "torch.as_tensor", "torch.Tensor", *(f"torch.{name}" for name in LEGACY)))
 def _check_numbers(event: Called, judge: Judge) -> Iterator[Report]:
     call, data, written = event.call, event.call.get(0), syntax.argument(event.call.at, 0, "data")
-    if not isinstance(data, Table | Ordered) or written is None or judge.it.splits or syntax.is_probed(call.at):
+    if data is None or isinstance(data, Tensor) or written is None or judge.it.splits:
+        return
+    kind = _unreadable(data, written, judge)
+    if not (kind or isinstance(data, Table | Ordered)) or syntax.is_probed(call.at):
         return
     name, maker = sentence(quoted(written, "this")), callee(call.at, "this call")
     if isinstance(data, Table) and data.is_frame:
         fix = edits.fix("Take its array", edits.suffix(written, ".to_numpy()"), safe=True)
         yield Report(ERROR, f"{name} is a data frame, which {maker} cannot read.", written, fixes=[fix])
+    elif kind:
+        is_listable = kind in ("a set", "an iterator")
+        fix = edits.fix("Make it a list", _as_list(written, call) if is_listable else None, safe=True)
+        yield Report(ERROR, f"{name} is {kind}, which {maker} cannot read.", written, fixes=[fix])
     elif isinstance(data, Ordered) and data.items.exact and any(map(_is_text, data.items.values)):
         yield Report(ERROR, f"{name} holds strings, but {maker} needs numbers. Map each to an index first.", written)
+
+
+def _unreadable(data: Value, written: Place, judge: Judge) -> str | None:
+    """A `None` that is not written there may be a placeholder, which unseen code replaces."""
+    node = written.node
+    is_view = isinstance(node, ast.Call) and not node.args and syntax.last_name(written) in ("keys", "values")
+    if isinstance(node, ast.GeneratorExp) or (isinstance(node, ast.Call) and dotted_name(node.func) in _ITERATORS):
+        return "an iterator" if isinstance(data, Ordered) else None
+    if isinstance(node, ast.Set | ast.SetComp):
+        return "a set"
+    if is_view and isinstance(data, Ordered):
+        return "an iterator"
+    if isinstance(node, ast.List | ast.Tuple) and any(getattr(item, "value", 0) is None for item in node.elts):
+        return "a list with `None` in it"
+    if isinstance(data, Dict) and not judge.it.is_assuming:
+        return "a dict"
+    return "a string" if _is_text(data) and not judge.it.is_assuming else None
+
+
+def _as_list(written: Place, call: Call) -> Edits | None:
+    shares_parentheses = edits.end(written) == edits.end(call.at)
+    return edits.wrap(written, "(list", ")") if shares_parentheses else edits.wrap(written, "list(", ")")
+
+
+@RULE.on(FromNumpy)
+def _check_elements(event: FromNumpy, judge: Judge) -> Iterator[Report]:
+    array, call = event.array, event.call
+    if array.holds and not judge.it.splits and not syntax.is_probed(call.at):
+        message = (
+            f"{sentence(quoted(call.source(array), 'this array'))} holds {array.holds}, but a tensor needs numbers."
+        )
+        yield Report(ERROR, message, call.at, [(array.dtype_at, f"It gets {array.holds} here")])
 
 
 def _is_text(value: Value) -> bool:
@@ -174,9 +217,7 @@ def _check_list(event: Called, judge: Judge) -> Iterator[Report]:
     name, nodes = sentence(callee(call.at, "this call")), getattr(written.node, "elts", ())
     is_tensor = isinstance(given, Tensor) and given.shape.rank is not None and not judge.it.is_assuming
     if isinstance(written.node, ast.GeneratorExp):
-        shares_parentheses = edits.end(written) == edits.end(call.at)
-        changes = edits.wrap(written, "(list", ")") if shares_parentheses else edits.wrap(written, "list(", ")")
-        fix = edits.fix("Make it a list", changes, safe=True)
+        fix = edits.fix("Make it a list", _as_list(written, call), safe=True)
         yield Report(ERROR, f"{name} needs a list, and takes no generator.", call.at, fixes=[fix], is_intrinsic=True)
     elif is_tensor or _has_two_tensors(call):
         yield Report(ERROR, f"{name} needs one list of tensors, not a tensor.", call.at, fixes=[_listed(call)])

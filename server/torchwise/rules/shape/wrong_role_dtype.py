@@ -1,7 +1,8 @@
 """A target, an index or a mask has a dtype that its role does not allow.
 
 Class labels must be int64, indices must be integers, masks must be bool, and `mean` needs floats. `torch.Tensor([0,
-2])` gives float32, and NumPy's integers may be int32.
+2])` gives float32, and NumPy's integers may be int32. Many other ops refuse some dtype: `-` takes no bool,
+`randn_like` no integers, and `inverse` no half precision.
 
 ## Bad
 
@@ -34,14 +35,16 @@ from itertools import product
 from typing import NamedTuple
 
 from torchwise.engine.events import Called
+from torchwise.library import process
 from torchwise.library.events import Applied, FlagSet
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.shape import Shape
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
-from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, about, to_api
 from torchwise.rules.shape.casts import wrong_dtype
+from torchwise.rules.wording import callee, layer_name, sentence
 
 RULE = Rule("TW405", "wrong-role-dtype", __doc__)
 _FLOATS = (*dtypes.FLOATS, dtypes.SOME_FLOAT)
@@ -50,6 +53,14 @@ _NEED_FLOATS = (
     "cross_entropy", "nll_loss", "binary_cross_entropy_with_logits", "softmax", "log_softmax", "mean", "std", "var",
     "norm", "gelu", "silu", "elu", "leaky_relu", "layer_norm", "group_norm", "uniform", "normal",
     *(f"batch_norm{rank}d" for rank in (1, 2, 3)),
+)  # fmt: skip
+_ATTENDING = (
+    "scaled_dot_product_attention", "multiheadattention", "transformer", "transformerencoderlayer",
+    "transformerdecoderlayer", "transformerencoder", "transformerdecoder",
+)  # fmt: skip
+_ATTENTION_MASKS = (
+    "attn_mask", "key_padding_mask", "mask",
+    *(f"{side}_{kind}" for side in ("src", "tgt", "memory") for kind in ("mask", "key_padding_mask")),
 )  # fmt: skip
 
 
@@ -83,6 +94,9 @@ ROLES = {
     ("binary_cross_entropy_with_logits", "target"): _FLOAT,
     **_roles(("argmax", "argmin"), ["input"], Role(_NUMBER.allowed, "this takes no bool", "int64")),
     ("interpolate", "input"): Role((*_FLOATS, "uint8"), "resizing needs floats", "float32"),
+    **_roles(("take", "take_along_dim"), ["index", "indices"], Role(("int64",), "this index must be int64", "int64")),
+    ("repeat_interleave", "repeats"): Role(_INDICES, "counts must be int64 or int32", "int64"),
+    **_roles(_ATTENDING, _ATTENTION_MASKS, Role(("bool", *_FLOATS), "this mask must be bool or a float", "bool")),
     ("one_hot", "input"): Role(("int64",), "`one_hot` needs int64", "int64"),
     ("where", "condition"): Role(("bool", "uint8"), "a condition must be bool", "bool"),
 }
@@ -92,11 +106,27 @@ ROLES = {
 def _check(event: Applied, judge: Judge) -> Iterator[Report]:
     op = event.op
     for operand in op.operands:
-        role, dtype = ROLES.get((op.name, operand.name)), operand.tensor.facts.dtype
+        dtype = operand.tensor.facts.dtype
+        role = ROLES.get((op.name, operand.name)) or (_measured_role(op, operand) if dtype else None)
         if role is not None and dtype is not None and dtype not in role.allowed and not _is_excused(op, operand):
             op.has_failed = True
             report = wrong_dtype(op, operand, role.needs, role.cast)
             yield replace(report, severity=WARNING) if _may_be_one_sample(op, operand) else report
+
+
+def _measured_role(op: Op, operand: Operand) -> Role | None:
+    """What the table says, where there are no better words for it."""
+    row, dtype = op.row, operand.tensor.facts.dtype
+    refused = next((names for name, *names in row.refuses if name == operand.name), ()) if row else ()
+    if dtype not in refused and not (dtype == dtypes.SOME_FLOAT and "float32" in refused):
+        return None
+    is_cast = dtype in ("float16", "bfloat16") and process.is_autocast(op.it)
+    if is_cast or op.it.splits or syntax.is_probed(op.at):
+        return None
+    wanted = next(name for name in ("float32", "int64", "bool") if name not in refused)
+    needs = "floats" if wanted == "float32" else "integers" if "int32" not in refused else wanted
+    is_kind = "int64" in refused and not dtypes.is_float(dtype) or wanted != "float32"
+    return Role((), f"{layer_name(op)} needs {needs}" if is_kind else f"{layer_name(op)} takes no {dtype}", wanted)
 
 
 def _may_be_one_sample(op: Op, target: Operand) -> bool:
@@ -125,6 +155,18 @@ def _may_be_soft(op: Op, target: Shape) -> bool:
     scores = op.tensor("input")
     rank = scores.shape.rank if scores else None
     return target.rank in (None, rank) or (rank is None and target.rank != 1)
+
+
+@RULE.on(Called, to_api("torch.rand_like", "torch.randn_like"))
+def _integer_noise(event: Called, judge: Judge) -> Iterator[Report]:
+    noise, at = event.result, event.call.at
+    if isinstance(noise, Tensor) and dtypes.is_integral(noise.facts.dtype) and not judge.it.splits:
+        torch = syntax.spelling(at, "torch")
+        fix = edits.fix(
+            "Draw float32", edits.set_keyword(at, "dtype", f"{torch}.float32") if torch else None, safe=True
+        )
+        message = f"{sentence(callee(at, 'this call'))} draws only floats, but this would be {noise.facts.dtype}."
+        yield Report(ERROR, message, at, fixes=[fix])
 
 
 @RULE.on(Called, about(Tensor))

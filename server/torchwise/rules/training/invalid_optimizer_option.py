@@ -1,8 +1,9 @@
 """An optimizer gets an option that it refuses, or lacks one that it needs.
 
-A learning rate that is read from a command line or a YAML file is easily a string. `betas` is a pair, Nesterov
-momentum needs a `momentum`, and `LBFGS` evaluates the loss itself, so its `step` needs a closure. Adam and most
-others refuse the gradient of an embedding with `sparse=True`. That is a warning, as a tied layer can make it dense.
+A learning rate that is read from a command line or a YAML file is easily a string. `betas` is a pair, and since torch
+2.6 Adam takes no integer in it, such as the 0 of many GANs. Nesterov momentum needs a `momentum`, and `LBFGS`
+evaluates the loss itself, so its `step` needs a closure. Adam and most others refuse the gradient of an embedding with
+`sparse=True`. That is a warning, as a tied layer can make it dense.
 
 ## Bad
 
@@ -22,8 +23,8 @@ optimizer = torch.optim.SGD(torch.nn.Linear(4, 2).parameters(), lr=0.1, momentum
 
 ## Fix
 
-A string is converted with `float`, which is safe because the call could only raise before. Only the author can choose
-the other values.
+A string or an integer is made a float, which is safe because the call could only raise before. Only the author can
+choose the other values.
 """
 
 from __future__ import annotations
@@ -35,6 +36,9 @@ from torchwise.engine.events import Called
 from torchwise.engine.heap import entries
 from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import Const, Plain, constant
+from torchwise.engine.sequences import Ordered
+from torchwise.library.api.changes import FLOAT_BETAS
+from torchwise.library.api.version import spell, torch_version
 from torchwise.library.optim import HELD, OPTIMIZER
 from torchwise.library.tensor import HAS_GRAD
 from torchwise.library.training.events import ParametersGiven
@@ -45,6 +49,7 @@ from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW629", "invalid-optimizer-option", __doc__)
 ONLY_DENSE = frozenset({"Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Adadelta", "ASGD", "Rprop"})
+_FLOAT_BETAS = ("torch.optim.Adam", "torch.optim.AdamW")
 
 
 def _problem(api: str, call: Call) -> str | None:
@@ -73,6 +78,28 @@ def _check_options(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
             yield Report(ERROR, message, written, fixes=[fix])
     if problem := _problem(str(api), call):
         yield Report(ERROR, problem, call.at)
+
+
+@RULE.on(ParametersGiven)
+def _check_betas(event: ParametersGiven, judge: Judge) -> Iterator[Report]:
+    call, betas = event.call, event.call.get(3, "betas")
+    if event.is_group or event.optimizer.cls.api not in _FLOAT_BETAS or not isinstance(betas, Ordered):
+        return
+    written = call.source(betas)
+    nodes = getattr(written and written.node, "elts", ())
+    if written is None or torch_version(judge.it) < FLOAT_BETAS or judge.it.splits or syntax.is_probed(call.at):
+        return
+    for position, beta in enumerate(betas.items.values):
+        if type(constant(beta)) is int:
+            place = written.to(nodes[position]) if len(nodes) == len(betas.items.values) else None
+            is_literal = place is not None and place.text.isdecimal()
+            changes = place and (
+                edits.replace(place, f"{place.text}.0") if is_literal else edits.wrap(place, "float(", ")")
+            )
+            message = (
+                f"Since torch {spell(FLOAT_BETAS)}, both `betas` must be floats, but {constant(beta)} is an integer."
+            )
+            yield Report(ERROR, message, place or written, fixes=[edits.fix("Make it a float", changes, safe=True)])
 
 
 @RULE.on(Called, named("step"))
