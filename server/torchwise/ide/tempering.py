@@ -31,7 +31,8 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         return False
     if (rule.code.startswith(_SHAPE_FAMILY) or rule.name in _ABOUT_KINDS) and it.is_sifting:
         return False
-    if report.severity is WARNING and rule.code.startswith(DEVICE_FAMILY) and _only_passes_through(it, report):
+    is_about_devices = rule.code.startswith(DEVICE_FAMILY)
+    if report.severity is WARNING and is_about_devices and (_only_passes_through(it, report) or _exports_itself(it)):
         report.severity = INFORMATION
     if report.severity is ERROR and (caught or it.entry is not None or it.splits or it.is_dispatching):
         report.severity = WARNING
@@ -44,7 +45,7 @@ def temper(it: Interpreter, rule: Rule, report: Report) -> bool:
         report.severity = max(report.severity, INFORMATION if is_unrelated else WARNING, key=lambda level: level.rank)
     if report.severity is WARNING and _lies_elsewhere(it, report):
         report.severity = INFORMATION
-    if report.severity is WARNING and not rule.code.startswith(DEVICE_FAMILY) and _is_behind_an_option(it, report):
+    if report.severity is WARNING and not is_about_devices and _is_behind_an_option(it, report):
         report.severity = INFORMATION
     called = [frame.called_at for frame in it.frames if frame.called_at and isinstance(frame.called_at.node, ast.Call)]
     reached = ((place, f"Reached through {callee(place, 'this call')}") for place in called[:-3:-1])
@@ -95,6 +96,11 @@ def _is_behind_an_option(it: Interpreter, report: Report) -> bool:
 def _only_passes_through(it: Interpreter, report: Report) -> bool:
     """Whether this file, which is no model's, only hands its tensors to the code that makes and meets the stray one."""
     return SETTLED not in it.memo and it.file not in (report.at.file, (report.cause or report.at).file)
+
+
+def _exports_itself(it: Interpreter) -> bool:
+    """A model whose method makes samples for ONNX is exported from the CPU."""
+    return SETTLED in it.memo and it.entry is not None and "onnx.export(" in Place(it.file, it.entry).text
 
 
 def _is_deep_in_other_files(it: Interpreter) -> bool:

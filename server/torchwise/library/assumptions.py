@@ -19,7 +19,7 @@ from torchwise.library.devices import DeviceValue, OnceCpu, device_of, note_devi
 from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType, is_float
-from torchwise.library.hints import Hint, hint, made_from, prove, set_hint, stand_in
+from torchwise.library.hints import Hint, hint, is_plain, made_from, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
@@ -133,14 +133,14 @@ class TorchAssumptions:
         if isinstance(other, Symbolic) and _batch_meets_output(hints, operator):
             return prove(it, value).operate(it, operator, prove(it, other), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
-        is_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
+        are_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
         if operator in ("neg", "invert"):
             made_from(it, result, value, lambda tensor: tensor.unary(it, operator, at))
         elif type(constant(other)) in (int, float) and (is_mask or operator in _SCALINGS):  # on either side
             made_from(it, result, value, lambda tensor: tensor.operate(it, operator, other, False, at) or result)
         has_graph = operator in _DIFFERENTIABLE and process.grad_mode(it) and any(map(_is_from_input, hints))
         known = Hint(
-            leader.device, leader.is_array, is_plain=is_plain, is_mask=is_mask, tracked="input" if has_graph else ""
+            leader.device, leader.is_array, is_plain=are_plain, is_mask=is_mask, tracked="input" if has_graph else ""
         )
         return set_hint(it, result, known)
 
@@ -184,6 +184,8 @@ class TorchAssumptions:
             if known.device is UNKNOWN and stays_placed(it, first, later.step[1:]):
                 known = known._replace(device=first.facts.device)
             set_hint(it, later, known)
+        elif isinstance(later, Symbolic) and is_plain(it, first):
+            set_hint(it, later, hint(it, later)._replace(was_plain=True))
 
     def forgotten(self, it: Interpreter, name: str, value: Value) -> Value:
         return OnceCpu() if name.endswith("device") and device_of(it, value).is_cpu else Unknown()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ from torchwise.library.tensor import Facts, Tensor
 _PARTS = ("unpack", "[]")
 _SETTINGS = frozenset({"args", "cfg", "config", "hparams", "opt", "options", "opts"})
 """What an argument of such a name holds is on no device."""
+_RESULTS = re.compile(r"(?:out(?:put)?|pred(?:iction)?|result)s?")
+"""An argument of such a name comes from a model, and not from a loader."""
 _OUTPUTS = (".logits", ".last_hidden_state", ".pooler_output")
 
 
@@ -41,6 +44,8 @@ class Hint(NamedTuple):
     """It is the input of a module's `forward`."""
     was_tensor: bool = False
     """It is an attribute that `__init__` made a tensor."""
+    was_plain: bool = False
+    """It is an attribute that `__init__` made a number or the like."""
     tracked: str = ""
     """`input` or `weights`, if an unknown layer computed it from those and they may require grad."""
     is_mask: bool = False
@@ -74,7 +79,7 @@ def note_loaded(it: Interpreter, moved: Symbolic) -> None:
     while part.step == "()" and part.parent and part.parent.parent and part.parent.step.startswith("."):
         part = part.parent.parent  # `images.float().to(device)`
     batch = part.parent
-    if batch is None or part.step not in _PARTS:
+    if batch is None or part.step not in _PARTS or _RESULTS.fullmatch(batch.root.label):
         return
     index = getattr(part.at.node, "slice", None)
     if isinstance(index, ast.Slice) or (index and batch.step.startswith(".") and not isinstance(index, ast.Constant)):

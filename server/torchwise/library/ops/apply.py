@@ -179,6 +179,7 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
     takes_no_numbers = row.device == "strict" or "loss" in api
     maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
     is_spread = is_operator and any(map(_is_shaped_to_broadcast, call.args))
+    is_spread = is_spread and not any(isinstance(side, Symbolic) and hint(it, side).was_plain for side in call.args)
     for position, name in enumerate(row.tensors):
         if name in args and name != "out":
             is_required = starts_with_tensor if position == 0 else takes_no_numbers and name not in maybe_numbers

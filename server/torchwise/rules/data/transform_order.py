@@ -116,6 +116,8 @@ def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
 @RULE.on(Transforming)
 def _applied(event: Transforming, judge: Judge) -> Iterator[Report]:
     step, at = event.transform, event.transform.built.at
+    if getattr(event.image, "at", None) == event.at:
+        return  # a loop over steps that we do not know exactly tries each of them twice
     problem, remedy = _problem(step, event.image)
     if problem is not None and step not in judge.recall(RULE, set[Transform]):
         notes = [(event.at, "It is applied here"), (getattr(event.image, "at", None), "The image comes from here")]

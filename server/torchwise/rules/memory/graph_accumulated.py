@@ -105,10 +105,12 @@ def _long_loop(judge: Judge) -> Loop | None:
 
 
 def _is_within_one_step(inner: Place, outer: Place) -> bool:
-    """Whether a loop counts the few backward passes that make up one step of the optimizer."""
+    """Whether a loop counts the few backward passes that make up one step, or the few steps for one batch."""
     if not isinstance(inner.node, ast.For) or syntax.last_name(inner.to(inner.node.iter)) != "range":
         return False
     text = inner.text
+    if isinstance(outer.node, ast.For) and "loader" in ast.unparse(outer.node.iter).lower():
+        return ".backward(" in text
     return ".backward(" in text and ".step(" not in text and ".step(" in outer.text
 
 

@@ -48,6 +48,7 @@ from torchwise.engine.scalars import TRUE
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.members import MODULE, MODULE_CLASS
 from torchwise.library.tensor import Tensor
+from torchwise.project.reads import project_matches
 from torchwise.rules import edits, statements
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import ERROR, Judge, Report, Rule
@@ -55,6 +56,8 @@ from torchwise.rules.surroundings import as_module, kind_of, own_module
 
 RULE = Rule("TW501", "missing-super-init", __doc__)
 _ENDS = "The constructor ends"
+_MIXED_IN = r"(?m)^[ \t]*class \w+\((?:[^)]*\b{0},\s*[\w.]+\s*[,)]|[^)]*,\s*(?:\w+\.)*{0}\b)"
+"""A class with a second base may have run that one's constructor first."""
 _READY = ("base initialised",)
 _REGISTERING = frozenset(f"{MODULE}.{name}" for name in ("register_buffer", "register_parameter", "add_module"))
 
@@ -118,6 +121,8 @@ def _report(judge: Judge, module: Instance, at: Place, what: str) -> Iterator[Re
     if constructor is None or _READY in module.fields or OPEN in module.fields or module.cls.is_opaque:
         return
     if module.cls.lookup(judge.it, "__setattr__") or judge.it.is_exhausted:
+        return
+    if module.stand_in is not None and judge.it.reads.ask(project_matches, _MIXED_IN.format(module.cls.name)):
         return
     del _constructors(judge)[module]
     header = Place(constructor.file, constructor.node, at.via)
