@@ -19,6 +19,8 @@ WITHOUT_HALVES = re.compile(
 )
 # A card has run these with integers, which `op_db` does not declare.
 _MORE_ON_CUDA = re.compile(r"(?i)unpool")
+# These take a dtype with some options or layouts, and refuse it with others.
+_IN_SOME_CALLS = re.compile(r"index_reduce_? (?:input|source)|(?:convolution |in_proj_)bias")
 _ABOUT_TYPES = re.compile(r"(?i)not implemented for|type|floating|integ|bool|precision|long")
 
 
@@ -32,7 +34,7 @@ def refused(name: str, function: Any, group: list[Call]) -> dict[str, list[str]]
         if not all(is_plain(tensor) and not tensor.is_complex() for tensor in given):
             continue
         is_data = any(parameter in forward.data_params(sample) for sample in having)
-        if is_data and _MORE_ON_CUDA.search(name):
+        if (is_data and _MORE_ON_CUDA.search(name)) or _IN_SOME_CALLS.search(f"{name} {parameter}"):
             continue
         dtypes = [*INTEGRAL, *FLOATS] if not any(tensor.is_floating_point() for tensor in given) else [*INTEGRAL]
         dtypes += HALVES if WITHOUT_HALVES.search(name) else ()

@@ -4,10 +4,12 @@
 """
 
 import copy
+import itertools
 import os
 import random
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -27,6 +29,7 @@ pytestmark = [
 
 SEED = int(os.environ.get("TABLE_SEED", "1"))
 CALLS = 30
+NOT_ON_CUDA = "mkldnn|qparams|fractional"
 OPERATORS = "add sub mul div floor_divide remainder pow neg bitwise_and bitwise_or bitwise_xor bitwise_not eq lt"
 EVERYDAY = {
     "torch.Tensor": f"{OPERATORS} {OPERATORS.replace(' ', '_ ')}_ matmul view reshape sum max clamp masked_fill_",
@@ -193,7 +196,7 @@ def test_rows_hold(name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", chosen_names())
 def test_rows_hold_on_a_gpu(name):
-    if re.search("mkldnn|qparams|fractional", name):
+    if re.search(NOT_ON_CUDA, name):
         pytest.skip("on CUDA, its samples raise or crash")
     try:
         check_rows(name, "cpu")
@@ -203,6 +206,35 @@ def test_rows_hold_on_a_gpu(name):
     torch.cuda.synchronize()
     if not checked:
         pytest.skip("CUDA takes none of its samples")
+
+
+def taken_after_all(name, device):
+    """The dtypes that a row says are refused, and with which one of its calls runs."""
+    taken = set()
+    for row, sample in fresh_calls(name, random.Random(f"{name}{SEED}")):
+        if attempt(name, sample) is None:
+            continue
+        layer = None if sample.layer is None else copy.deepcopy(sample.layer).to(device)
+        placed = replace(sample, layer=layer).map(lambda _, tensor: tensor.to(device))
+        given = placed.tensors() if all(t.numel() for found in sample.tensors().values() for t in found) else {}
+        for parameter, *refused in (entry for entry in row.refuses if entry[0] in given):
+            alike = [key for key, found in given.items() if found[0].dtype == given[parameter][0].dtype]
+            for dtype, names in itertools.product(refused, ([parameter], alike)):
+                if attempt(name, placed.map(partial(cast_if_named, names, getattr(torch, dtype)))):
+                    taken.add((parameter, dtype))
+    return taken
+
+
+def cast_if_named(names, dtype, name, tensor):
+    return tensor.to(dtype) if name in names else tensor
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", [name for name in chosen_names() if any(row.refuses for row in table.rows(name))])
+def test_refused_dtypes_raise(name, device):
+    if device == "cuda" and re.search(NOT_ON_CUDA, name):
+        pytest.skip("on CUDA, its samples raise or crash")
+    assert not taken_after_all(name, device)
 
 
 @pytest.mark.parametrize("space", catalog.NAMESPACES)
