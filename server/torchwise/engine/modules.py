@@ -16,6 +16,7 @@ from torchwise.engine.scalars import Const
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Unknown, Value
 from torchwise.project import reads
+from torchwise.project.assignments import assignment
 from torchwise.project.bindings import bound_name
 from torchwise.project.module import ModuleFile
 
@@ -167,6 +168,8 @@ class ModuleScope(Scope):
         scope = _TopLevel(self)
         it.run_detached(file, scope, statements)
         value: Value | None = scope.fields.get(name)
+        if value is not None and it.registry.assumptions.may_move(value) and _is_replaced(statements, name):
+            return Unknown()  # a function may have run while an earlier model or tensor had the name
         is_data = value is not None and not all(isinstance(node, _DEFINITIONS) for node in statements)
         if (
             value is not None
@@ -180,6 +183,12 @@ class ModuleScope(Scope):
 
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+
+
+def _is_replaced(statements: Iterable[ast.stmt], name: str) -> bool:
+    """Whether several plain assignments give it values that owe nothing to each other."""
+    values = (store.value for statement in statements if (store := assignment(statement)))
+    return sum(all(getattr(node, "id", "") != name for node in ast.walk(value)) for value in values) > 1
 
 
 def _repeats(statement: ast.stmt) -> bool:

@@ -143,8 +143,9 @@ class Callers:
 
 @wide
 def _users(project: Project, path: Path, name: str) -> tuple[Path, ...]:
-    """The other files that import this one and hold the name."""
-    return tuple(user for user in project.index.files_naming(name) if project.index.imports(user, path))
+    """The other files that import this one and hold the name. Nothing imports a notebook."""
+    naming = () if path.suffix == ".ipynb" else project.index.files_naming(name)
+    return tuple(user for user in naming if project.index.imports(user, path))
 
 
 def _known_as(entry: Entry) -> str:

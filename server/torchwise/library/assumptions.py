@@ -17,7 +17,7 @@ from torchwise.engine.values import Unknown, Value, is_none, leaves
 from torchwise.library import autograd, process, table
 from torchwise.library.devices import DeviceValue, OnceCpu, device_of, note_device_test
 from torchwise.library.events import Escaped, Returned
-from torchwise.library.facts.device import OPTIONAL, UNKNOWN, Device, How, Origin
+from torchwise.library.facts.device import CPU, OPTIONAL, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType, is_float
 from torchwise.library.hints import Hint, hint, is_plain, made_from, prove, set_hint, stand_in
 from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
@@ -35,7 +35,7 @@ from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.changes import unsettle_members
 from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
-from torchwise.library.unseen.parameters import parameter_value, uses_torch
+from torchwise.library.unseen.parameters import is_lightning_module, parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project.index import is_test
@@ -64,7 +64,8 @@ class TorchAssumptions:
         known = hint(it, value)
         if name == "device":
             if isinstance(value.at.node, ast.ClassDef) and "constructors" not in it.memo:
-                return DeviceValue(UNKNOWN)  # a base that tracks the device starts out on the CPU
+                # A base that tracks the device starts out on the CPU.
+                return DeviceValue(CPU if is_lightning_module(it.frame.receiver) else UNKNOWN)
             is_put_on_cpu = known.device.is_cpu and known.device.how is How.PLACED
             if (
                 known.is_array

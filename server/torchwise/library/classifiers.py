@@ -16,7 +16,7 @@ from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import TRUE, Slice, constant
-from torchwise.engine.sequences import List
+from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.library import autograd, process, table
@@ -218,10 +218,19 @@ def _check_images(it: Interpreter, network: Instance, call: Call, images: Tensor
         it.emit(Applied(op))
 
 
+def _gives_both_outputs(network: Instance) -> bool:
+    is_as_built = network.fields.keys().isdisjoint((OPEN, "aux_logits", "AuxLogits"))
+    is_plain = is_as_built and not re.search(r"aux_logits(?!=True)|\*\*", network.at.code)
+    return is_plain and constant(network.fields.get("training")) is True
+
+
 @method("forward", owner=NETWORK)
 def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     images, design = as_tensor(it, call.arg(1, "x")), design_of(network)
     device = meet_weights(it, network, call, images)
+    if design is not None and design.name == "inception_v3" and _gives_both_outputs(network):
+        outputs = [unknown_tensor(call.at, device=device, shape=Shape.of_rank(2)) for _ in range(2)]
+        return Tuple(outputs, ["logits", "aux_logits"])
     if design is not None and design.name in _MAY_GIVE_TUPLES:
         return result_on(it, network, call.at, device)
     if images is None or design is None or not _is_stock(network):

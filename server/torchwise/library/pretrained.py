@@ -1,4 +1,4 @@
-"""The models and tokenizers that Hugging Face's `transformers` loads, as far as their devices go.
+"""The models and tokenizers that Hugging Face's `transformers` loads or builds, as far as their devices go.
 
 Only a model's first input has to be beside its weights. `generate`, labels and masks are moved by some releases.
 """
@@ -37,6 +37,7 @@ from torchwise.library.tensor import Tensor, unknown_tensor
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
 _MODELS = re.compile(r"transformers\.(?!TF|Flax)(?:\w*Model|\w+For[A-Z]\w+)\.from_pretrained")
+_FROM_CONFIG = re.compile(r"transformers\.(?!TF|Flax|\w*PreTrained)(?:\w*Model|\w+For[A-Z][a-z]\w+)(?:\.from_config)?")
 _TOKENIZERS = re.compile(r"transformers\.\w+Tokenizer(?:Fast)?\.from_pretrained")
 _PLACING = re.compile(r"device|load_in_|quantization|tp_|distributed|offload|trust_remote_code")
 """Options that put the weights on devices, with hooks that move the inputs, or that bring unknown code."""
@@ -56,6 +57,15 @@ def _load_model(it: Interpreter, call: Call) -> Value:
     return model
 
 
+def _build_model(it: Interpreter, call: Call) -> Value:
+    """One that is given more than a configuration may be made of other models."""
+    if call.partial or len(call.values()) != 1 or call.get(0, "config") is None:
+        return it.unknown_call(call)
+    model = opaque_network(it, call, PRETRAINED)
+    it.heap.write(model, OPEN, TRUE)
+    return model
+
+
 @method("__getattr__", owner=PRETRAINED)
 def _part(it: Interpreter, model: Instance, call: Call) -> Value:
     name, weights = constant(call.arg(1)), model.fields[ALL_WEIGHTS]
@@ -71,7 +81,7 @@ doubt_when_walked(PRETRAINED)
 
 @method("forward", owner=PRETRAINED)
 def _forward(it: Interpreter, model: Instance, call: Call) -> Value:
-    first = as_tensor(it, call.get(1, "input_ids", "pixel_values"), is_required=False)
+    first = as_tensor(it, call.get(1, "input_ids", "pixel_values", "inputs_embeds"), is_required=False)
     output = result_on(it, model, call.at, meet_weights(it, model, call, first))
     it.memo[stand_in(it, output), PRETRAINED] = model
     return output
@@ -104,7 +114,7 @@ def _encoding(it: Interpreter, call: Call) -> Value:
     ids = _token_ids(it, call)
     if not isinstance(ids, Tensor):
         return ids
-    return _Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
+    return Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
 
 
 def _token_ids(it: Interpreter, call: Call) -> Value:
@@ -114,7 +124,7 @@ def _token_ids(it: Interpreter, call: Call) -> Value:
     return unknown_tensor(call.at, device=device, shape=Shape.unknown(True), grad=graph.NO_GRAD)
 
 
-class _Encoding(Dict):
+class Encoding(Dict):
     """A dict whose items are also attributes, and which `to` moves in place."""
 
     types = None  # type: ignore[assignment]  # it is a `UserDict`
@@ -153,6 +163,8 @@ def _moved(it: Interpreter, value: Value, call: Call) -> Value:
 def _by_name(name: str) -> Model | None:
     if _TOKENIZERS.fullmatch(name):
         return lambda it, call: _Tokenizer()
+    if _FROM_CONFIG.fullmatch(name) and "Collator" not in name:
+        return _build_model
     return _load_model if _MODELS.fullmatch(name) else None
 
 

@@ -9,7 +9,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.scalars import TRUE, constant
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts import graph
-from torchwise.library.facts.device import How
+from torchwise.library.facts.device import UNKNOWN, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
@@ -22,11 +22,12 @@ from torchwise.library.networks import (
     result_on,
 )
 from torchwise.library.nn.members import MODULE_CLASS, Stored
+from torchwise.library.ops.apply import combine
 from torchwise.library.ops.factories import device_for
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_tensor
 
-MODEL, WITH_BUFFERS = "ready_made.Model", "ready_made.Transform"
+MODEL, WITH_BUFFERS, _METRIC = "ready_made.Model", "ready_made.Transform", "ready_made.Metric"
 _SEGMENTERS = ("Unet", "UnetPlusPlus", "FPN", "PSPNet", "DeepLabV3", "DeepLabV3Plus", "Linknet", "MAnet", "PAN")
 _AUDIO = (
     "Spectrogram", "MelSpectrogram", "MFCC", "LFCC", "MelScale", "InverseMelScale", "GriffinLim", "SpectralCentroid",
@@ -42,6 +43,7 @@ _HARMLESS = frozenset({"compute", "reset", "default_cfg", "pretrained_cfg", "num
 
 for _api in (MODEL, WITH_BUFFERS):
     REGISTRY.classes[_api] = NativeClass(_api, MODULE_CLASS)
+REGISTRY.classes[_METRIC] = NativeClass(_METRIC, REGISTRY.classes[WITH_BUFFERS])
 
 
 def _build(it: Interpreter, call: Call, cls: str) -> Instance:
@@ -56,15 +58,17 @@ def _model(it: Interpreter, call: Call) -> Value:
     return it.unknown_call(call) if call.partial or "device" in call.kwargs else _build(it, call, MODEL)
 
 
-@function(*(f"torchaudio.transforms.{name}" for name in _AUDIO))
-def _transform(it: Interpreter, call: Call) -> Value:
+def _transform(it: Interpreter, call: Call, cls: str = WITH_BUFFERS) -> Value:
     """A window that a function of the caller's makes may be anywhere."""
     if call.partial or not call.kwargs.keys().isdisjoint({"window_fn", "wkwargs", "melkwargs", "speckwargs"}):
         return it.unknown_call(call)
-    module = _build(it, call, WITH_BUFFERS)
+    module = _build(it, call, cls)
     it.heap.write(module, ALL_WEIGHTS, Tensor(module.fields[ALL_WEIGHTS].facts.but(grad=graph.UNKNOWN), call.at))
     it.heap.write(module, ("stored", ALL_WEIGHTS), Stored(call.at, is_buffer=True))
     return module
+
+
+function(*(f"torchaudio.transforms.{name}" for name in _AUDIO))(_transform)
 
 
 @function("torchaudio.transforms.Resample")
@@ -77,7 +81,7 @@ def _resampler(it: Interpreter, call: Call) -> Value:
 
 @function(*_METRICS)
 def _metric(it: Interpreter, call: Call) -> Value:
-    return it.unknown_call(call) if "multidim_average" in call.kwargs else _transform(it, call)
+    return it.unknown_call(call) if "multidim_average" in call.kwargs else _transform(it, call, _METRIC)
 
 
 @function(*(f"torchaudio.functional.{name}" for name in ("create_dct", "melscale_fbanks", "linear_fbanks")))
@@ -87,8 +91,18 @@ def _filters(it: Interpreter, call: Call) -> Value:
 
 
 def _forward(it: Interpreter, module: Instance, call: Call) -> Value:
-    first = as_tensor(it, call.get(1, "x", "waveform", "preds"))
+    first = as_tensor(it, call.get(1, "x", "waveform"))
     return result_on(it, module, call.at, meet_weights(it, module, call, first))
+
+
+@method("forward", "update", owner=_METRIC)
+def _score(it: Interpreter, metric: Instance, call: Call) -> Value:
+    """Totals on a GPU often take sums from the CPU, as those have no dimensions."""
+    scores = combine(it, "update", call.without_receiver(), ("preds", "target"))
+    given = as_tensor(it, call.get(1, "preds"))
+    if given is None or given.facts.device.is_cpu or scores.facts.device is UNKNOWN:
+        return Unknown()
+    return result_on(it, metric, call.at, meet_weights(it, metric, call, given))
 
 
 def _part(it: Interpreter, module: Instance, call: Call) -> Value:
@@ -97,8 +111,7 @@ def _part(it: Interpreter, module: Instance, call: Call) -> Value:
     return Unknown()
 
 
-method("forward", owner=MODEL)(_forward)
-method("forward", "update", owner=WITH_BUFFERS)(_forward)
 for _api in (MODEL, WITH_BUFFERS):
+    method("forward", owner=_api)(_forward)
     method("__getattr__", owner=_api)(_part)
     doubt_when_walked(_api)

@@ -18,6 +18,7 @@ from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Unknown, Value, is_none
 from torchwise.library.classifiers import classifier_model
 from torchwise.library.data import DATASET_CLASS
+from torchwise.library.detectors import detector_model
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, How, Origin
 from torchwise.library.facts.shape import Shape
@@ -44,6 +45,7 @@ _LENGTHS = {
 }
 """Of the parts for training and for testing."""
 _LENGTH = ("length",)
+_OVERLAPS = ("generalized", "complete", "distance")
 
 
 def _init_dataset(it: Interpreter, dataset: Instance, call: Call) -> Value:
@@ -103,10 +105,16 @@ def _grid(it: Interpreter, call: Call) -> Value:
     return unknown_tensor(call.at, device=images.facts.device, shape=Shape((channels, fresh(least=1), fresh(least=1))))
 
 
-for _name in ("box_iou", "generalized_box_iou"):
+def _compare(name: str, parameters: tuple[str, str], it: Interpreter, call: Call) -> Value:
+    result = combine(it, name, call, parameters)
+    return Tensor(result.facts.but(shape=Shape.unknown()), call.at) if name.endswith("_loss") else result
+
+
+for _name in ("box_iou", *(f"{kind}_box_iou{use}" for kind in _OVERLAPS for use in ("", "_loss"))):
     function(f"torchvision.ops.{_name}", f"torchvision.ops.boxes.{_name}")(
-        partial(lambda name, it, call: combine(it, name, call, ("boxes1", "boxes2")), _name)
+        partial(_compare, _name, ("boxes1", "boxes2"))
     )
+function("torchvision.ops.sigmoid_focal_loss")(partial(_compare, "sigmoid_focal_loss", ("inputs", "targets")))
 
 
 @function(*(f"{TRANSFORMS}.functional.{name}" for name in ("normalize", "resize", "crop", "center_crop", "hflip")))
@@ -127,7 +135,7 @@ def _other_dataset(it: Interpreter, call: Call) -> Value:
 def _by_name(name: str) -> Model | None:
     if re.fullmatch(r"torchvision\.datasets\.[A-Z]\w+", name) and not name.endswith("DatasetFolder"):
         return _other_dataset
-    return classifier_model(name) or transform_model(name)
+    return classifier_model(name) or detector_model(name) or transform_model(name)
 
 
 REGISTRY.packages["torchvision"] = _by_name

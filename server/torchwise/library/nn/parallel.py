@@ -37,7 +37,18 @@ def _wrap(it: Interpreter, wrapper: Instance, call: Call) -> Value:
 
 for _name in (PARALLEL, DISTRIBUTED):
     REGISTRY.classes[_name] = NativeClass(_name, MODULE_CLASS)
-    method("__init__", owner=_name)(_wrap)
+method("__init__", owner=DISTRIBUTED)(_wrap)
+
+
+@method("__init__", owner=PARALLEL)
+def _wrap_and_place(it: Interpreter, wrapper: Instance, call: Call) -> Value:
+    """Where there is just one GPU, it moves the module there."""
+    module = call.arg(1, "module").current(it)
+    if isinstance(module, Instance) and it.world != process.NO_GPU:
+        for member in members.tensors(module):
+            if member.tensor.facts.device.is_cpu and (member.tensor.is_parameter or members.is_buffer(member)):
+                member.tensor.change(it, device=UNKNOWN)
+    return _wrap(it, wrapper, call)
 
 
 def _mapped(it: Interpreter, value: Value, call: Call, change: Callable[[Tensor], Value]) -> Value:

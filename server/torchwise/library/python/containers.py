@@ -103,6 +103,9 @@ def _dict(it: Interpreter, call: Call) -> Value:
     return Dict(updated(it, Entries({}), call), call.at)
 
 
+_COLLECTIONS = ("builtins.list", "builtins.set", "builtins.dict")
+
+
 class DefaultDict(Dict):
     def __init__(self, factory: Value, at: Place) -> None:
         super().__init__(Entries({}), at)
@@ -113,7 +116,9 @@ class DefaultDict(Dict):
             value = self._factory.call(it, Call(at, []))
             self.set_item(it, index, value, at)
             return value
-        return super().item(it, index, at)
+        found = super().item(it, index, at)
+        may_be_new = self.contains(it, index) is None and self._factory.api in _COLLECTIONS
+        return Unknown() if may_be_new and found.types and self._factory.api not in found.types else found
 
 
 @function("collections.defaultdict")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from torchwise.engine.calls import Call
@@ -15,7 +16,7 @@ from torchwise.library.facts.device import UNKNOWN, Device, How
 from torchwise.library.hints import as_tensor, hint, stand_in
 from torchwise.library.ops.op import Op, Operand
 from torchwise.library.tensor import Tensor, unknown_tensor
-from torchwise.project.bindings import dotted_name
+from torchwise.project import reads
 
 _LEFT_ON_HOST = (How.FACTORY, How.HOST, How.BATCH)
 
@@ -71,17 +72,18 @@ def check_loss_target(it: Interpreter, call: Call) -> None:
         return
     if here.origin is not None and getattr(output, "at", None) == here.origin.at:
         return  # an input that was just moved goes to a model, whose second argument may be text
-    tensors = [as_tensor(it, value) for value in (output, target)] if there.is_cpu and _is_loss(it, call.at) else []
+    tensors = [as_tensor(it, value) for value in (output, target)] if there.is_cpu and is_loss(it, call.at) else []
     if tensors and tensors[0] and tensors[1] and (there.how is How.BATCH or tensors[1].shape.has_dimensions):
         other = Operand("input", tensors[0], call.source(output))
         _meet(it, "loss", call, Operand("target", tensors[1], call.source(target)), other)
 
 
-def _is_loss(it: Interpreter, at: Place) -> bool:
-    target, function = at.assigned_to, it.frame.function
-    name = target and dotted_name(target.node)
-    around = Place(it.frame.file, function.node if function else it.frame.file.tree)
-    return name is not None and f"{name}.backward(" in around.text
+def is_loss(it: Interpreter, at: Place) -> bool:
+    """Whether the code around an expression goes backward from it, or from the name that it gets."""
+    call, function = f"{(at.assigned_to or at).text}.backward(", it.frame.function
+    if function is None:
+        return it.reads.ask(reads.file_matches, at.file.path, re.escape(call))
+    return call in Place(function.file, function.node).text
 
 
 def _meet(it: Interpreter, name: str, call: Call, stray: Operand, other: Operand) -> None:

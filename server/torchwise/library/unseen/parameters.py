@@ -14,7 +14,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Number, Plain
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value
+from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
@@ -30,6 +30,8 @@ _RIVALS = r"(?:paddle|mindspore|tensorflow|jittor|oneflow|tinygrad|megengine|mlx
 _IMPORTS_RIVAL = rf"(?m)^(?:import|from) {_RIVALS}"
 _IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
+_OF_OTHER_KIND = re.compile(r"(?:\w+\.)*(?:Sparse|Lazy)Tensor")
+"""These have many of a tensor's method names, and others too."""
 _HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
 _STEPS = ("training_step", "validation_step", "test_step", "predict_step")
 """Lightning moves their batch to the model's device."""
@@ -50,7 +52,7 @@ def _gradient_hooks(project: Project, path: Path) -> frozenset[str]:
     return frozenset(_HOOK.findall(project.index.text(path)))
 
 
-def _is_lightning_module(owner: Value | None) -> bool:
+def is_lightning_module(owner: Value | None) -> bool:
     bases = getattr(owner.cls, "unknown_bases", ()) if isinstance(owner, Instance) else ()
     return any(base.endswith(".LightningModule") for base in bases)
 
@@ -59,6 +61,8 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     at, name, usage = function.to(parameter), getattr(function.node, "name", ""), usage_of(function, parameter)
     if usage.annotation in ("int", "float", "str", "bool"):
         return Number(fresh(parameter.arg)) if usage.annotation == "int" else Plain(usage.annotation)
+    if _OF_OTHER_KIND.fullmatch(usage.annotation):
+        return Unknown()
     device = Device("follows", leader=f"`{parameter.arg}`", origin=Origin(How.ARGUMENT, at))
     names_tensor = _TENSOR.search(usage.annotation) is not None
     is_plain = usage.is_plain and not names_tensor
@@ -66,7 +70,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_gradient = name == "backward" and usage.position > 0 and isinstance(owner, Instance) and owner.is_a(FUNCTION)
     is_gradient |= name in it.reads.ask(_gradient_hooks, it.file.path) and usage.position == (owner is not None)
-    if usage.is_module or (usage.position == 1 and name in _STEPS and _is_lightning_module(owner)):
+    if usage.is_module or (usage.position == 1 and name in _STEPS and is_lightning_module(owner)):
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     is_on_host = "ndarray" in usage.annotation or DATA_SOURCE.search(parameter.arg) is not None

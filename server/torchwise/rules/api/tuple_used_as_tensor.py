@@ -43,6 +43,7 @@ from torchwise.engine.scalars import Plain
 from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Value
 from torchwise.library import table
+from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, ModuleRan
 from torchwise.library.nn.stack import module_calls
 from torchwise.rules import edits, syntax
@@ -100,6 +101,8 @@ def _note_layer(event: ModuleRan, judge: Judge) -> Iterator[Report]:
         pair = _pairs(judge)[event.result] = _Pair(at, f"`{kind}` returns its output and its {_LAYERS[kind]}", False)
         if not any(outer.at == at for _, outer in module_calls(judge.it)):
             yield from _check_next_use(pair)
+    elif isinstance(event.result, Tuple) and event.result.names and event.module.is_a(NETWORK):
+        _pairs(judge)[event.result] = _Pair(event.call.at, "in training mode, Inception has a second output", False)
 
 
 def _check_next_use(pair: _Pair) -> Iterator[Report]:

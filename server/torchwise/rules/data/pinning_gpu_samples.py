@@ -1,4 +1,4 @@
-"""A loader with `pin_memory=True` gets samples that are already on a GPU.
+"""A loader with `pin_memory=True` gets samples that are already on a GPU, or such a tensor is pinned.
 
 Pinning prepares host memory for a fast copy, so it raises "cannot pin 'torch.cuda.FloatTensor' only dense CPU
 tensors can be pinned". Only a machine with a GPU pins at all.
@@ -32,10 +32,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from torchwise.engine.events import Called
 from torchwise.library.loading.events import Sampled
+from torchwise.library.tensor import Tensor
 from torchwise.rules import edits
 from torchwise.rules.data.loaders import on_batches, set_option, tensors_in
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 
 RULE = Rule("TW702", "pinning-gpu-samples", __doc__)
 
@@ -51,3 +53,13 @@ def _check(event: Sampled, judge: Judge) -> Iterator[Report]:
     notes = [(device.origin.at if device.origin else None, "The data goes to the GPU here")]
     fix = edits.fix("Turn pinning off", set_option(options.call, "pin_memory", "False"), safe=True)
     yield Report(WARNING, message, options.at, [*notes, (event.at, "It fails when this starts")], [fix])
+
+
+@RULE.on(Called, to_api("torch.Tensor.pin_memory"))
+def _check_tensor(event: Called, judge: Judge) -> Iterator[Report]:
+    tensor = getattr(event.callee, "receiver", None)
+    if isinstance(tensor, Tensor) and (device := tensor.facts.device).kind == "cuda":
+        notes = [(device.origin.at if device.origin else None, "It goes to the GPU here")]
+        yield Report(
+            ERROR, f"This tensor is already on {device}, and only CPU tensors can be pinned.", event.call.at, notes
+        )

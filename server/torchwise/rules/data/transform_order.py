@@ -36,6 +36,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.sequences import Ordered
 from torchwise.engine.values import Value
 from torchwise.library.facts import dtypes
+from torchwise.library.facts.shape import Shape
 from torchwise.library.loading.events import Composed, Transforming
 from torchwise.library.loading.pictures import Picture
 from torchwise.library.loading.transforms import NEEDS_TENSOR, Transform, transform_model
@@ -99,6 +100,11 @@ def _normalize_problem(step: Transform, image: Tensor) -> str | None:
     return None
 
 
+def _is_one_image(shape: Shape) -> bool:
+    channels = shape.dims[0] if shape.rank == 3 else 1
+    return shape.rank in (None, 2, 3) and not (isinstance(channels, int) and channels > 4)
+
+
 def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
     """What is wrong, and the transform that would mend it."""
     is_array = isinstance(image, Array) and image.shape.has_dimensions
@@ -110,13 +116,21 @@ def _problem(step: Transform, image: Value) -> tuple[str | None, str | None]:
         return "does not take a tensor, and this image already is one", None
     if step.kind == "ToPILImage" and isinstance(image, Picture):
         return "needs a tensor or an array, but this is already a PIL image", None
+    if step.kind == "ToPILImage" and isinstance(image, Tensor) and not _is_one_image(image.shape):
+        return f"takes one image with up to 4 channels first, but gets shape {image.shape}", None
     return _normalize_problem(step, image) if step.kind == "Normalize" and isinstance(image, Tensor) else None, None
+
+
+def _calls_loop_variable(call: Place) -> bool:
+    name = getattr(getattr(call.node, "func", None), "id", None)
+    loops = (outer.node for outer in syntax.ancestors(call) if isinstance(outer.node, ast.For))
+    return name is not None and any(getattr(part, "id", "") == name for loop in loops for part in ast.walk(loop.target))
 
 
 @RULE.on(Transforming)
 def _applied(event: Transforming, judge: Judge) -> Iterator[Report]:
     step, at = event.transform, event.transform.built.at
-    if getattr(event.image, "at", None) == event.at:
+    if getattr(event.image, "at", None) == event.at and _calls_loop_variable(event.at):
         return  # a loop over steps that we do not know exactly tries each of them twice
     problem, remedy = _problem(step, event.image)
     if problem is not None and step not in judge.recall(RULE, set[Transform]):

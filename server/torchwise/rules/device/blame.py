@@ -10,7 +10,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import process
 from torchwise.library.devices import CHOSEN, is_device_tested
-from torchwise.library.distributions import DISTRIBUTION
+from torchwise.library.distributions import DISTRIBUTION, FAMILIES
 from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origin
 from torchwise.library.nn.members import WEIGHTS
@@ -155,6 +155,7 @@ def mismatch(event: DevicesMeet, why: str, notes: Sequence[Note], fixes: Sequenc
     unless = [(ON_HOST, other.origin.at)] if other.origin and other.how is How.ARGUMENT and not other.is_chosen else []
     _, gpus = op.it.contexts.get("replica", (None, None))
     is_known = not other.follows and not (stray.origin and stray.origin.is_guess)
+    is_known &= op.name not in FAMILIES  # a distribution raises only once it is used
     is_certain = is_known and (other.index != REPLICA or stray.is_cpu or bool(gpus))
     notes = [*notes, origin_note(other_name, other.origin, other)]
     severity, doubt = ERROR if is_certain else WARNING, (AGREED, op.at)

@@ -32,6 +32,7 @@ feed the same model CPU tensors.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.instances import Instance
@@ -42,8 +43,10 @@ from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.ready_made import WITH_BUFFERS
 from torchwise.library.unseen.host import trains_without_device
+from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, syntax
-from torchwise.rules.device.blame import device, host_origin, is_meant_for_gpus, mismatch
+from torchwise.rules.device.blame import device, host_origin, is_meant_for_gpus, is_under_device_option, mismatch
 from torchwise.rules.device.device_text import device_text
 from torchwise.rules.rule import Judge, Report, Rule
 from torchwise.rules.surroundings import method_name, running_module
@@ -59,9 +62,12 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
     stack = [(module, call) for module, call in module_calls(judge.it) if _is_on_host(module)]
     built, called = (stack[0][0].at, stack[0][1].at) if stack else (origin.at, None)
     around = syntax.function_around(built)
-    is_transform = event.op.api == WITH_BUFFERS
+    is_transform = event.op.layer is not None and event.op.layer.is_a(WITH_BUFFERS)
     if not isinstance(built.node, ast.Call) or (is_transform and not _is_for_gpus(event, judge)):
         return
+    moved = device(event.other).origin
+    if moved and moved.how is How.PLACED and is_under_device_option(moved.at) and _has_optional_move(built, judge):
+        return  # the option that moved the input most likely moves the model too
     if around and getattr(around.node, "name", "") == "forward" and not is_transform:
         return  # a layer that is built on every call has a worse problem, which moving it would hide
     notes = [
@@ -75,6 +81,12 @@ def _check(event: DevicesMeet, judge: Judge) -> Iterator[Report]:
         else None
     )
     yield mismatch(event, f"built on {judge.line(built)} and never moved", notes, [fix], built)
+
+
+def _has_optional_move(built: Place, judge: Judge) -> bool:
+    name = built.assigned_to
+    move = name and rf"(?m)^[ \t]*if .*:\s+(?:[\w.]+{ASSIGNED} ?)?{re.escape(name.text)}\.(?:cuda|to)\("
+    return bool(move and judge.it.reads.ask(reads.file_matches, built.file.path, move))
 
 
 def _is_for_gpus(event: DevicesMeet, judge: Judge) -> bool:

@@ -50,6 +50,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sequences import List
 from torchwise.library.events import ModuleRan
+from torchwise.library.graph_layers import GRAPH_LAYER
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import CHILDREN
 from torchwise.library.nn.module import PRE_HOOKS
@@ -89,10 +90,10 @@ def _check(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 
 
 def _inputs_of(forward: str) -> int:
-    """The least that one of torch's layers takes, where that is more than one."""
+    """The least that a library's layer takes, where that is more than one."""
     layer = forward.removesuffix(".forward")
     if not layer.startswith("torch.nn."):
-        return 0
+        return 2 if layer == GRAPH_LAYER else 0
     return 3 if layer.endswith(".MultiheadAttention") else 2 if layer.endswith(("Loss", ".Transformer")) else 0
 
 

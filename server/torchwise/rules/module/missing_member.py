@@ -4,8 +4,8 @@ The message suggests the attribute that was most likely meant, and notices a mis
 A name that any file of the project assigns as an attribute is not reported.
 
 torch's own layers have no `device`, `fit` or `predict`, and containers and activations have no `weight`. A new `fc`
-on a VGG, or a new `classifier` on a ResNet, replaces nothing, and is a warning. torch's optimizers have no `to`,
-`cuda` or `cpu`.
+on a VGG, or a new `classifier` on a ResNet, replaces nothing, and is a warning. Reading the old one raises. torch's
+optimizers have no `to`, `cuda` or `cpu`.
 
 ## Bad
 
@@ -233,3 +233,13 @@ def _check_head(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     ):
         message = f"`{design.name}` has no `{event.name}`, so this layer never runs. Its last layer is `{design.head}`."
         yield Report(WARNING, message, at, raises=False)
+
+
+@RULE.on(AttributeRead, lambda topic: topic.subject is Instance and topic.name in HEADS)
+def _check_head_read(event: AttributeRead, judge: Judge) -> Iterator[Report]:
+    design, network, it = design_of(event.owner), as_module(event.owner), judge.it
+    if design is None or network is None or event.name in (design.head, *network.fields) or OPEN in network.fields:
+        return
+    if not (it.splits or it.is_conditional or it.is_dispatching or syntax.is_probed(event.at)):
+        message = f"`{design.name}` has no `{event.name}`. Its last layer is `{design.head}`."
+        yield Report(ERROR, message, event.at, [(network.at, "It is built here")])

@@ -45,6 +45,8 @@ from torchwise.rules.wording import quoted
 RULE = Rule("TW521", "size-option-assigned", __doc__)
 SIZES = frozenset({"in_features", "out_features", "in_channels", "out_channels", "num_embeddings", "embedding_dim"})
 _BUILT_AT_ONCE = re.compile(r"torch\.nn\.(?!Lazy)")
+_BACKBONE = re.compile(r"\w+|[\w.]+\.(?:features|backbone)")
+"""torchvision's detectors ask a whole stack of layers for its `out_channels`."""
 _REPLACES_WEIGHTS = rf"""\.weight(?:\.data)?{ASSIGNED}|["']weight["']|\.(?:set|resize)_\(|\w\.__init__\(\s*\w+\."""
 
 
@@ -55,7 +57,8 @@ def _check(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     layer, at = as_module(event.owner), event.at
     old = layer.fields.get(event.name) if layer and _BUILT_AT_ONCE.match(layer.cls.api or "") else None
     is_same = old is event.value or (constant(old) is not None and constant(old) == constant(event.value))
-    is_built = isinstance(event.owner, Part) or (old is not None and not is_same)
+    is_backbone = event.name == "out_channels" and _BACKBONE.fullmatch(at.to(event.at.node.value).code)
+    is_built = (isinstance(event.owner, Part) and not is_backbone) or (old is not None and not is_same)
     is_copied = getattr(at.assigned and at.assigned.node, "attr", "") == event.name
     if is_built and not is_copied and not judge.it.reads.ask(reads.file_matches, at.file.path, _REPLACES_WEIGHTS):
         name = quoted(at.to(event.at.node.value), "the layer")

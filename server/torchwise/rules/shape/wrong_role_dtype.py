@@ -97,6 +97,7 @@ ROLES = {
     **_roles(("take", "take_along_dim"), ["index", "indices"], Role(("int64",), "this index must be int64", "int64")),
     ("repeat_interleave", "repeats"): Role(_INDICES, "counts must be int64 or int32", "int64"),
     **_roles(_ATTENDING, _ATTENTION_MASKS, Role(("bool", *_FLOATS), "this mask must be bool or a float", "bool")),
+    ("propagate", "edge_index"): Role(_INDICES, "edges must be int64 or int32", "int64"),
     ("one_hot", "input"): Role(("int64",), "`one_hot` needs int64", "int64"),
     ("where", "condition"): Role(("bool", "uint8"), "a condition must be bool", "bool"),
 }
@@ -141,6 +142,8 @@ def _is_excused(op: Op, operand: Operand) -> bool:
         return True
     if op.name == "embedding_bag":  # with offsets, it promotes narrow integers
         return dtypes.is_integral(dtype)
+    if op.name == "propagate":  # a sparse matrix of floats may stand for the edges
+        return shape.rank != 2 or shape.dims[0] != 2 or shape.dims[1] == 2
     if op.name == "where":
         return len(op.call.values()) == 1
     if op.name in ("getitem", "setitem") and dtypes.is_integral(dtype):

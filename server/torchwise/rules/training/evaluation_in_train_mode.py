@@ -5,7 +5,8 @@ BatchNorm normalises by the batch and folds the evaluation data into its running
 
 A run counts as an evaluation if the model has been trained or has loaded weights, nothing trains on the result, and
 either grad mode is off or the result is scored (by `argmax`, a comparison or a loss). Monte Carlo dropout, teachers,
-a GAN's previews and passes that refresh BatchNorm are not reported.
+a GAN's previews and passes that refresh BatchNorm are not reported. One of torchvision's detectors raises in training
+mode unless it gets targets, which is an error.
 
 A model whose class is not known counts if its file calls `train()` but never `eval()`, a loop over validation or test
 data runs it, and the project has dropout or BatchNorm. With grad mode on, that loop must be in a function that is
@@ -54,13 +55,14 @@ from torchwise.engine.instances import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library.classifiers import NETWORK
+from torchwise.library.detectors import DETECTOR, is_training
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix
-from torchwise.rules.rule import WARNING, Judge, Report, Rule
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains, set_mode
 from torchwise.rules.training.sampling import is_sampled
@@ -72,7 +74,7 @@ RULE = Rule("TW604", "evaluation-in-train-mode", __doc__)
 _SCORES = frozenset({"argmax", "max", "topk", "eq", "gt", "ge", "round", "cross_entropy"})
 _EFFECTS = {"dropout": "dropout is still on", "BatchNorm": "BatchNorm uses the batch's statistics"}
 _EXPORTS = frozenset(f"torch.Tensor.{name}" for name in ("numpy", "item", "tolist", "cpu"))
-_PRETRAINED = re.compile(r"pretrained=True|weights=(?!None)")
+_PRETRAINED = re.compile(r"pretrained=True|\bweights=(?!None)")
 _SPREADS = frozenset({"std", "var", "std_mean", "var_mean"})
 
 
@@ -149,6 +151,17 @@ def _check_unseen(event: Called, judge: Judge) -> Iterator[Report]:
         at = event.call.at
         message = f"{sentence(callee(at, 'this model'))} is put in training mode, and is evaluated without `eval()`."
         yield Report(WARNING, message, at, raises=False, is_intrinsic=True)
+
+
+@RULE.on(ModuleRan)
+def _check_detector(event: ModuleRan, judge: Judge) -> Iterator[Report]:
+    call, runs = event.call, timeline_of(judge).of(Kind.RUN)
+    if not event.module.is_a(DETECTOR) or not is_training(event.module) or call.partial or len(call.values()) > 2:
+        return
+    if not judge.it.splits:
+        message = f"{sentence(callee(call.at, 'this detector'))} is in training mode, in which it needs targets."
+        fix = _fix(timeline_of(judge), runs[-1]) if runs and runs[-1].call is call else None
+        yield Report(ERROR, message, call.at, [(event.module.at, "It starts out in training mode")], [fix])
 
 
 def _is_related(act: Act, run: Act) -> bool:
