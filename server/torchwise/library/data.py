@@ -137,7 +137,7 @@ def _indexed(it: Interpreter, loader: Instance, call: Call) -> Value:
 def _batch_sizes(it: Interpreter, options: Call, dataset: Value) -> tuple[Size, Size]:
     """The size of the first batch, and of the last."""
     size, total = size_of(options.arg(1, "batch_size", default=Const(1))), dataset.length(it)
-    if size is None or options.get(4, "batch_sampler") is not None:
+    if size in (None, 0) or options.get(4, "batch_sampler") is not None:
         return fresh("batch", least=1), fresh("batch", least=1)
     if condition_of(it, options.arg(8, "drop_last", default=FALSE)).truth:
         return size, size

@@ -24,7 +24,7 @@ _CASTS = ("double", "half", "float", "bfloat16", "type")
 _RESIZES = ("resize_", "resize_as_", "set_", "unsqueeze_", "squeeze_", "t_", "transpose_")
 _CALL = rf"({'|'.join((*_MOVES, *_CASTS, *_RESIZES))}|requires_grad_)\("
 _CHANGES = (
-    re.compile(rf"(?m)^[ \t]+self\.([\w.]+)\.{_CALL}"),
+    re.compile(rf"(?m)^[ \t]+(?:\w+{ASSIGNED} ?)?self\.([\w.]+)\.{_CALL}"),
     re.compile(rf"(?m)^[ \t]+self\.([\w.]+)\.(\w+){ASSIGNED}"),
     re.compile(rf"(?m)^[ \t]+for (?:\w+, )?(?P<item>\w+) in self\.(\w+).*:\s+(?P=item)\.{_CALL}"),
 )

@@ -34,7 +34,7 @@ _BUILT = re.compile(rf"(?m)^[ \t]*(\w+){ASSIGNED} ?([A-Z]\w*)\(")
 _DEFINITION = re.compile(r"(?m)^(?:def|class) (\w+)")
 _MODEL_OR_DEVICE = r"device|cuda|\.cpu\(|nn\.Module|def forward"
 _DATA_FOLDERS = ("data", "dataset", "datasets", "dataloaders")
-_DATA_FILE = re.compile(r"dataset|^data_?(?:utils?|load\w*|helpers?|process\w*|)$")
+_DATA_FILE = re.compile(r"dataset|preprocess|^prepare_\w*data|^data_?(?:utils?|load\w*|helpers?|process\w*|)$")
 _TRANSFORMS = re.compile(r"transform(?!er)|augment")
 _MODEL_OR_MOVE = r"cuda|\.cpu\(|\.to\([^)]*device|nn\.Module|def forward"
 _WORKS_ON_DEVICES = r"\.device\b|device ?=|\.to\(|\.cuda\(|def forward|nn\.Module|\.backward\("

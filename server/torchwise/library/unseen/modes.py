@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 from pathlib import Path
 
 from torchwise.engine.instances import Instance
@@ -52,6 +55,20 @@ def passed_tests(at: Place) -> Iterator[ast.expr]:
     inner, unit = at.node, at.file.unit_at(getattr(at.node, "lineno", 1)).nodes[0]
     while (outer := at.file.parent(inner)) is not None:
         if isinstance(outer, ast.If) and inner in outer.body or isinstance(outer, ast.IfExp) and inner is outer.body:
-            store = last_assignment(unit, outer.test.id, outer.lineno) if isinstance(outer.test, ast.Name) else None
-            yield store.value if store and store.value else outer.test
+            yield _written(unit, outer.test)
         inner = outer
+
+
+def exit_tests(at: Place) -> Iterator[ast.expr]:
+    """The tests that were false if a place is reached, as their branches return."""
+    step, unit = at.statement, at.file.unit_at(getattr(at.node, "lineno", 1)).nodes[0]
+    while isinstance(step.node, ast.stmt) and step.node is not unit and step.parent is not None:
+        for above in takewhile(partial(is_not, step.node), step.block):
+            if isinstance(above, ast.If) and isinstance(above.body[-1], ast.Return):
+                yield _written(unit, above.test)
+        step = step.parent
+
+
+def _written(function: ast.AST, test: ast.expr) -> ast.expr:
+    store = last_assignment(function, test.id, test.lineno) if isinstance(test, ast.Name) else None
+    return store.value if store and store.value else test

@@ -16,7 +16,7 @@ from torchwise.library.facts.device import OPTIONAL, REPLICA, Device, How, Origi
 from torchwise.library.nn.members import WEIGHTS
 from torchwise.library.ops.moves import is_ruled_out
 from torchwise.library.ops.op import Operand
-from torchwise.library.unseen.modes import passed_tests
+from torchwise.library.unseen.modes import exit_tests, passed_tests
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project.assignments import assignment
 from torchwise.rules import edits, syntax
@@ -32,6 +32,7 @@ _MOVE = re.compile(r"\.(?:cuda|to)\([^()]*\)")
 _NOTHING = re.compile(r"[\w.]*(?:empty|zeros)\(0(?:, 0)*(?:\)|, dtype)")
 _JOINS = ("cat", "concat", "concatenate", "hstack", "vstack")
 _IS_PROXY = re.compile(r"[\w.]*fx_proxy\(|isinstance\(\w+, [\w.]*Proxy\)")
+_EXPORTING = re.compile(r"(?i)[\w.]*onnx[\w.]*(?:\(\))?")
 ABOUT_DEVICES = re.compile(r"(?i)cuda|gpu|cpu|device")
 
 
@@ -49,7 +50,8 @@ def host_origin(event: DevicesMeet, judge: Judge, *kinds: How) -> Origin | None:
         return None  # the test that chose this side may have chosen the device too
     if device(event.other).follows and (_has_twin_for_gpus(event.op.at) or _is_for_tracing(event.op.at)):
         return None
-    if device(event.other).follows and stray.origin and is_provided_for(stray.origin.at):
+    made = stray.origin.at if stray.origin else None
+    if device(event.other).follows and made and (is_provided_for(made) or _is_for_export(made)):
         return None
     if stray.origin and _NOTHING.match(stray.origin.at.code) and event.op.name not in _JOINS:
         return None  # a placeholder, whose size would not fit either
@@ -65,9 +67,20 @@ def is_provided_for(made: Place) -> bool:
     if _NOTHING.match(made.code) and syntax.tests_around(made):
         return True
     target = made.statement.to(store.target) if (store := assignment(made.statement.node)) else None
-    use = target and isinstance(target.node, ast.Name) and next(syntax.later_uses(made, target.node.id), None)
+    uses = syntax.later_uses(made, target.node.id) if target and isinstance(target.node, ast.Name) else ()
+    use = next((use for use in uses if not _is_filled(use)), None)
     move = use and use.parent and use.parent.parent
     return bool(move and use and _MOVE.fullmatch(move.code.removeprefix(use.code)) and is_under_device_option(use))
+
+
+def _is_filled(use: Place) -> bool:
+    return re.match(rf"{re.escape(use.code)}(?:\.\w+_\(|\[.*\] = )", use.statement.code) is not None
+
+
+def _is_for_export(made: Place) -> bool:
+    """Whether only an export to ONNX gets here, which as a rule starts from the CPU."""
+    failed = (ast.unparse(test).partition("not ")[2] for test in exit_tests(made))
+    return any(map(_EXPORTING.fullmatch, (*failed, *map(ast.unparse, passed_tests(made)))))
 
 
 def _has_twin_for_gpus(at: Place) -> bool:

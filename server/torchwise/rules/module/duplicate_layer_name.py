@@ -39,6 +39,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -135,8 +136,13 @@ def _check_attribute(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     is_placeholder = kind_of(before) == "Identity" or (
         members.CHILDREN in before.fields and not members.children(before)
     )
-    if not is_harmless and not is_placeholder:
+    if not is_harmless and not is_placeholder and not _only_adds_options(before.at, layer.at):
         yield _report(event.name, at, record.at, None)
+
+
+def _only_adds_options(first: Place, second: Place) -> bool:
+    """The same layer again, with more keywords, is a correction and no second layer."""
+    return re.match(rf"{re.escape(first.code.removesuffix(')'))}, \w+=", second.code) is not None
 
 
 def _may_read(statement: ast.AST, attribute: Place) -> bool:

@@ -57,6 +57,7 @@ from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Note, Repor
 from torchwise.rules.wording import layer_name, operand_name, sentence
 
 RULE = Rule("TW401", "size-mismatch", __doc__)
+_NAMED = re.compile(r"\.named_parameters\(")
 
 
 @dataclass
@@ -103,7 +104,8 @@ def _check(event: SizeMismatch, judge: Judge) -> Iterator[Report]:
     ][:2]
     is_resizable = built is not None and op.layer not in judge.notes(_Notes).fitting
     fix = _resize(event, built.at) if built and is_resizable else _view_instead(op)
-    severity = INFORMATION if _rests_on_unequal_sizes(judge.it) or judge.is_in_test else ERROR
+    is_doubtful = _rests_on_unequal_sizes(judge.it) or judge.is_in_test or _has_picked_weight(op)
+    severity = INFORMATION if is_doubtful else ERROR
     severity = WARNING if severity is ERROR and MAY_HOLD in event.problem else severity
     fixes = [fix or _channels_first(op) or _like_the_scores(op) or _as_item(op)]
     yield Report(severity, message, op.at, notes, fixes, _first_failure(op, judge))
@@ -151,6 +153,13 @@ def _rests_on_unequal_sizes(it: Interpreter) -> bool:
         and not any(isinstance(side, tuple) for side in key[1:])
         for key, outcome in it.path.items()
     )
+
+
+def _has_picked_weight(op: Op) -> bool:
+    """What an earlier loop over named parameters made may be like any of them, and not only the one that we kept."""
+    loops = (outer for operand in op.operands for outer in syntax.ancestors(operand.tensor.at))
+    walks = (loop for loop in loops if isinstance(loop.node, ast.For) and _NAMED.search(loop.to(loop.node.iter).code))
+    return any(all(outer.node is not loop.node for outer in syntax.ancestors(op.at)) for loop in walks)
 
 
 def _channels_first(op: Op) -> Fix | None:

@@ -1,7 +1,8 @@
 """`view` or `reshape` is given the tensor's own sizes in another order.
 
 It keeps the elements in memory order and only relabels them, so rows and columns get mixed up without an error.
-Swapping dimensions takes `permute` or `transpose`. A result that is only printed or dropped is not reported.
+Swapping dimensions takes `permute` or `transpose`. A result that is only printed or dropped is not reported, and
+nor is the trick by which relative attention shifts its rows.
 
 ## Bad
 
@@ -56,6 +57,8 @@ def _check(event: Reshaped, judge: Judge) -> Iterator[Report]:
         return
     if syntax.last_name(event.source.at) in ("cat", "pad"):
         return  # padding and then relabelling shifts each row by one, as relative attention does on purpose
+    if "shift" in getattr(getattr(syntax.function_around(op.at), "node", None), "name", "").lower():
+        return
     if op.at.is_discarded or syntax.last_name(syntax.handed_on(op.at).parent or op.at) == "print" or judge.is_in_test:
         return  # it is only shown, or compared
     if "-1" in op.at.text.rpartition(op.name)[2] and not all(isinstance(size, int) for size in old.dims):
