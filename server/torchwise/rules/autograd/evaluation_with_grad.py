@@ -53,12 +53,14 @@ from torchwise.project.project import Project
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.rule import INFORMATION, Judge, Report, Rule
+from torchwise.rules.surroundings import mentions
 from torchwise.rules.training.timeline import Kind, timeline_of
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW212", "evaluation-with-grad", __doc__)
 track_uses(RULE)
 _GRAD_OFF = "(?:no_grad|inference_mode|set_grad_enabled)"
+_HOOKS = r"\.register_forward_(?:pre_)?hook\("
 
 
 @dataclass
@@ -119,6 +121,8 @@ def _note(event: ModuleRan, judge: Judge) -> None:
 @RULE.on(Finished)
 def _check(event: Finished, judge: Judge) -> Iterator[Report]:
     unused = [at for at, nodes in judge.notes(_Notes).outputs.items() if used_nodes(judge).isdisjoint(nodes)]
+    if unused and timeline_of(judge).of(Kind.BACKWARD) and mentions(judge.it, unused[0], _HOOKS):
+        return  # the backward may start from what a hook has kept
     for at in (*unused, *_unseen_runs(judge)):
         statement, torch = at.statement, syntax.spelling(at, "torch")
         is_simple = torch and not hasattr(statement.node, "body")

@@ -22,6 +22,7 @@ stem = nn.Sequential(nn.Conv2d(3, 16, 3, bias=False), nn.BatchNorm2d(16), nn.ReL
 ## Fix
 
 Pass `bias=False`. It is not marked safe: checkpoints saved before hold the bias, and their running means include it.
+There is no fix in a file that loads weights.
 """
 
 from __future__ import annotations
@@ -103,6 +104,8 @@ def _report(judge: Judge, convolution: Instance, norm: Instance) -> Iterator[Rep
     if convolution.at.file is not judge.it.file or is_optional:
         return
     message = f"The `{kind_of(norm)}` that follows cancels this layer's bias."
-    fix = edits.fix("Pass `bias=False`", edits.set_keyword(convolution.at, "bias", "False"), safe=False)
+    is_loaded = judge.it.reads.ask(reads.file_matches, convolution.at.file.path, r"\.load_state_dict\(")
+    changes = None if is_loaded else edits.set_keyword(convolution.at, "bias", "False")
+    fix = edits.fix("Pass `bias=False`", changes, safe=False)
     notes = [(norm.at, "This subtracts each channel's mean")]
     yield Report(Severity.HINT, message, convolution.at, notes, [fix], raises=False, is_intrinsic=True)
