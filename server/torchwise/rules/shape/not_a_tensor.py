@@ -60,6 +60,13 @@ def _convert(array: Place | None) -> Fix | None:
     return edits.fix("Convert it to a tensor", changes, safe=False)
 
 
+def _is_fed_back(given: Place) -> bool:
+    """In a loop's `x = layer(x)`, only the later turns get a tuple."""
+    target = given.parent and given.parent.assigned_to
+    is_in_loop = any(isinstance(outer.node, ast.For | ast.While) for outer in syntax.ancestors(given))
+    return is_in_loop and target is not None and target.code == given.code
+
+
 def _check_store(op: Op) -> Iterator[Report]:
     value, source = op.call.args[2], op.at.assigned
     if isinstance(value, Array) and value.shape.has_dimensions and source is not None:
@@ -91,7 +98,8 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
             and value.items.values
             and isinstance(value.items.values[0], Tensor)
         ):
-            fix = edits.fix("Take its first item", edits.suffix(source, "[0]"), safe=False)
+            changes = None if source and _is_fed_back(source) else edits.suffix(source, "[0]")
+            fix = edits.fix("Take its first item", changes, safe=False)
             kind, made = "a tuple", value.items.values[0].at
         else:
             continue
