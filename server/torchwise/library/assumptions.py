@@ -20,7 +20,7 @@ from torchwise.library.events import Escaped, Returned
 from torchwise.library.facts.device import CPU, OPTIONAL, UNKNOWN, Device, How, Origin
 from torchwise.library.facts.dtypes import DType, is_float
 from torchwise.library.hints import Hint, hint, is_plain, made_from, prove, set_hint, stand_in
-from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, is_module, move, settle
+from torchwise.library.nn.members import ASSUMED_MODE, MOVED, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.pretrained import result_of_tokenizer
@@ -64,8 +64,7 @@ class TorchAssumptions:
         known = hint(it, value)
         if name == "device":
             if isinstance(value.at.node, ast.ClassDef) and "constructors" not in it.memo:
-                # A base that tracks the device starts out on the CPU.
-                return DeviceValue(CPU if is_lightning_module(it.frame.receiver) else UNKNOWN)
+                return DeviceValue(_device_while_built(it.frame.receiver))
             is_put_on_cpu = known.device.is_cpu and known.device.how is How.PLACED
             if (
                 known.is_array
@@ -206,6 +205,11 @@ class TorchAssumptions:
                     autograd.assume_backward(it, leaf, function, {it.memo.get(ASSUMED_MODE): True})
                 it.emit(Returned(leaf, function))
                 it.emit(Escaped(leaf))
+
+
+def _device_while_built(owner: Value | None) -> Device:
+    """A base that tracks the device starts out on the CPU."""
+    return CPU if isinstance(owner, Instance) and is_lightning_module(owner) and MOVED not in owner.fields else UNKNOWN
 
 
 def _doubt_batches(it: Interpreter, call: Call, receiver: Value | None = None) -> None:

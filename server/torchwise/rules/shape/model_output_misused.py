@@ -99,7 +99,8 @@ def _check_unpacked(event: ModuleRan, judge: Judge) -> Iterator[Report]:
 def _may_give_tuple(it: Interpreter, model: Instance, call: Place) -> bool:
     if re.search(_OPTIONS, f"{call.code} {model.at.code}") or syntax.is_probed(call):
         return True
-    return mentions(it, call, _OPTIONS if syntax.keyword(model.at, "config") else _SET_ELSEWHERE)
+    has_config = syntax.keyword(model.at, "config") or ".from_pretrained(" not in model.at.code
+    return mentions(it, call, _OPTIONS if has_config else _SET_ELSEWHERE)
 
 
 @RULE.on(Applied)
