@@ -105,6 +105,7 @@ def _check_dimension(event: Called, judge: Judge) -> Iterator[Report]:
     """What is only taken for a tensor may be an array, whose methods take several axes."""
     call, api, receiver = event.call, str(event.callee.api), getattr(event.callee, "receiver", None)
     is_sure = receiver is None or "dim" in call.kwargs or not judge.it.is_assuming
+    is_sure &= api.endswith(f".{syntax.last_name(call.at)}")  # code that is handed an op may ask which it is
     if is_sure and isinstance(call.get(0 if receiver else 1, "dim", "axis"), Tuple | List):
         instead = f"; `a{api[-3:]}` takes several" if api.endswith((".max", ".min")) else ""
         yield from _report(call, f"one dimension{instead}", judge)
