@@ -169,6 +169,11 @@ def check_backward(row, sample, rng):
             assert "modified" in error_of(root), what
 
 
+def moved(sample, device):
+    layer = None if sample.layer is None else copy.deepcopy(sample.layer).to(device)
+    return replace(sample, layer=layer).map(lambda _, tensor: tensor.to(device))
+
+
 def check_rows(name, device):
     """Returns how many calls ran."""
     rng = random.Random(f"{name}{SEED}")
@@ -177,8 +182,7 @@ def check_rows(name, device):
     for row, sample in fresh_calls(name, rng):
         run = attempt(name, sample)
         if run is not None and device != "cpu":  # a call that the CPU refuses can leave CUDA unusable
-            layer = None if sample.layer is None else copy.deepcopy(sample.layer).to(device)
-            sample = replace(sample, layer=layer).map(lambda _, tensor: tensor.to(device))
+            sample = moved(sample, device)
             run = attempt(name, sample)
         if run is not None:
             checked += 1
@@ -214,8 +218,7 @@ def taken_after_all(name, device):
     for row, sample in fresh_calls(name, random.Random(f"{name}{SEED}")):
         if attempt(name, sample) is None:
             continue
-        layer = None if sample.layer is None else copy.deepcopy(sample.layer).to(device)
-        placed = replace(sample, layer=layer).map(lambda _, tensor: tensor.to(device))
+        placed = moved(sample, device)
         given = placed.tensors() if all(t.numel() for found in sample.tensors().values() for t in found) else {}
         for parameter, *refused in (entry for entry in row.refuses if entry[0] in given):
             alike = [key for key, found in given.items() if found[0].dtype == given[parameter][0].dtype]

@@ -19,7 +19,7 @@ from torchwise.engine.scalars import TRUE, Slice, constant
 from torchwise.engine.sequences import List, Tuple
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Items, Unknown, Value
-from torchwise.library import autograd, process, table
+from torchwise.library import process, table
 from torchwise.library.events import Applied
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
@@ -28,6 +28,8 @@ from torchwise.library.networks import (
     ALL_WEIGHTS,
     doubt_weights,
     doubt_when_walked,
+    grad_through,
+    is_training,
     meet_weights,
     opaque_network,
     result_on,
@@ -219,9 +221,9 @@ def _check_images(it: Interpreter, network: Instance, call: Call, images: Tensor
 
 
 def _gives_both_outputs(network: Instance) -> bool:
-    is_as_built = network.fields.keys().isdisjoint((OPEN, "aux_logits", "AuxLogits"))
+    is_as_built = network.fields.keys().isdisjoint(("aux_logits", "AuxLogits"))
     is_plain = is_as_built and not re.search(r"aux_logits(?!=True)|\*\*", network.at.code)
-    return is_plain and constant(network.fields.get("training")) is True
+    return is_plain and is_training(network) is True
 
 
 @method("forward", owner=NETWORK)
@@ -236,10 +238,7 @@ def _classify(it: Interpreter, network: Instance, call: Call) -> Value:
     if images is None or design is None or not _is_stock(network):
         return unknown_tensor(call.at, device=device, shape=Shape.unknown(True))
     _check_images(it, network, call, images)
-    # That the one tensor is frozen does not show that all the weights are.
-    grad = autograd.derived(it, design.name, call.at, [network.fields[ALL_WEIGHTS].grad], has_unknown=True)
-    if grad.node is not None:
-        grad.node.frees = True
+    grad = grad_through(it, design.name, call.at, [network.fields[ALL_WEIGHTS].grad])
     head = network.fields.get(design.head)
     if design.width is None or not isinstance(head, Instance) or not members.is_module(head):
         return unknown_tensor(call.at, device=device, shape=Shape.unknown(True), grad=grad)

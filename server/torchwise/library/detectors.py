@@ -8,12 +8,11 @@ from functools import partial
 from torchwise.engine.calls import Call, Model
 from torchwise.engine.classes import NativeClass
 from torchwise.engine.dicts import Dict
-from torchwise.engine.instances import OPEN, Instance
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import constant
 from torchwise.engine.sequences import List, Ordered
 from torchwise.engine.sizes import fresh
-from torchwise.engine.values import Items, Unknown, Value
+from torchwise.engine.values import Items, Value
 from torchwise.library import autograd
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import Device
@@ -22,8 +21,8 @@ from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
 from torchwise.library.networks import (
     ALL_WEIGHTS,
-    doubt_weights,
-    doubt_when_walked,
+    doubt_when_opened,
+    is_training,
     meet_weights,
     opaque_network,
     result_on,
@@ -43,19 +42,7 @@ def detector_model(api: str) -> Model | None:
     return partial(opaque_network, cls=DETECTOR) if _NAMES.fullmatch(api) else None
 
 
-def is_training(detector: Instance) -> bool | None:
-    """Unknown once unseen code has had it."""
-    mode = constant(detector.fields.get("training"))
-    return mode if isinstance(mode, bool) and OPEN not in detector.fields else None
-
-
-@method("__getattr__", owner=DETECTOR)
-def _part(it: Interpreter, detector: Instance, call: Call) -> Value:
-    doubt_weights(it, detector)
-    return Unknown()
-
-
-doubt_when_walked(DETECTOR)
+doubt_when_opened(DETECTOR)
 
 
 def _first_image(it: Interpreter, images: Value) -> Tensor | None:

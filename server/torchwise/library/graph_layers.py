@@ -14,12 +14,12 @@ from torchwise.engine.operators import size_of
 from torchwise.engine.scalars import TRUE, Const, constant
 from torchwise.engine.sizes import Size, differ, fresh
 from torchwise.engine.values import Unknown, Value
-from torchwise.library import autograd, process, table
+from torchwise.library import process, table
 from torchwise.library.events import Applied
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, doubt_when_walked, opaque_network
+from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, doubt_when_walked, grad_through, opaque_network
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.meeting import meet
@@ -106,9 +106,7 @@ def _convolve(it: Interpreter, layer: Instance, call: Call) -> Value:
         return Unknown()
     nodes = op.input.shape.with_last(2) if op.input else Shape.unknown().with_last(2)
     shape = nodes.replacing([*nodes.dims[:-1], widths.outer if widths else fresh(least=1)])
-    grad = autograd.derived(it, op.name, call.at, [operand.tensor.grad for operand in operands], has_unknown=True)
-    if grad.node is not None:
-        grad.node.frees = True
+    grad = grad_through(it, op.name, call.at, [operand.tensor.grad for operand in operands])
     return unknown_tensor(call.at, device=device, shape=Shape.unknown(True) if op.has_failed else shape, grad=grad)
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from torchwise.engine.calls import Call
-from torchwise.engine.instances import Instance
+from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
+from torchwise.engine.scalars import constant
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Value
-from torchwise.library import process
+from torchwise.engine.values import Unknown, Value
+from torchwise.library import autograd, process
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import UNKNOWN, Device, How
+from torchwise.library.facts.graph import Grad
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import hint, set_hint
 from torchwise.library.methods import method
@@ -37,6 +39,20 @@ def opaque_network(it: Interpreter, call: Call, cls: str) -> Instance:
     weights.make_leaf(it, call.at)
     it.heap.write(network, ALL_WEIGHTS, weights)
     return network
+
+
+def is_training(network: Instance) -> bool | None:
+    """Unknown once unseen code has had it."""
+    mode = constant(network.fields.get("training"))
+    return mode if isinstance(mode, bool) and OPEN not in network.fields else None
+
+
+def grad_through(it: Interpreter, name: str, at: Place, inputs: Sequence[Grad]) -> Grad:
+    """Backward frees what its layers save. That the one tensor is frozen does not show that all the weights are."""
+    grad = autograd.derived(it, name, at, inputs, has_unknown=True)
+    if grad.node is not None:
+        grad.node.frees = True
+    return grad
 
 
 def meet_weights(it: Interpreter, network: Instance, call: Call, given: Tensor | None) -> Device:
@@ -72,3 +88,15 @@ def doubt_when_walked(owner: str, doubt: Callable[[Interpreter, Instance], None]
 
     for name in ("modules", "named_modules", "children", "named_children"):
         method(name, owner=owner)(partial(walk, name=name))
+
+
+def doubt_when_opened(owner: str, harmless: Collection[str] = ()) -> None:
+    """For a network of whose parts nothing is known, whether they are read by name or listed."""
+
+    @method("__getattr__", owner=owner)
+    def part(it: Interpreter, network: Instance, call: Call) -> Value:
+        if constant(call.arg(1)) not in harmless:
+            doubt_weights(it, network)
+        return Unknown()
+
+    doubt_when_walked(owner)

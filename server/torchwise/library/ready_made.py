@@ -13,14 +13,7 @@ from torchwise.library.facts.device import UNKNOWN, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import (
-    ALL_WEIGHTS,
-    doubt_weights,
-    doubt_when_walked,
-    meet_weights,
-    opaque_network,
-    result_on,
-)
+from torchwise.library.networks import ALL_WEIGHTS, doubt_when_opened, meet_weights, opaque_network, result_on
 from torchwise.library.nn.members import MODULE_CLASS, Stored
 from torchwise.library.ops.apply import combine
 from torchwise.library.ops.factories import device_for
@@ -105,13 +98,6 @@ def _score(it: Interpreter, metric: Instance, call: Call) -> Value:
     return result_on(it, metric, call.at, meet_weights(it, metric, call, given))
 
 
-def _part(it: Interpreter, module: Instance, call: Call) -> Value:
-    if constant(call.arg(1)) not in _HARMLESS:
-        doubt_weights(it, module)
-    return Unknown()
-
-
 for _api in (MODEL, WITH_BUFFERS):
     method("forward", owner=_api)(_forward)
-    method("__getattr__", owner=_api)(_part)
-    doubt_when_walked(_api)
+    doubt_when_opened(_api, _HARMLESS)

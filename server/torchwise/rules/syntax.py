@@ -67,6 +67,10 @@ def ancestors(place: Place) -> Iterator[Place]:
         outer = outer.parent
 
 
+def is_in_loop(place: Place) -> bool:
+    return any(isinstance(outer.node, ast.For | ast.While) for outer in ancestors(place))
+
+
 def tests_around(place: Place) -> list[Place]:
     """The conditions that decide whether a place is reached."""
     tests = []

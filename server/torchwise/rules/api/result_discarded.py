@@ -174,9 +174,7 @@ def _only_checks_shape(at: Place) -> bool:
 def _matters(subject: Place) -> bool:
     """Whether anything could see a change of the tensor: later code, the next turn of a loop, or its owner."""
     node, function = subject.node, syntax.function_around(subject)
-    if not isinstance(node, ast.Name) or any(
-        isinstance(outer.node, ast.For | ast.While) for outer in syntax.ancestors(subject)
-    ):
+    if not isinstance(node, ast.Name) or syntax.is_in_loop(subject):
         return True
     last = subject.statement.span.end_line
     for other in ast.walk(function.node if function else subject.file.tree):

@@ -63,8 +63,7 @@ def _convert(array: Place | None) -> Fix | None:
 def _is_fed_back(given: Place) -> bool:
     """In a loop's `x = layer(x)`, only the later turns get a tuple."""
     target = given.parent and given.parent.assigned_to
-    is_in_loop = any(isinstance(outer.node, ast.For | ast.While) for outer in syntax.ancestors(given))
-    return is_in_loop and target is not None and target.code == given.code
+    return target is not None and target.code == given.code and syntax.is_in_loop(given)
 
 
 def _check_store(op: Op) -> Iterator[Report]:

@@ -57,7 +57,6 @@ from torchwise.rules.rule import ERROR, INFORMATION, WARNING, Judge, Note, Repor
 from torchwise.rules.wording import layer_name, operand_name, sentence
 
 RULE = Rule("TW401", "size-mismatch", __doc__)
-_NAMED = re.compile(r"\.named_parameters\(")
 
 
 @dataclass
@@ -157,8 +156,8 @@ def _rests_on_unequal_sizes(it: Interpreter) -> bool:
 
 def _has_picked_weight(op: Op) -> bool:
     """What an earlier loop over named parameters made may be like any of them, and not only the one that we kept."""
-    loops = (outer for operand in op.operands for outer in syntax.ancestors(operand.tensor.at))
-    walks = (loop for loop in loops if isinstance(loop.node, ast.For) and _NAMED.search(loop.to(loop.node.iter).code))
+    around = (outer for operand in op.operands for outer in syntax.ancestors(operand.tensor.at))
+    walks = (at for at in around if isinstance(at.node, ast.For) and ".named_parameters(" in at.to(at.node.iter).code)
     return any(all(outer.node is not loop.node for outer in syntax.ancestors(op.at)) for loop in walks)
 
 

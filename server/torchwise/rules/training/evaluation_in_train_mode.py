@@ -55,9 +55,10 @@ from torchwise.engine.instances import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value, leaves
 from torchwise.library.classifiers import NETWORK
-from torchwise.library.detectors import DETECTOR, is_training
+from torchwise.library.detectors import DETECTOR
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
+from torchwise.library.networks import is_training
 from torchwise.library.nn import members
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements
@@ -155,13 +156,14 @@ def _check_unseen(event: Called, judge: Judge) -> Iterator[Report]:
 
 @RULE.on(ModuleRan)
 def _check_detector(event: ModuleRan, judge: Judge) -> Iterator[Report]:
-    call, runs = event.call, timeline_of(judge).of(Kind.RUN)
-    if not event.module.is_a(DETECTOR) or not is_training(event.module) or call.partial or len(call.values()) > 2:
+    model, call = event.module, event.call
+    if not model.is_a(DETECTOR) or not is_training(model) or call.partial or len(call.values()) > 2 or judge.it.splits:
         return
-    if not judge.it.splits:
-        message = f"{sentence(callee(call.at, 'this detector'))} is in training mode, in which it needs targets."
-        fix = _fix(timeline_of(judge), runs[-1]) if runs and runs[-1].call is call else None
-        yield Report(ERROR, message, call.at, [(event.module.at, "It starts out in training mode")], [fix])
+    timeline = timeline_of(judge)
+    runs = timeline.of(Kind.RUN)
+    message = f"{sentence(callee(call.at, 'this detector'))} is in training mode, in which it needs targets."
+    fix = _fix(timeline, runs[-1]) if runs and runs[-1].call is call else None
+    yield Report(ERROR, message, call.at, [(model.at, "It starts out in training mode")], [fix])
 
 
 def _is_related(act: Act, run: Act) -> bool:
