@@ -25,6 +25,8 @@ from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
+from torchwise.library.training.events import StepReturned
+from torchwise.library.training.steps import is_lightning_module
 from torchwise.library.unseen.attributes import (
     replay_fresh_stores,
     stays_placed,
@@ -35,7 +37,7 @@ from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.changes import unsettle_members
 from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
-from torchwise.library.unseen.parameters import is_lightning_module, parameter_value, uses_torch
+from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project.index import is_test
@@ -199,6 +201,8 @@ class TorchAssumptions:
         return any(is_module(leaf) or isinstance(leaf, Tensor) for leaf in leaves(value))
 
     def returned(self, it: Interpreter, result: Value, function: Place) -> None:
+        if getattr(function.node, "name", "") == "training_step" and is_lightning_module(it.memo.get(SETTLED)):
+            it.emit(StepReturned(it.memo[SETTLED], function, result.current(it)))
         for leaf in leaves(result.current(it)):
             if isinstance(leaf, Tensor):
                 if _is_for_training(leaf, function):

@@ -24,6 +24,8 @@ _SPELLING = re.compile(r"(cpu|cuda|mps|xpu)(?::(\d{1,4}))?")
 _TESTED = "device tested"
 CHOSEN = "the chosen device"
 """What a device follows once the program has picked it from several."""
+AT_HAND = Device("follows", leader=CHOSEN, is_chosen=True)
+"""A GPU if there is one, or else the CPU."""
 SOME_GPU = Device("cuda", leader="?")
 """A GPU whose index is given, but not known."""
 
@@ -85,7 +87,7 @@ def either(a: Device, b: Device) -> Device:
         return a if a.index == b.index else replace(a, index=None, leader="?")
     if "unknown" in (a.kind, b.kind):
         return UNKNOWN
-    return a if a.follows else b if b.follows else Device("follows", leader=CHOSEN, is_chosen=True)
+    return a if a.follows else b if b.follows else AT_HAND
 
 
 def is_spelling(value: Value) -> bool:

@@ -6,15 +6,18 @@ Only a model's first input has to be beside its weights. `generate`, labels and 
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.classes import NativeClass
 from torchwise.engine.dicts import UNKNOWN_ENTRIES, Dict, Entries
+from torchwise.engine.heap import Learned, learned
 from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import FALSE, TRUE, Const, constant
 from torchwise.engine.values import Unknown, Value
+from torchwise.library.data import DRAWING
 from torchwise.library.devices import DeviceValue
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
@@ -36,9 +39,11 @@ from torchwise.library.tensor import Tensor, unknown_tensor
 
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
+_CLASS = ("class",)
 _MODELS = re.compile(r"transformers\.(?!TF|Flax)(?:\w*Model|\w+For[A-Z]\w+)\.from_pretrained")
 _FROM_CONFIG = re.compile(r"transformers\.(?!TF|Flax|\w*PreTrained)(?:\w*Model|\w+For[A-Z][a-z]\w+)(?:\.from_config)?")
 _TOKENIZERS = re.compile(r"transformers\.\w+Tokenizer(?:Fast)?\.from_pretrained")
+_COLLATORS = tuple(f"transformers.DataCollator{kind}" for kind in ("WithPadding", "ForSeq2Seq"))
 _PLACING = re.compile(r"device|load_in_|quantization|tp_|distributed|offload|trust_remote_code")
 """Options that put the weights on devices, with hooks that move the inputs, or that bring unknown code."""
 _HARMLESS = frozenset({"config", "generation_config", "generate", "save_pretrained", "resize_token_embeddings"})
@@ -48,22 +53,31 @@ _OTHER_MEDIA = ("pixel_values", "input_values", "input_features")
 """An encoding with one of these may hold no text."""
 
 
-def _load_model(it: Interpreter, call: Call) -> Value:
-    if call.partial or any(map(_PLACING.match, call.kwargs)):
-        return it.unknown_call(call)
+def _network(name: str, it: Interpreter, call: Call) -> Instance:
     model = opaque_network(it, call, PRETRAINED)
-    it.heap.write(model, "training", FALSE)
+    it.heap.write(model, _CLASS, Learned(name.split(".")[1]))
     it.heap.write(model, OPEN, TRUE)
     return model
 
 
-def _build_model(it: Interpreter, call: Call) -> Value:
+def class_of(model: Instance) -> str:
+    """The name that Transformers gives its class, however the program imports it."""
+    return learned(model, _CLASS) or ""
+
+
+def _load_model(name: str, it: Interpreter, call: Call) -> Value:
+    if call.partial or any(map(_PLACING.match, call.kwargs)):
+        return it.unknown_call(call)
+    model = _network(name, it, call)
+    it.heap.write(model, "training", FALSE)
+    return model
+
+
+def _build_model(name: str, it: Interpreter, call: Call) -> Value:
     """One that is given more than a configuration may be made of other models."""
     if call.partial or len(call.values()) != 1 or call.get(0, "config") is None:
         return it.unknown_call(call)
-    model = opaque_network(it, call, PRETRAINED)
-    it.heap.write(model, OPEN, TRUE)
-    return model
+    return _network(name, it, call)
 
 
 @method("__getattr__", owner=PRETRAINED)
@@ -112,16 +126,33 @@ def result_of_tokenizer(it: Interpreter, call: Call) -> Value | None:
 
 def _encoding(it: Interpreter, call: Call) -> Value:
     ids = _token_ids(it, call)
-    if not isinstance(ids, Tensor):
-        return ids
-    return Encoding(Dict.of({"input_ids": ids}, call.at, partial=True).entries, call.at)
+    return _holding(ids, call.at) if isinstance(ids, Tensor) else ids
+
+
+def _holding(ids: Tensor, at: Place) -> Value:
+    return Encoding(Dict.of({"input_ids": ids}, at, partial=True).entries, at)
+
+
+def _ids_on_host(origin: Origin) -> Tensor:
+    return unknown_tensor(origin.at, device=CPU.from_(origin), shape=Shape.unknown(True), grad=graph.NO_GRAD)
+
+
+class _Collator(Unknown):
+    """It pads through its tokenizer, so its batches are on the CPU wherever the samples were."""
+
+    def call(self, it: Interpreter, call: Call) -> Value:
+        return _holding(_ids_on_host(Origin(How.BATCH, call.at)), call.at) if DRAWING in it.contexts else Unknown()
+
+
+def _collator(it: Interpreter, call: Call) -> Value:
+    is_for_torch = constant(call.arg(None, "return_tensors", default=Const("pt"))) == "pt"
+    return _Collator() if is_for_torch and isinstance(call.get(0, "tokenizer"), _Tokenizer) else Unknown()
 
 
 def _token_ids(it: Interpreter, call: Call) -> Value:
     if constant(call.kwargs.get("return_tensors")) != "pt":
         return it.unknown_call(call)
-    device = CPU.from_(Origin(How.HOST, call.at, 'return_tensors="pt"'))
-    return unknown_tensor(call.at, device=device, shape=Shape.unknown(True), grad=graph.NO_GRAD)
+    return _ids_on_host(Origin(How.HOST, call.at, 'return_tensors="pt"'))
 
 
 class Encoding(Dict):
@@ -163,9 +194,11 @@ def _moved(it: Interpreter, value: Value, call: Call) -> Value:
 def _by_name(name: str) -> Model | None:
     if _TOKENIZERS.fullmatch(name):
         return lambda it, call: _Tokenizer()
+    if name in _COLLATORS:
+        return _collator
     if _FROM_CONFIG.fullmatch(name) and "Collator" not in name:
-        return _build_model
-    return _load_model if _MODELS.fullmatch(name) else None
+        return partial(_build_model, name)
+    return partial(_load_model, name) if _MODELS.fullmatch(name) else None
 
 
 REGISTRY.packages["transformers"] = _by_name

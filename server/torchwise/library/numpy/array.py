@@ -128,6 +128,8 @@ class Array(Value):
     def update(self, it: Interpreter, operator: str, other: Value, at: Place) -> Value | None:
         if not self.shape.has_dimensions or not isinstance(at.node, ast.AugAssign):
             return None
+        if isinstance(other, Tensor) and (other.facts.dtype is not None or not it.is_assuming):
+            return None  # NumPy leaves it to torch
         autograd.write(it, self, self.memory, "augmented", at, at.to(at.node.target))
         return self
 

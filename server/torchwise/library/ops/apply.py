@@ -176,7 +176,7 @@ def apply(it: Interpreter, api: str, call: Call, is_operator: bool = False) -> V
     if api == "torch.einsum":
         return run(_with_equation(op))
     starts_with_tensor = api.startswith("torch.Tensor.") or op.name not in _MAY_START_WITH_NUMBER
-    takes_no_numbers = row.device == "strict" or "loss" in api
+    takes_no_numbers = row.device == "strict" or "target" in row.tensors or "loss" in api
     maybe_numbers = _MAY_BE_NUMBERS - {"other", "weight"} if op.name in _PRODUCTS else _MAY_BE_NUMBERS
     is_spread = is_operator and any(map(_is_shaped_to_broadcast, call.args))
     is_spread = is_spread and not any(isinstance(side, Symbolic) and hint(it, side).was_plain for side in call.args)

@@ -1,4 +1,4 @@
-"""What the models of optimizers, scalers and schedulers tell the rules."""
+"""What the models of optimizers, scalers, schedulers and trainers tell the rules."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from torchwise.engine.calls import Call
 from torchwise.engine.instances import Instance
+from torchwise.engine.place import Place
+from torchwise.engine.values import Value
 
 
 @dataclass
@@ -22,3 +24,12 @@ class HandedOver:
     """An optimizer, scaler or scheduler reaches code that is not analysed."""
 
     subject: Instance
+
+
+@dataclass
+class StepReturned:
+    """A Lightning module's `training_step` gives its result to the trainer."""
+
+    module: Instance
+    step: Place
+    result: Value

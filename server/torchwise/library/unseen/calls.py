@@ -68,6 +68,8 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     result = receiver.derive("()", call.at)
     if name.removeprefix("named_") in ("parameters", "buffers"):
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
+    if name in ("pop", "get") and known.device.is_chosen and isinstance(constant(call.get(0)), str):
+        return set_hint(it, result, Hint(known.device))  # a field of a batch
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
     gives_array = name in _ARRAY_METHODS or is_arithmetic

@@ -19,6 +19,7 @@ from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
+from torchwise.library.training.steps import is_moved_by_trainer
 from torchwise.library.unseen.host import DATA_SOURCE, runs_before_moves
 from torchwise.library.unseen.usage import usage_of
 from torchwise.project import reads
@@ -33,8 +34,6 @@ _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _OF_OTHER_KIND = re.compile(r"(?:\w+\.)*(?:Sparse|Lazy)Tensor")
 """These have many of a tensor's method names, and others too."""
 _HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
-_STEPS = ("training_step", "validation_step", "test_step", "predict_step")
-"""Lightning moves their batch to the model's device."""
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
 
@@ -52,11 +51,6 @@ def _gradient_hooks(project: Project, path: Path) -> frozenset[str]:
     return frozenset(_HOOK.findall(project.index.text(path)))
 
 
-def is_lightning_module(owner: Value | None) -> bool:
-    bases = getattr(owner.cls, "unknown_bases", ()) if isinstance(owner, Instance) else ()
-    return any(base.endswith(".LightningModule") for base in bases)
-
-
 def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner: Value | None) -> Value:
     at, name, usage = function.to(parameter), getattr(function.node, "name", ""), usage_of(function, parameter)
     if usage.annotation in ("int", "float", "str", "bool"):
@@ -70,7 +64,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     is_activation = is_module(owner) and name == "forward" and usage.position == 1 and not usage.is_tested
     is_gradient = name == "backward" and usage.position > 0 and isinstance(owner, Instance) and owner.is_a(FUNCTION)
     is_gradient |= name in it.reads.ask(_gradient_hooks, it.file.path) and usage.position == (owner is not None)
-    if usage.is_module or (usage.position == 1 and name in _STEPS and is_lightning_module(owner)):
+    if usage.is_module or is_moved_by_trainer(owner, name, usage.position):
         device = replace(device, is_chosen=True)
     is_array = is_gradient or usage.is_array or usage.is_optional_tensor or (is_activation and not usage.is_container)
     is_on_host = "ndarray" in usage.annotation or DATA_SOURCE.search(parameter.arg) is not None

@@ -38,7 +38,7 @@ from torchwise.engine.events import AttributeStored
 from torchwise.engine.instances import Instance
 from torchwise.library.pretrained import PRETRAINED
 from torchwise.library.tensor import Tensor
-from torchwise.library.unseen.parameters import is_lightning_module
+from torchwise.library.training.steps import is_lightning_module
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule

@@ -48,7 +48,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library.events import Applied, ModuleRan
-from torchwise.library.pretrained import PRETRAINED, Encoding, made_by
+from torchwise.library.pretrained import PRETRAINED, Encoding, class_of, made_by
 from torchwise.library.unseen.inputs import is_loss
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
@@ -58,11 +58,10 @@ from torchwise.rules.wording import quoted, sentence
 RULE = Rule("TW415", "model-output-misused", __doc__)
 _OPTIONS = r"\b(?:return_dict|torchscript)\b"
 _SET_ELSEWHERE = rf"""\.{_OPTIONS} *=[^=]|["']{_OPTIONS}["']"""
-_HAS_LOGITS = re.compile(r"(?:Classification|LM|LMHeadModel)(?:\.from_\w+)?\(")
-_MADE = r"(?:\.from_(?:pretrained|config))?\("
+_HAS_LOGITS = ("Classification", "LM", "LMHeadModel")
 _ENCODERS = "(?:Auto|Bert|Roberta|DistilBert|GPT2|ViT)"
-_BARE = re.compile(rf"\b{_ENCODERS}Model{_MADE}")
-_WITH_HEAD = re.compile(rf"\b{_ENCODERS}(?:Model)?(?:For\w+Classification|ForMaskedLM|LMHeadModel){_MADE}")
+_BARE = re.compile(f"{_ENCODERS}Model")
+_WITH_HEAD = re.compile(rf"{_ENCODERS}(?:Model)?(?:For\w+Classification|ForMaskedLM|LMHeadModel)")
 _INPUTS = frozenset({"input_ids", "attention_mask", "token_type_ids", "pixel_values"})
 _FIELDS = ("logits", "loss", "last_hidden_state", "pooler_output")
 _OF_TENSORS = ("argmax", "softmax", "shape", "size", "view", "squeeze", "mean", "detach", "cpu", "numpy", "backward")
@@ -108,7 +107,9 @@ def _check_operands(event: Applied, judge: Judge) -> Iterator[Report]:
     for operand in event.op.operands if not judge.it.splits else ():
         model = made_by(judge.it, operand.tensor)
         if model is not None and operand.source and not syntax.is_probed(operand.source):
-            has_logits = _HAS_LOGITS.search(model.at.code) and not _may_give_tuple(judge.it, model, operand.tensor.at)
+            has_logits = class_of(model).endswith(_HAS_LOGITS) and not _may_give_tuple(
+                judge.it, model, operand.tensor.at
+            )
             fix = edits.fix("Take its logits", edits.suffix(operand.source, ".logits") if has_logits else None, False)
             name = sentence(quoted(operand.source, "this"))
             message = f"{name} is the output of a Transformers model, which holds tensors but is not one."
@@ -131,11 +132,11 @@ def _check_field(event: AttributeRead, judge: Judge) -> Iterator[Report]:
 def _lack(it: Interpreter, name: str, model: Instance, call: Call, at: Place) -> str | None:
     if name in _OF_TENSORS:
         return f"The output of a Transformers model holds tensors but is not one, so it has no `{name}`."
-    if name in ("logits", "loss") and _BARE.search(model.at.code):
+    if name in ("logits", "loss") and _BARE.fullmatch(class_of(model)):
         return f"This model has no head, so its output has no `{name}`."
-    if name in ("last_hidden_state", "pooler_output") and _WITH_HEAD.search(model.at.code):
+    if name in ("last_hidden_state", "pooler_output") and _WITH_HEAD.fullmatch(class_of(model)):
         return f"This model has a head, so its output has `logits` and no `{name}`."
     has_no_labels = not call.partial and len(call.args) <= 3 and _INPUTS.issuperset(call.kwargs)
-    if name == "loss" and has_no_labels and _WITH_HEAD.search(model.at.code) and is_loss(it, at):
+    if name == "loss" and has_no_labels and _WITH_HEAD.fullmatch(class_of(model)) and is_loss(it, at):
         return "The model was given no `labels`, so its `loss` is `None`."
     return None

@@ -2,7 +2,8 @@
 
 torch raises "must be Tensor, not numpy.ndarray" or "not tuple". `nn.LSTM` and `nn.GRU` return their output together
 with their state, so they cannot simply be followed by another layer in `nn.Sequential`. An array also cannot stand
-before a tensor in `+`, `-`, `*` or `@`, or be assigned to a tensor's items, and nor can a list.
+before a tensor in `+`, `-`, `*`, `**`, `@` or their in-place forms, or be assigned to a tensor's items, and nor can
+a list.
 
 ## Bad
 
@@ -24,7 +25,8 @@ torch.nn.Linear(4, 2)(torch.as_tensor(np.ones((3, 4), dtype=np.float32)))
 
 ## Fix
 
-Convert the array, or take the tuple's first item. It is not marked safe: the dtype and device may still be wrong.
+Convert the array, or the tensor where the array is updated in place, or take the tuple's first item. It is not marked
+safe: the dtype and device may still be wrong.
 """
 
 from __future__ import annotations
@@ -46,11 +48,12 @@ from torchwise.rules.rule import ERROR, Judge, Report, Rule
 from torchwise.rules.wording import layer_name, quoted, sentence
 
 RULE = Rule("TW407", "not-a-tensor", __doc__)
+_DECLINED = ("add", "sub", "mul", "matmul", "pow")
 
 
 def _is_led_by_array(op: Op) -> bool:
     """NumPy leaves `array * tensor` to torch, which declines it. The other order falls back on NumPy."""
-    is_operator = isinstance(op.at.node, ast.BinOp) and op.name in ("add", "sub", "mul", "matmul")
+    is_operator = isinstance(op.at.node, ast.BinOp | ast.AugAssign) and op.name in _DECLINED
     return is_operator and isinstance(op.args.get("input"), Array)
 
 
@@ -58,6 +61,14 @@ def _convert(array: Place | None) -> Fix | None:
     torch = syntax.spelling(array, "torch") if array else None
     changes = edits.wrap(array, f"{torch}.as_tensor(", ")") if array and torch else None
     return edits.fix("Convert it to a tensor", changes, safe=False)
+
+
+def _reconcile(op: Op, array: Place | None) -> Fix | None:
+    """An array that is updated in place stays one."""
+    if not isinstance(op.at.node, ast.AugAssign):
+        return _convert(array)
+    changes = edits.suffix(op.at.to(op.at.node.value), ".numpy(force=True)")
+    return edits.fix("Convert the tensor to an array", changes, safe=False)
 
 
 def _is_fed_back(given: Place) -> bool:
@@ -90,7 +101,7 @@ def _check(event: Applied, judge: Judge) -> Iterator[Report]:
         calls = [*(call for _, call in module_calls(judge.it)), op.call]
         source = next((found for call in calls if value and (found := call.source(value))), None)
         if isinstance(value, Array) and value.shape.has_dimensions:
-            kind, made, fix = "a NumPy array", value.dtype_at, _convert(source)
+            kind, made, fix = "a NumPy array", value.dtype_at, _reconcile(op, source)
         elif (
             type(value) is Tuple
             and value.items.exact

@@ -65,6 +65,8 @@ from torchwise.rules.training.timeline import Act, Kind, new_act, timeline_of
 RULE = Rule("TW618", "sampler-without-set-epoch", __doc__)
 _SAMPLERS = ("torch.utils.data.DistributedSampler", "torch.utils.data.distributed.DistributedSampler")
 _SETS_EPOCH = r"""\.set_epoch\b(?!\(\d+\))|["']set_epoch["']|sampler\.epoch\s*\+?="""
+_PREPARES = r"(?i)accel\w*\.prepare(?:_data_loader)?\(|\.setup_dataloaders\("
+"""A loader that Accelerate or Fabric has prepared sets the epoch itself."""
 
 
 @RULE.on(Called, to_api(*_SAMPLERS))
@@ -79,9 +81,8 @@ def _is_told(judge: Judge, sampler: Act) -> bool:
     """Calls on a loader's `sampler` and in branches that are not followed count too, so the text is asked."""
     ask = judge.it.reads.ask
     paths = {judge.it.file.path, sampler.at.file.path}
-    return any(
-        ask(question, path, _SETS_EPOCH) for path in paths for question in (reads.file_matches, reads.program_matches)
-    )
+    questions = (reads.file_matches, reads.program_matches)
+    return any(ask(asked, path, text) for path in paths for asked in questions for text in (_SETS_EPOCH, _PREPARES))
 
 
 def _sampler_text(sampler: Place) -> str | None:
