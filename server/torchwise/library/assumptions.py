@@ -134,6 +134,8 @@ class TorchAssumptions:
         hints = [hint(it, side) for side in (value, other) if isinstance(side, Symbolic)]
         if isinstance(other, Symbolic) and _batch_meets_output(hints, operator):
             return prove(it, value).operate(it, operator, prove(it, other), False, at)
+        if operator == "add" and hint(it, value).tracked == "weights" and value.step == ".loss":
+            return prove(it, value).operate(it, operator, other.current(it), False, at)
         leader = min(hints, key=lambda known: (not known.is_array, known.is_plain))
         are_plain, is_mask = all(known.is_plain for known in hints), operator in COMPARISONS
         if operator in ("neg", "invert"):

@@ -29,7 +29,7 @@ _SETTINGS = frozenset({"args", "cfg", "config", "hparams", "opt", "options", "op
 """What an argument of such a name holds is on no device."""
 _RESULTS = re.compile(r"(?:out(?:put)?|pred(?:iction)?|result)s?")
 """An argument of such a name comes from a model, and not from a loader."""
-_OUTPUTS = (".logits", ".last_hidden_state", ".pooler_output")
+_OUTPUTS = (".loss", ".logits", ".last_hidden_state", ".pooler_output")
 
 
 class Hint(NamedTuple):

@@ -36,11 +36,16 @@ _NAMES = (
     "ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "RAdam",
     "RMSprop", "Rprop", "SGD", "SparseAdam",
 )  # fmt: skip
+_OF_TRANSFORMERS = ("transformers.AdamW", "transformers.Adafactor")
+"""Some releases write through `.data`, which like a fused step leaves the version counter alone."""
 
 REGISTRY.classes[OPTIMIZER], REGISTRY.classes[SCALER] = NativeClass(OPTIMIZER), NativeClass(SCALER)
 REGISTRY.classes.update(
     {f"torch.optim.{name}": NativeClass(f"torch.optim.{name}", REGISTRY.classes[OPTIMIZER]) for name in _NAMES}
 )
+for _api in _OF_TRANSFORMERS:
+    REGISTRY.classes[_api] = NativeClass(_api, REGISTRY.classes[OPTIMIZER])
+    REGISTRY.aliases[_api.replace(".", ".optimization.")] = _api
 REGISTRY.classes[CUDA_SCALER] = NativeClass(CUDA_SCALER, REGISTRY.classes[SCALER])
 REGISTRY.aliases.update({f"torch.optim.{name.lower()}.{name}": f"torch.optim.{name}" for name in _NAMES})
 REGISTRY.aliases.update(
@@ -81,7 +86,7 @@ def _hold(it: Interpreter, optimizer: Instance, call: Call, is_group: bool) -> V
     it.heap.write(optimizer, HELD, Log((*entries(optimizer, HELD), *held)))
     if not held or not _is_complete(given, depth=4):
         it.heap.write(optimizer, HOLDS_MORE, Const(True))
-    if "fused" in call.kwargs or call.partial:
+    if "fused" in call.kwargs or call.partial or any(map(optimizer.is_a, _OF_TRANSFORMERS)):
         it.heap.write(optimizer, IS_FUSED, Const(True))
     if isinstance(step := optimizer.cls.lookup(it, "step"), Function):
         it.reads.unit(step.file, step.node.lineno)

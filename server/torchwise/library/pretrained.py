@@ -39,7 +39,9 @@ from torchwise.library.tensor import Tensor, unknown_tensor
 
 PRETRAINED = "transformers.LoadedModel"
 REGISTRY.classes[PRETRAINED] = NativeClass(PRETRAINED, MODULE_CLASS)
-_CLASS = ("class",)
+_CLASS, _DROPS = ("class",), ("drops",)
+_WITH_DROPOUT = re.compile(r"(?i)\b(?:(?:distil|ro|de|distilro)?bert|(?:distil)?gpt2|t5(?!.?gemma)|bart|electra)")
+"""Families whose usual configurations have a rate above 0."""
 _MODELS = re.compile(r"transformers\.(?!TF|Flax)(?:\w*Model|\w+For[A-Z]\w+)\.from_pretrained")
 _FROM_CONFIG = re.compile(r"transformers\.(?!TF|Flax|\w*PreTrained)(?:\w*Model|\w+For[A-Z][a-z]\w+)(?:\.from_config)?")
 _TOKENIZERS = re.compile(r"transformers\.\w+Tokenizer(?:Fast)?\.from_pretrained")
@@ -60,6 +62,10 @@ def _network(name: str, it: Interpreter, call: Call) -> Instance:
     return model
 
 
+def has_dropout(model: Instance) -> bool:
+    return _DROPS in model.fields
+
+
 def class_of(model: Instance) -> str:
     """The name that Transformers gives its class, however the program imports it."""
     return learned(model, _CLASS) or ""
@@ -70,6 +76,9 @@ def _load_model(name: str, it: Interpreter, call: Call) -> Value:
         return it.unknown_call(call)
     model = _network(name, it, call)
     it.heap.write(model, "training", FALSE)
+    family = _WITH_DROPOUT.search(f"{class_of(model)} {constant(call.get(0, 'pretrained_model_name_or_path'))}")
+    if family and not any(re.search("config|drop", option) for option in call.kwargs):
+        it.heap.write(model, _DROPS, TRUE)
     return model
 
 

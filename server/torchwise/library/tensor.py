@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.functions import Function, Partial
-from torchwise.engine.heap import Guard, Holder, Mergeable, entries
+from torchwise.engine.heap import Guard, Holder, Mergeable, entries, flipped
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.patches import patched
 from torchwise.engine.place import Place
@@ -62,6 +62,8 @@ class Facts(Mergeable):
         kept = [side for side in (self, other) if side.device.kind == device.kind]
         if shape.rest and len(kept) == 1 and kept[0].shape.has_dimensions and not shape.has_dimensions:
             shape = Shape.unknown(has_dimensions=True)  # the device is that side's, and a scalar's would not matter
+        if len(kept) == 1 and device.kind != "unknown" and device.leader != devices.OPTIONAL:
+            device = replace(device, only_if=(*device.only_if[-3:], guard if kept[0] is self else flipped(guard)))
         dtype = dtypes.join(self.dtype, other.dtype)
         return Facts(
             device,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from torchwise.engine.heap import Guard, Path, outcome_left
 from torchwise.engine.place import Place
 
 REPLICA = -1
@@ -65,6 +66,8 @@ class Device:
     """It follows a model's weights or a device argument, which are there to be put on a GPU."""
     rival: Device | None = field(default=None, compare=False)
     """For a CPU tensor on one path: where it is on the other."""
+    only_if: tuple[Guard, ...] = field(default=(), compare=False)
+    """The conditions of the paths on which it is here, if it is elsewhere on others."""
 
     @property
     def is_cpu(self) -> bool:
@@ -85,6 +88,9 @@ class Device:
     def from_(self, origin: Origin) -> Device:
         return replace(self, origin=origin)
 
+    def is_excluded_by(self, path: Path) -> bool:
+        return bool(self.only_if) and any(outcome_left(path, key) == (not wanted) for key, wanted in self.only_if)
+
     def same(self, other: Device) -> bool | None:
         if self.follows and other.follows:
             return True if self.leader == other.leader else None
@@ -97,7 +103,10 @@ class Device:
     def join(self, other: Device, is_tested: bool) -> Device:
         """A tensor made on the CPU on one path still counts, unless the choice of path may be one of device."""
         if self.kind == other.kind != "unknown":
-            return self if self.index == other.index else replace(self, index=None)
+            if self.index == other.index and self.only_if == other.only_if:
+                return self
+            shared = tuple(guard for guard in self.only_if if guard in other.only_if)
+            return replace(self, index=self.index if self.index == other.index else None, only_if=shared)
         for host, rest in ((self, other), (other, self)):
             if host.is_cpu and host.origin and host.origin.copy_of and host.origin.copy_of == rest.origin:
                 return rest  # an argument that may be a tensor, or data to make one of

@@ -20,6 +20,10 @@ def _standing(operand: Operand) -> int:
     return 2 + device.is_chosen
 
 
+def _is_known(op: Op, device: Device) -> bool:
+    return device.kind != "unknown" and not device.is_excluded_by(op.it.path)
+
+
 def meet(op: Op, operands: Sequence[Operand], allows_scalars: bool, written: Operand | None = None) -> Device:
     """`allows_scalars` lets CPU tensors without dimensions join any device, unless they are `written` to."""
     if len(operands) == 1 and all(isinstance(value, Plain) for _, value in op.others):
@@ -31,7 +35,7 @@ def meet(op: Op, operands: Sequence[Operand], allows_scalars: bool, written: Ope
         or (operand.name == "weight" and op.name == "cross_entropy")  # one for each class, whatever is known of it
         or not (allows_scalars and operand.tensor.facts.device.is_cpu and not operand.tensor.shape.has_dimensions)
     ]
-    known = sorted((operand for operand in bound if operand.tensor.facts.device.kind != "unknown"), key=_standing)
+    known = sorted((operand for operand in bound if _is_known(op, operand.tensor.facts.device)), key=_standing)
     if (
         len(operands) > 1
         and len({operand.tensor.facts.device.kind for operand in operands}) == 1

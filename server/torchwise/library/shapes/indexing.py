@@ -177,7 +177,8 @@ def _spelled_out(op: Op | None, shape: Shape, parts: Sequence[Value]) -> tuple[S
     shape = shape.with_last(used)
     if used > len(shape.dims):
         if not shape.rest:
-            _report(op, f"{{input}} has shape {shape}, which is too few dimensions for {used} indices")
+            indices = "an index" if used == 1 else f"{used} indices"
+            _report(op, f"{{input}} has shape {shape}, which is too few dimensions for {indices}")
         return None
     filler = [Slice(NONE, NONE, NONE)] * (len(shape.dims) - used)
     if gaps and not filler and any(map(copies, parts)):  # an empty `...` between indices is a special case

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.dicts import Dict, Entries
+from torchwise.engine.heap import Guard
 from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
@@ -25,7 +26,7 @@ from torchwise.library.devices import AT_HAND, DeviceValue
 from torchwise.library.facts import dtypes
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.shape import Shape
-from torchwise.library.hints import Hint, hint, set_hint
+from torchwise.library.hints import Hint, as_tensor, hint, set_hint
 from torchwise.library.nn import members
 from torchwise.library.optim import OPTIMIZER
 from torchwise.library.registry import function
@@ -34,6 +35,11 @@ from torchwise.library.training.schedulers import SCHEDULER
 from torchwise.library.unseen.results import somewhere
 
 MAX_NESTING = 4
+LAUNCHERS = (
+    "accelerate.Accelerator",
+    "accelerate.accelerator.Accelerator",
+    *(f"{package}.Fabric" for package in ("lightning", "lightning.fabric", "lightning_fabric")),
+)
 _OWN_WAYS = frozenset({"device_placement", "move_to_device", "deepspeed_plugin", "megatron_lm_plugin"})
 """Options under which things stay where they are, or an engine steps the optimizer."""
 
@@ -101,7 +107,8 @@ def _backward(it: Interpreter, call: Call) -> Value:
     if not call.args or call.partial:
         return it.unknown_call(call)
     options = {name: value for name, value in call.kwargs.items() if name != "model"}
-    return it.registry.functions["torch.Tensor.backward"](it, replace(call, kwargs=options))
+    args = [as_tensor(it, call.args[0]) or unknown_tensor(call.at), *call.args[1:]]
+    return it.registry.functions["torch.Tensor.backward"](it, replace(call, args=args, kwargs=options))
 
 
 def _gather(it: Interpreter, call: Call) -> Value:
@@ -137,21 +144,20 @@ _METHODS: dict[str, Model] = {
 }
 
 
-class _Launcher(Unknown):
+class Launcher(Unknown):
     def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
         if name == "device":
             return DeviceValue(AT_HAND)
         return Builtin(_METHODS[name]) if name in _METHODS else Unknown()
 
+    def merge(self, it: Interpreter, other: Value, guard: Guard) -> Value | None:
+        return self if isinstance(other, Launcher) else super().merge(it, other, guard)
 
-@function(
-    "accelerate.Accelerator",
-    "accelerate.accelerator.Accelerator",
-    *(f"{package}.Fabric" for package in ("lightning", "lightning.fabric", "lightning_fabric")),
-)
+
+@function(*LAUNCHERS)
 def _build(it: Interpreter, call: Call) -> Value:
     is_on_cpu = constant(call.get(None, "cpu")) is True or constant(call.get(0, "accelerator")) == "cpu"
     if is_on_cpu or not _OWN_WAYS.isdisjoint(call.kwargs) or constant(call.get(0)) is False:
         return it.unknown_call(call)
     it.forget(*call.values())
-    return _Launcher()
+    return Launcher()

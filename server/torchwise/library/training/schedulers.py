@@ -19,11 +19,15 @@ _NAMES = (
     "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialLR", "LambdaLR",
     "LinearLR", "MultiStepLR", "MultiplicativeLR", "OneCycleLR", "PolynomialLR", "ReduceLROnPlateau", "StepLR",
 )  # fmt: skip
+WITH_WARMUP = tuple(f"get_{kind}_schedule_with_warmup" for kind in ("linear", "cosine", "polynomial_decay"))
 
 REGISTRY.classes[SCHEDULER] = NativeClass(SCHEDULER)
 REGISTRY.aliases[f"{_PACKAGE}._LRScheduler"] = SCHEDULER
 for _name in _NAMES:
     REGISTRY.classes[f"{_PACKAGE}.{_name}"] = NativeClass(f"{_PACKAGE}.{_name}", REGISTRY.classes[SCHEDULER])
+for _name in WITH_WARMUP:  # they are functions that give a `LambdaLR`
+    REGISTRY.classes[f"transformers.{_name}"] = NativeClass(f"transformers.{_name}", REGISTRY.classes[SCHEDULER])
+    REGISTRY.aliases[f"transformers.optimization.{_name}"] = f"transformers.{_name}"
 
 
 @method("__init__", owner=SCHEDULER)

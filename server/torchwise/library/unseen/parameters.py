@@ -19,6 +19,7 @@ from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
+from torchwise.library.training.launchers import LAUNCHERS, Launcher
 from torchwise.library.training.steps import is_moved_by_trainer
 from torchwise.library.unseen.host import DATA_SOURCE, runs_before_moves
 from torchwise.library.unseen.usage import usage_of
@@ -57,6 +58,8 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
         return Number(fresh(parameter.arg)) if usage.annotation == "int" else Plain(usage.annotation)
     if _OF_OTHER_KIND.fullmatch(usage.annotation):
         return Unknown()
+    if parameter.annotation and function.file.full_name(parameter.annotation) in LAUNCHERS:
+        return Launcher()
     device = Device("follows", leader=f"`{parameter.arg}`", origin=Origin(How.ARGUMENT, at))
     names_tensor = _TENSOR.search(usage.annotation) is not None
     is_plain = usage.is_plain and not names_tensor

@@ -111,8 +111,8 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
         return
     if not device.is_gpu and (_is_branch_for_cpu(event.at) or _was_an_array(device, it)):
         return
-    if event.array and it.splits:
-        return  # the other operand is an array only on some paths, as with a choice of back end
+    if (event.array and it.splits) or device.is_excluded_by(it.path):
+        return  # it holds only on other paths, as with a choice of back end
     name = quoted(event.source, "a tensor passed here")
     message = f"{sentence(name)} {where(device)}, but {event.consumer} needs it on the CPU."
     message += " This fails on a GPU." if device.follows else ""

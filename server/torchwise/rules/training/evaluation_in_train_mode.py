@@ -60,6 +60,7 @@ from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
 from torchwise.library.networks import is_training
 from torchwise.library.nn import members
+from torchwise.library.ready_made import MODEL
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix
@@ -112,6 +113,8 @@ def _ran(event: ModuleRan, judge: Judge) -> None:
     runs = timeline_of(judge).of(Kind.RUN)
     if runs and runs[-1].call is event.call and runs[-1].layers:
         _flow(judge).mark(event.result, event.call)
+        if isinstance(event.result, Symbolic):  # the output of another library's model is not followed further
+            _flow(judge).used.add(event.call)
 
 
 @RULE.on(Applied)
@@ -199,7 +202,8 @@ def _origin(timeline: Timeline, run: Act, module: Instance) -> Act | None:
 
 
 def _is_pretrained(timeline: Timeline, module: Instance) -> bool:
-    return module.is_a(NETWORK) and _PRETRAINED.search(module.at.text) is not None and not timeline.of(Kind.TRAIN)
+    is_stock = module.is_a(NETWORK) or module.is_a(MODEL)
+    return is_stock and _PRETRAINED.search(module.at.text) is not None and not timeline.of(Kind.TRAIN)
 
 
 def _is_evaluation(timeline: Timeline, flow: _Flow, run: Act, is_loaded: bool) -> bool:

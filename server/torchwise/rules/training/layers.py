@@ -9,9 +9,12 @@ from torchwise.engine.scalars import FALSE, Const, constant
 from torchwise.engine.values import Value
 from torchwise.library.classifiers import NETWORK
 from torchwise.library.nn import members
+from torchwise.library.pretrained import has_dropout
+from torchwise.library.ready_made import MODEL
 from torchwise.rules.rule import Judge
 
 _NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|regnet|shufflenet|_bn\b")
+_OTHER_NORM = re.compile(r"norm_layer|resnetv2|mobilenetv5|nf_|_s?gn|_evos|_frn|_ln")
 _NETWORKS_WITHOUT_DROPOUT = re.compile(r"(?<!fcn_)(?<!v3_)resne|densenet|regnet|shufflenet|vit_")
 _WITH_DROPOUT_OPTION = ("MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer", "Transformer")
 
@@ -25,8 +28,8 @@ def _is_zero(value: Value | None) -> bool:
 
 
 def keeps_statistics(layer: Instance) -> bool:
-    if layer.is_a(NETWORK):
-        return _NETWORKS_WITH_STATISTICS.search(layer.at.text) is not None and "norm_layer" not in layer.at.text
+    if layer.is_a(NETWORK) or layer.is_a(MODEL):
+        return _NETWORKS_WITH_STATISTICS.search(layer.at.text) is not None and not _OTHER_NORM.search(layer.at.text)
     tracks = layer.fields.get("track_running_stats", FALSE)
     return "BatchNorm" in _native_name(layer) and not _is_zero(tracks)
 
@@ -40,6 +43,8 @@ def _drops(layer: Instance) -> bool:
     name = _native_name(layer)
     if layer.is_a(NETWORK):
         return not _NETWORKS_WITHOUT_DROPOUT.search(layer.at.text)
+    if has_dropout(layer):
+        return True
     if name in ("RNN", "LSTM", "GRU"):
         return bool(constant(layer.fields.get("dropout"))) and constant(layer.fields.get("num_layers")) != 1
     if name in _WITH_DROPOUT_OPTION:

@@ -78,7 +78,9 @@ def _seems_an_optimizer(timeline: Timeline, step: Act) -> bool:
 
 def _is_frameworks(backward: Act) -> bool:
     """`engine.backward(loss)` belongs to a framework, whose `step()` may clear the gradients."""
-    return bool(getattr(backward.at.node, "args", ())) and not backward.tensors
+    written = getattr(backward.at.node, "args", ())
+    is_modelled = backward.subject is not None and len(backward.call.args) == len(written)  # it has no receiver
+    return bool(written) and not backward.tensors and not is_modelled
 
 
 def _repeat(timeline: Timeline, step: Act, judge: Judge) -> Act | None:

@@ -40,7 +40,8 @@ def is_sampled(timeline: Timeline, run: Act) -> bool:
         if other is run or other.at != run.at or other.subject is not run.subject or other.loops != run.loops:
             continue
         first, last = sorted((run, other), key=lambda act: act.position)
-        is_repeated = other.call.values() == run.call.values() or _has_fixed_input(run.at)
+        is_same_input = other.call.values() == run.call.values() and not run.call.partial
+        is_repeated = is_same_input or _has_fixed_input(run.at)
         if is_repeated and not timeline.between(first, last, Kind.STEP, Kind.LOAD):
             return True
     return False

@@ -57,7 +57,7 @@ from torchwise.engine.scalars import constant
 from torchwise.engine.values import Value
 from torchwise.library.events import Finished
 from torchwise.library.optim import HELD, OPTIONS
-from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER
+from torchwise.library.training.schedulers import ONE_CYCLE, PLATEAU, SCHEDULER, WITH_WARMUP
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
@@ -73,6 +73,7 @@ _LENGTHS = {
     "LinearLR": (3, "total_iters"),
     "OneCycleLR": (2, "total_steps"),
     "PolynomialLR": (1, "total_iters"),
+    **dict.fromkeys(WITH_WARMUP, (2, "num_training_steps")),
 }
 _MEMORYLESS = ("torch.optim.lr_scheduler.ExponentialLR", "torch.optim.lr_scheduler.MultiplicativeLR")
 """Each of their steps scales the present rate, whichever instance takes it."""
@@ -220,6 +221,8 @@ def _check(event: Finished, judge: Judge) -> Iterator[Report]:
         elif steps and not scheduler.is_a(PLATEAU) and not any(tick.call.values() for tick in ticks):
             is_one_place = len({tick.at for tick in ticks}) == 1
             report = _wrong_pace(scheduler, options, ticks[0], steps[0], judge) if is_one_place else None
-            report = report or _restarted(scheduler, options, ticks, optimizer) or _too_early(ticks[0], steps, judge)
+            report = report or _restarted(scheduler, options, ticks, optimizer)
+            if not scheduler.cls.name.endswith(WITH_WARMUP):  # its first rate is 0, and no loss
+                report = report or _too_early(ticks[0], steps, judge)
         if report is not None:
             yield report
