@@ -58,7 +58,7 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
         return Number(fresh(parameter.arg)) if usage.annotation == "int" else Plain(usage.annotation)
     if _OF_OTHER_KIND.fullmatch(usage.annotation):
         return Unknown()
-    if parameter.annotation and function.file.full_name(parameter.annotation) in LAUNCHERS:
+    if usage.annotation.endswith(("Accelerator", "Fabric")) and _annotated_api(it, at) in LAUNCHERS:
         return Launcher()
     device = Device("follows", leader=f"`{parameter.arg}`", origin=Origin(How.ARGUMENT, at))
     names_tensor = _TENSOR.search(usage.annotation) is not None
@@ -81,6 +81,11 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
     value = set_hint(it, Symbolic(parameter.arg, at), known)
     is_tensor = _TENSOR.fullmatch(usage.annotation) and not usage.has_default and uses_torch(it)
     return prove(it, value) if is_tensor and not _names_other_tensor(it, at) else value
+
+
+def _annotated_api(it: Interpreter, parameter: Place) -> str | None:
+    annotation, file = getattr(parameter.node, "annotation", None), parameter.file
+    return annotation and it.evaluate_detached(file, module_scope(it, file), annotation).api
 
 
 def _names_other_tensor(it: Interpreter, parameter: Place) -> bool:
