@@ -23,7 +23,7 @@ from torchwise.library.hints import Hint, hint, is_plain, made_from, prove, set_
 from torchwise.library.nn.members import ASSUMED_MODE, MOVED, SETTLED, is_module, move, settle
 from torchwise.library.numpy.array import parts_of, reversed_view
 from torchwise.library.optim import OPTIMIZER
-from torchwise.library.pretrained import result_of_tokenizer
+from torchwise.library.others.pretrained import result_of_tokenizer
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.events import StepReturned
 from torchwise.library.training.steps import is_lightning_module

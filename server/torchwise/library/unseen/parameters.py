@@ -19,7 +19,7 @@ from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.hints import Hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
-from torchwise.library.training.launchers import LAUNCHERS, Launcher
+from torchwise.library.others.launchers import LAUNCHERS, Launcher
 from torchwise.library.training.steps import is_moved_by_trainer
 from torchwise.library.unseen.host import DATA_SOURCE, runs_before_moves
 from torchwise.library.unseen.usage import usage_of

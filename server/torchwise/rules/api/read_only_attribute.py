@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.instances import Instance
-from torchwise.library.pretrained import PRETRAINED
+from torchwise.library.others.pretrained import PRETRAINED
 from torchwise.library.tensor import Tensor
 from torchwise.library.training.steps import is_lightning_module
 from torchwise.project.bindings import dotted_name

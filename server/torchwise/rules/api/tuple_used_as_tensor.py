@@ -43,9 +43,9 @@ from torchwise.engine.scalars import Plain
 from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Value
 from torchwise.library import table
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, ModuleRan
 from torchwise.library.nn.stack import module_calls
+from torchwise.library.others.classifiers import NETWORK
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule, to_api
 from torchwise.rules.surroundings import kind_of

@@ -41,7 +41,7 @@ from torchwise.library.events import DevicesMeet
 from torchwise.library.facts.device import How
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
-from torchwise.library.ready_made import WITH_BUFFERS
+from torchwise.library.others.ready_made import WITH_BUFFERS
 from torchwise.library.unseen.host import trains_without_device
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED

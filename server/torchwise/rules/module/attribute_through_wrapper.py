@@ -48,8 +48,8 @@ from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Choice, Value
 from torchwise.library.api import names
-from torchwise.library.classifiers import design_of
 from torchwise.library.nn.parallel import DISTRIBUTED, PARALLEL
+from torchwise.library.others.classifiers import design_of
 from torchwise.project.assignments import ASSIGNED, assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, syntax

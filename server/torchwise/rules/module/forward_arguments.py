@@ -50,11 +50,11 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.sequences import List
 from torchwise.library.events import ModuleRan
-from torchwise.library.graph_layers import GRAPH_LAYER
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import CHILDREN
 from torchwise.library.nn.module import PRE_HOOKS
 from torchwise.library.nn.stack import module_calls
+from torchwise.library.others.graph_layers import GRAPH_LAYER
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax
 from torchwise.rules.rule import ERROR, Judge, Report, Rule

@@ -64,10 +64,10 @@ from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library import table
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import ModuleRan
 from torchwise.library.nn.containers import SEQUENTIAL
 from torchwise.library.nn.members import MODULE
+from torchwise.library.others.classifiers import NETWORK
 from torchwise.project.assignments import assignment
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import syntax

@@ -58,10 +58,10 @@ from torchwise.engine.instances import OPEN, Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.library.api import names
-from torchwise.library.classifiers import HEADS, design_of
 from torchwise.library.nn import members
 from torchwise.library.nn.members import MODULE
 from torchwise.library.optim import OPTIMIZER
+from torchwise.library.others.classifiers import HEADS, design_of
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, surroundings, syntax

@@ -39,8 +39,8 @@ from torchwise.engine.events import NotAContainer
 from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.library import table
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.nn.members import MODULE
+from torchwise.library.others.classifiers import NETWORK
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.finding import Edit, Fix

@@ -35,7 +35,7 @@ from collections.abc import Iterator
 
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.scalars import constant
-from torchwise.library.classifiers import Part
+from torchwise.library.others.classifiers import Part
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED
 from torchwise.rules.rule import WARNING, Judge, Report, Rule

@@ -48,7 +48,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Value
 from torchwise.library.events import Applied, ModuleRan
-from torchwise.library.pretrained import PRETRAINED, Encoding, class_of, made_by
+from torchwise.library.others.pretrained import PRETRAINED, Encoding, class_of, made_by
 from torchwise.library.unseen.inputs import is_loss
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule

@@ -54,13 +54,13 @@ from torchwise.engine.events import Called
 from torchwise.engine.instances import Instance
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value, leaves
-from torchwise.library.classifiers import NETWORK
-from torchwise.library.detectors import DETECTOR
 from torchwise.library.events import Applied, Computed, Finished, ModuleRan
 from torchwise.library.facts.memory import Storage
-from torchwise.library.networks import is_training
 from torchwise.library.nn import members
-from torchwise.library.ready_made import MODEL
+from torchwise.library.others.classifiers import NETWORK
+from torchwise.library.others.detectors import DETECTOR
+from torchwise.library.others.networks import is_training
+from torchwise.library.others.ready_made import MODEL
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, statements
 from torchwise.rules.finding import Fix

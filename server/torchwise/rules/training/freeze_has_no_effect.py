@@ -43,9 +43,9 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import constant
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Finished
 from torchwise.library.nn import members
+from torchwise.library.others.classifiers import NETWORK
 from torchwise.library.tensor import Tensor
 from torchwise.project import reads
 from torchwise.project.assignments import ASSIGNED

@@ -7,10 +7,10 @@ import re
 from torchwise.engine.instances import Instance
 from torchwise.engine.scalars import FALSE, Const, constant
 from torchwise.engine.values import Value
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.nn import members
-from torchwise.library.pretrained import has_dropout
-from torchwise.library.ready_made import MODEL
+from torchwise.library.others.classifiers import NETWORK
+from torchwise.library.others.pretrained import has_dropout
+from torchwise.library.others.ready_made import MODEL
 from torchwise.rules.rule import Judge
 
 _NETWORKS_WITH_STATISTICS = re.compile(r"resne|densenet|mobilenet|efficientnet|regnet|shufflenet|_bn\b")

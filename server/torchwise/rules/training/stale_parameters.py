@@ -47,10 +47,10 @@ from torchwise.engine.events import AttributeStored, Called
 from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
 from torchwise.engine.values import Value
-from torchwise.library.classifiers import NETWORK
 from torchwise.library.events import Applied, Finished
 from torchwise.library.nn import members
 from torchwise.library.nn.stack import module_calls
+from torchwise.library.others.classifiers import NETWORK
 from torchwise.library.tensor import Tensor
 from torchwise.rules import edits, syntax
 from torchwise.rules.rule import WARNING, Judge, Report, Rule, to_api

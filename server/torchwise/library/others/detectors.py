@@ -19,7 +19,8 @@ from torchwise.library.facts.device import Device
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import (
+from torchwise.library.nn.members import MODULE_CLASS
+from torchwise.library.others.networks import (
     ALL_WEIGHTS,
     doubt_when_opened,
     is_training,
@@ -27,7 +28,6 @@ from torchwise.library.networks import (
     opaque_network,
     result_on,
 )
-from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_tensor
 

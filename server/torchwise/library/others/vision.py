@@ -16,9 +16,7 @@ from torchwise.engine.scalars import NONE, TRUE, Const, Number, Plain, constant
 from torchwise.engine.sequences import Tuple
 from torchwise.engine.sizes import fresh
 from torchwise.engine.values import Unknown, Value, is_none
-from torchwise.library.classifiers import classifier_model
 from torchwise.library.data import DATASET_CLASS
-from torchwise.library.detectors import detector_model
 from torchwise.library.facts import graph
 from torchwise.library.facts.device import CPU, How, Origin
 from torchwise.library.facts.shape import Shape
@@ -28,6 +26,8 @@ from torchwise.library.loading.transforms import PACKAGE as TRANSFORMS
 from torchwise.library.loading.transforms import steps_of, transform_model
 from torchwise.library.methods import method
 from torchwise.library.ops.apply import combine
+from torchwise.library.others.classifiers import classifier_model
+from torchwise.library.others.detectors import detector_model
 from torchwise.library.python.foreign import Foreign
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_tensor

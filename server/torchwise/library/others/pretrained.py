@@ -24,7 +24,9 @@ from torchwise.library.facts.device import CPU, UNKNOWN, How, Origin
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor, stand_in
 from torchwise.library.methods import method
-from torchwise.library.networks import (
+from torchwise.library.nn.members import MODULE_CLASS
+from torchwise.library.ops.moves import placed, read_target
+from torchwise.library.others.networks import (
     ALL_WEIGHTS,
     doubt_weights,
     doubt_when_walked,
@@ -32,8 +34,6 @@ from torchwise.library.networks import (
     opaque_network,
     result_on,
 )
-from torchwise.library.nn.members import MODULE_CLASS
-from torchwise.library.ops.moves import placed, read_target
 from torchwise.library.registry import REGISTRY
 from torchwise.library.tensor import Tensor, unknown_tensor
 

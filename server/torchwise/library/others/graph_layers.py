@@ -19,11 +19,17 @@ from torchwise.library.events import Applied
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_weights, doubt_when_walked, grad_through, opaque_network
 from torchwise.library.nn.layers import BUILT
 from torchwise.library.nn.members import MODULE_CLASS
 from torchwise.library.ops.meeting import meet
 from torchwise.library.ops.op import Op, Operand
+from torchwise.library.others.networks import (
+    ALL_WEIGHTS,
+    doubt_weights,
+    doubt_when_walked,
+    grad_through,
+    opaque_network,
+)
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.shapes.base import report
 from torchwise.library.tensor import Tensor, unknown_tensor

@@ -13,10 +13,10 @@ from torchwise.library.facts.device import UNKNOWN, How
 from torchwise.library.facts.shape import Shape
 from torchwise.library.hints import as_tensor
 from torchwise.library.methods import method
-from torchwise.library.networks import ALL_WEIGHTS, doubt_when_opened, meet_weights, opaque_network, result_on
 from torchwise.library.nn.members import MODULE_CLASS, Stored
 from torchwise.library.ops.apply import combine
 from torchwise.library.ops.factories import device_for
+from torchwise.library.others.networks import ALL_WEIGHTS, doubt_when_opened, meet_weights, opaque_network, result_on
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Tensor, unknown_tensor
 
