@@ -66,13 +66,11 @@ def _sent(it: Interpreter, batch: Value, at: Place, depth: int = MAX_NESTING) ->
 
 
 class _PreparedLoader(Unknown):
-    """It sets its sampler's epoch itself, so the loader inside runs without findings."""
-
     def __init__(self, loader: Instance, at: Place) -> None:
         self._loader, self._at = loader, at
 
     def iterate(self, it: Interpreter, at: Place) -> Items:
-        batches = it.quietly(lambda: self._loader.iterate(it, at))
+        batches = self._loader.iterate(it, at)
         return replace(batches.map(lambda batch: _sent(it, batch, self._at)), has_odd_end=False)
 
     def forget(self, it: Interpreter) -> Iterable[Value]:
