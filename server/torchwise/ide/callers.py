@@ -20,6 +20,7 @@ _ABOUT_INPUTS = ("TW1", "TW4", "TW7", "TW207", "TW805", "TW911")
 """Devices, shapes, samples, and what kind of thing a value is."""
 _ABOUT_TRAINING = "TW6"
 _MISMATCH = "TW101"
+_NEEDS_GRAD = "TW209"
 _RESULT_ON_CPU = "TW118"
 
 
@@ -37,6 +38,8 @@ class Callers:
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.rule.code.startswith(_ABOUT_TRAINING) and self._is_unit_test(path):
             return report.severity is not ERROR
+        if report.rule.code == _NEEDS_GRAD and report.severity is not ERROR and self._runs_without_grad(path, entry):
+            return True
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False
         may_be_host = is_device and (OF_MODULE, outcome.entered) not in outcome.evidence
@@ -94,6 +97,14 @@ class Callers:
                 if (not refuting.isdisjoint(seen.evidence) and not is_demo) or (is_informed and any_script_counts):
                     return True
         return False
+
+    def _runs_without_grad(self, path: Path, entry: Entry) -> bool:
+        """Whether there are calls of its name, and all of them lie under `no_grad`."""
+        if entry.function is None or _known_as(entry) != entry.function.name:
+            return False
+        ask, name = self._reads.ask, entry.function.name
+        files = (path, *ask(_users, path, name)[:MAX_CALLER_FILES])
+        return {mode for file in files for mode in ask(call_sites.grad_modes, file, name)} == {False}
 
     def _is_expected_on_host(self, function: FunctionNode, report: Frozen, users: tuple[Path, ...]) -> bool:
         """Whether a caller brings the argument to the CPU, or moves a result that would have followed it anyway."""

@@ -1,4 +1,4 @@
-"""What the text around a function's calls shows of where its callers keep their tensors."""
+"""What the text around a function's calls shows of where its callers keep their tensors, and of their grad mode."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from torchwise.project.project import Project
 
 _SENT = re.compile(r"\.cuda\(.*\)|\.to\((?:device=)?(?:'cuda.*|(?:(?:self|args|opt|cfg|config)\.)*_?device(?:, .*)?)\)")
 _SENDS = re.compile(r"(?:\b|_)to_(?:cuda|gpu|device)$")
+_TURNS_GRAD_OFF = re.compile(r"\b(?:no_grad|inference_mode)(?:\(\))?$")
 _BROUGHT_BACK = re.compile(r"\.(?:cpu\(\)|to\((?:device=)?'cpu'\))(?:\.(?:detach|clone|float)\(\))*$")
 
 
@@ -37,6 +38,23 @@ def passes_cpu_copy(project: Project, path: Path, name: str, parameter: str, pos
         given = [*given, *(store.value for store in stores if store)]
         if any(_BROUGHT_BACK.search(ast.unparse(argument)) for argument in given):
             return True
+    return False
+
+
+def grad_modes(project: Project, path: Path, name: str) -> frozenset[bool]:
+    """For a file's calls of that name, whether grad mode may be on."""
+    return frozenset(not _is_under_no_grad(at) for at, _, _ in _calls(project, path, name))
+
+
+def _is_under_no_grad(call: Place) -> bool:
+    outer = call.parent
+    while outer is not None:
+        items = (item.context_expr for item in getattr(outer.node, "items", ()))
+        if any(
+            _TURNS_GRAD_OFF.search(ast.unparse(node)) for node in (*items, *getattr(outer.node, "decorator_list", ()))
+        ):
+            return True
+        outer = None if isinstance(outer.node, ast.FunctionDef) else outer.parent
     return False
 
 

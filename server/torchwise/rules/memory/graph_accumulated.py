@@ -55,6 +55,7 @@ from torchwise.library.facts.memory import Storage
 from torchwise.library.nn.members import is_module
 from torchwise.library.nn.stack import module_calls
 from torchwise.library.tensor import Tensor
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import edits, syntax
 from torchwise.rules.autograd.uses import track_uses, used_nodes
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -63,6 +64,7 @@ from torchwise.rules.wording import quoted
 
 RULE = Rule("TW309", "graph-accumulated", __doc__)
 track_uses(RULE)
+_EMPTY = r"(?:\[\]|\{\}|[\w.]*(?:list|dict)\((?:list)?\))"
 _USES_RESULT = re.compile(r"\bbackward\b|\breturn \S")
 
 
@@ -173,10 +175,17 @@ def _sums_into(totals: dict[Storage, set[Place]], tensor: Tensor) -> set[Place]:
     return {at for storage, _ in tensor.facts.memory.storages for at in totals.get(storage, ())}
 
 
+def _is_emptied_in(loop: Loop, append: Place) -> bool:
+    """Whether some turns of the loop start the collection afresh, as after a report, which bounds what it keeps."""
+    name = (syntax.receiver_of(append) or append).code.partition("[")[0]
+    emptying = rf"(?m)^\s*{re.escape(name)}(?:\.clear\(\)|(?:\[:\])?{ASSIGNED} *{_EMPTY})"
+    return append.file is loop.at.file and re.search(emptying, loop.at.text) is not None
+
+
 @RULE.on(Appended)
 def _appended(event: Appended, judge: Judge) -> None:
     loop = _long_loop(judge)
-    if loop is not None and event.collection.born < loop.mark.time:
+    if loop is not None and event.collection.born < loop.mark.time and not _is_emptied_in(loop, event.call.at):
         for leaf in leaves(event.value):
             if isinstance(leaf, Tensor):
                 _keep(judge, event.call.at, _Kept(leaf, event.call.source(leaf), leaf.grad.node, now()), loop)
