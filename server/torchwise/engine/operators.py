@@ -14,7 +14,7 @@ from torchwise.engine.modules import External
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import LARGEST, LONGEST, Const, Number, Plain, Text, boolean, constant, identity, integer
 from torchwise.engine.sequences import Ordered, equal
-from torchwise.engine.sizes import Size, floor_divide, fresh, least, product
+from torchwise.engine.sizes import Size, floor_divide, fresh, least, product, when_empty
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value, is_none
 
@@ -121,6 +121,8 @@ def _ordered(operator: str, gap: Size) -> bool | None:
         bound = least(gap * sign)
         if bound is not None and bound >= 0:
             outcomes = {getattr(python_operators, operator)(sign * value, 0) for value in (bound, bound + 1)}
+            if (empty := when_empty(gap)) is not None:
+                outcomes.add(getattr(python_operators, operator)(empty, 0))
             return bool(outcomes.pop()) if len(outcomes) == 1 else None
     return None
 

@@ -14,10 +14,12 @@ _serials = itertools.count()
 
 
 class Symbol:
-    __slots__ = ("__weakref__", "least", "may_be_one", "name", "serial")
+    __slots__ = ("__weakref__", "least", "may_be_one", "may_be_zero", "name", "serial")
 
-    def __init__(self, name: str, least: int | None, may_be_one: bool = False) -> None:
+    def __init__(self, name: str, least: int | None, may_be_one: bool = False, may_be_zero: bool = False) -> None:
         self.name = name
+        self.may_be_zero = may_be_zero
+        """Its lower bound is only assumed, so a test for 0 can go either way."""
         self.may_be_one = may_be_one
         """It was 1 on some path, so the usual assumption of a larger size does not hold."""
         self.least = least
@@ -98,8 +100,15 @@ def _normal(terms: dict[Monomial, int]) -> Size:
     return Poly(terms)
 
 
-def fresh(name: str = "?", least: int | None = None, may_be_one: bool = False) -> Poly:
-    return Poly({(Symbol(name, least, may_be_one),): 1})
+def fresh(name: str = "?", least: int | None = None, may_be_one: bool = False, may_be_zero: bool = False) -> Poly:
+    return Poly({(Symbol(name, least, may_be_one, may_be_zero),): 1})
+
+
+def when_empty(size: Size) -> int | None:
+    """Its value where the sizes that may be 0 are, unless it has other unknowns."""
+    terms = _terms(size)
+    vanishes = all(any(symbol.may_be_zero for symbol in monomial) for monomial in terms if monomial)
+    return terms.get((), 0) if vanishes else None
 
 
 def may_be_one(size: Size) -> bool:

@@ -11,6 +11,10 @@ from torchwise.engine.sizes import Size, fresh, may_be_one, product
 MAX_RANK = 12
 
 
+def _unseen_size(may_be_one: bool) -> Size:
+    return fresh(least=1, may_be_one=may_be_one, may_be_zero=True)
+
+
 class Rest:
     """Unknown leading dimensions. Shapes that share one have those dimensions in common."""
 
@@ -22,14 +26,14 @@ class Rest:
 
     def front(self, index: int) -> Size:
         if index not in self._front:
-            self._front[index] = fresh(least=1, may_be_one=self.may_have_ones)
+            self._front[index] = _unseen_size(self.may_have_ones)
         return self._front[index]
 
     @cached_property
     def split(self) -> tuple[Rest, Size]:
         """All but the last dimension, and the last."""
         is_doubtful = self.has_ones  # a leading size of 1 may be the last one
-        return Rest(front=[self.front(0)], may_have_ones=is_doubtful), fresh(least=1, may_be_one=is_doubtful)
+        return Rest(front=[self.front(0)], may_have_ones=is_doubtful), _unseen_size(is_doubtful)
 
     @property
     def has_ones(self) -> bool:

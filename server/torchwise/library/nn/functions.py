@@ -8,14 +8,15 @@ from torchwise.engine.calls import Call
 from torchwise.engine.classes import Class, NativeClass
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.scalars import Const
+from torchwise.engine.scalars import TRUE, Const, constant
 from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value, leaves
-from torchwise.library import autograd
+from torchwise.library import autograd, process
 from torchwise.library.events import FunctionApplied, FunctionCalled
 from torchwise.library.facts import graph, layout
 from torchwise.library.facts.device import UNKNOWN
+from torchwise.library.facts.graph import Cut, Grad
 from torchwise.library.facts.memory import Memory
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import as_tensor, hint
@@ -23,6 +24,7 @@ from torchwise.library.ops.apply import apply
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.tensor import Facts, Tensor, unknown_tensor
 
+_WITHOUT_INPUTS = "a reentrant `checkpoint` whose inputs need no grad"
 FUNCTION = "torch.autograd.Function"
 REGISTRY.classes[FUNCTION] = NativeClass(FUNCTION)
 REGISTRY.aliases["torch.autograd.function.Function"] = FUNCTION
@@ -71,12 +73,26 @@ function("torch.nn.utils.clip_grad_value_")(lambda it, call: Unknown())
 
 @function("torch.utils.checkpoint.checkpoint")
 def _checkpoint(it: Interpreter, call: Call) -> Value:
-    """Its graph is rebuilt during backward, so nothing is claimed about it."""
+    """Its graph is rebuilt during backward, so nothing is claimed about the ops inside."""
     outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
     try:
-        return call.arg(0).call(it, Call(call.at, call.args[1:], partial=call.partial, sources=call.sources))
+        result = call.arg(0).call(it, Call(call.at, call.args[1:], partial=call.partial, sources=call.sources))
     finally:
         it.contexts = outer
+    if isinstance(result, Tensor) and result not in call.args and _loses_graph(it, call):
+        return Tensor(
+            result.facts.but(grad=Grad(False, cut=Cut(call.at, _WITHOUT_INPUTS))),
+            call.at,
+        )
+    return result
+
+
+def _loses_graph(it: Interpreter, call: Call) -> bool:
+    """The reentrant kind, which is the default, has a graph only if one of its inputs does."""
+    is_reentrant = constant(call.arg(None, "use_reentrant", default=TRUE)) is True and process.grad_mode(it)
+    given = [value.current(it) for value in call.args[1:]]
+    are_constant = all(isinstance(value, Tensor) and value.grad.requires is False for value in given)
+    return bool(is_reentrant and given and are_constant)
 
 
 def _older_name(name: str, api: str, **options: Value) -> None:

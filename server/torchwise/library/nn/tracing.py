@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from torchwise.engine.calls import Call, Model
+from torchwise.engine.calls import Builtin, Call, Model
 from torchwise.engine.dicts import Dict
+from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
-from torchwise.engine.sequences import Tuple
+from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, Const
+from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.hints import as_tensor
+from torchwise.library.nn import members
 from torchwise.library.numpy.array import Array
 from torchwise.library.registry import REGISTRY, function
 
@@ -26,14 +30,18 @@ def _with_example(it: Interpreter, call: Call, inputs: Value) -> Call:
     return given
 
 
+def _run_opaquely(it: Interpreter, model: Value, call: Call) -> None:
+    outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
+    try:
+        model.call(it, call)
+    finally:
+        it.contexts = outer
+
+
 def _running(*names: str) -> Model:
     def run(it: Interpreter, call: Call) -> Value:
         model, inputs = call.arg(0, "model", "func"), call.arg(1, *names)
-        outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
-        try:
-            model.call(it, _with_example(it, call, inputs.current(it)))
-        finally:
-            it.contexts = outer
+        _run_opaquely(it, model, _with_example(it, call, inputs.current(it)))
         return Unknown()
 
     return run
@@ -42,3 +50,24 @@ def _running(*names: str) -> Model:
 function("torch.jit.trace")(_running("example_inputs"))
 function("torch.onnx.export", "torch.export.export")(_running("args"))
 function("thop.profile")(_running("inputs"))
+
+
+@function("torch.optim.swa_utils.update_bn")
+def _update_statistics(it: Interpreter, call: Call) -> Value:
+    """It runs a model that has BatchNorm on the first part of each batch, which it moves only if given a device."""
+    model, device = call.arg(1, "model").current(it), call.arg(2, "device", default=NONE)
+    layers = members.modules(model) if isinstance(model, Instance) and device.is_none else []
+    if not any("BatchNorm" in layer.cls.name for layer in layers):
+        return it.unknown_call(call)
+    batch = next(iter(call.arg(0, "loader").iterate(it, call.at).present()), Unknown())
+    given = batch.item(it, Const(0), call.at) if isinstance(batch, Ordered) else batch
+    _run_opaquely(it, model, _with_example(it, Call(call.at, []), given))
+    return NONE
+
+
+class _Writer(Unknown):
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Builtin(_running("input_to_model")) if name == "add_graph" else Unknown()
+
+
+function("torch.utils.tensorboard.SummaryWriter", "tensorboardX.SummaryWriter")(lambda it, call: _Writer())

@@ -3,7 +3,7 @@
 Heads must divide the width of an attention layer, and groups the channels of a convolution or a group norm.
 `padding="same"` needs a stride of 1, and no pooling layer or transposed convolution takes it. `max` and its kin reduce
 one dimension at a time. A device is `"cuda"` or `"cuda:0"`, never `"gpu"`, and a dtype is one of torch's own, never
-NumPy's or a string.
+NumPy's or a string. `autocast` takes a device's type, and no `torch.device`.
 
 ## Bad
 
@@ -23,7 +23,8 @@ torch.nn.MultiheadAttention(embed_dim=12, num_heads=4)
 
 ## Fix
 
-A misspelt device or dtype is replaced, which is not marked safe. Only the author can say which size is right.
+A misspelt device or dtype is replaced, which is not marked safe. A device gets `.type`, which is. Only the author
+can say which size is right.
 """
 
 from __future__ import annotations
@@ -143,6 +144,21 @@ def _check_device(event: Called, judge: Judge) -> Iterator[Report]:
         changes = edits.replace(written, written.text.replace(str(spelling), meant)) if written and is_literal else None
         fix = edits.fix(f'Use "{meant}"', changes, safe=False)
         yield Report(ERROR, f'"{spelling}" names no device. Did you mean "{meant}"?', call.at, fixes=[fix])
+
+
+@RULE.on(Called, to_api("torch.device"))
+def _note_device(event: Called, judge: Judge) -> None:
+    """Any setting named `device` counts as a device elsewhere, though it may be a string."""
+    judge.recall(RULE, set[Value]).add(event.result)
+
+
+@RULE.on(Called, to_api("torch.autocast", "torch.amp.autocast"))
+def _check_autocast(event: Called, judge: Judge) -> Iterator[Report]:
+    call, given = event.call, event.call.arg(0, "device_type")
+    if given in judge.recall(RULE, set[Value]) and not judge.it.splits and not syntax.is_probed(call.at):
+        source = call.source(given)
+        message = f"{sentence(quoted(source, 'this'))} is a `torch.device`, but `autocast` needs the name of its type."
+        yield Report(ERROR, message, call.at, fixes=[edits.fix("Pass its `type`", edits.suffix(source, ".type"), True)])
 
 
 @RULE.on(Called, lambda topic: topic.has_keywords and topic.api.startswith("torch.") and topic.api.count(".") == 1)

@@ -66,7 +66,8 @@ _TAKES_TO_HOST = re.compile(rf"{syntax.TO_CPU}\)(?:\.detach\(\)|\.data)?\.numpy\
 _HAS_NO_TENSOR = re.compile(r" is None$|\bisinstance\(.*(?:Tensor|ndarray)|\bis_tensor\(")
 """A test for an input that has no device to follow."""
 _SHAPED = "made with dimensions"
-_MEANT_FOR_HOST = re.compile(rf"{syntax.TO_CPU}|\.numpy\(|\.item\(|no_grad|inference_mode|\.eval\(|\.is_cuda")
+_GOES_TO_HOST = re.compile(rf"{syntax.TO_CPU}|\.numpy\(|\.is_cuda")
+_MEANT_FOR_HOST = re.compile(rf"{_GOES_TO_HOST.pattern}|\.item\(|no_grad|inference_mode|\.eval\(")
 _FOLLOWS_DEVICES = r"(?:device ?= ?|\.to\()\w+\.device\b"
 
 
@@ -174,7 +175,8 @@ def _check(event: Returned, judge: Judge) -> Iterator[Report]:
         return
     filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
     is_forward = in_module and getattr(event.function.node, "name", "") == "forward" and result.shape.has_dimensions
-    if not (filling or is_forward or is_odd_one) or _MEANT_FOR_HOST.search(event.function.text):
+    signs = _GOES_TO_HOST if is_odd_one else _MEANT_FOR_HOST
+    if not (filling or is_forward or is_odd_one) or signs.search(event.function.text):
         return
     text = (filling.device if filling else None) or (
         _input_device(event.function, made) if is_forward or is_odd_one else None

@@ -1,0 +1,1 @@
+"""Models of the libraries that are built on torch."""
