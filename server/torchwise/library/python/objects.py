@@ -15,12 +15,14 @@ from torchwise.engine.scalars import NONE, Const, Plain, boolean, constant, iden
 from torchwise.engine.sequences import List, Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Unknown, Value
+from torchwise.library import table
 from torchwise.library.devices import note_device_test
 from torchwise.library.facts.device import How
 from torchwise.library.hints import hint
 from torchwise.library.nn.members import MODULE, MODULE_TEST
 from torchwise.library.registry import function
 from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.results import or_default
 
 _ABSTRACT = {
     "Mapping": {"dict"}, "MutableMapping": {"dict"}, "Sequence": {"list", "tuple", "str", "range"},
@@ -139,6 +141,8 @@ def _getattr(it: Interpreter, call: Call) -> Value:
     if not isinstance(name, str):
         it.forget(*([owner] if isinstance(owner, Instance) else []))
         return Unknown()
+    if isinstance(owner, Symbolic) and default is not None and not table.exists(f"torch.Tensor.{name}"):
+        return or_default(it, owner.attribute(it, name, call.at), default)
     exists = True if default is None else owner.has_attribute(it, name)
     return owner.attribute(it, name, call.at) if exists else Unknown() if exists is None or default is None else default
 

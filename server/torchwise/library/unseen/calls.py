@@ -18,6 +18,7 @@ from torchwise.library.ops.moves import placed, read_target, vague_device
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.models import NOISE, call_model
 from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
+from torchwise.library.unseen.results import or_default
 from torchwise.library.unseen.usage import usage_of_value
 
 _SHARED_WITH_MODULES = frozenset({"to", "cuda", "cpu", "float", "double", "half", "type", "requires_grad_"})
@@ -68,6 +69,8 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     result = receiver.derive("()", call.at)
     if name.removeprefix("named_") in ("parameters", "buffers"):
         return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
+    if name in ("pop", "get") and isinstance(constant(call.get(0)), str) and isinstance(call.get(1), Tensor):
+        return or_default(it, result, call.args[1])
     if name in ("pop", "get") and known.device.is_chosen and isinstance(constant(call.get(0)), str):
         return set_hint(it, result, Hint(known.device))  # a field of a batch
     if name in ("values", "items"):

@@ -11,7 +11,7 @@ from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.heap import Holder
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
-from torchwise.engine.scalars import constant
+from torchwise.engine.scalars import NONE, constant
 from torchwise.engine.scopes import Scope
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
@@ -30,6 +30,15 @@ MOVED_MODEL = "moved model"
 
 def somewhere(it: Interpreter, at: Place, device: Device, is_moved: bool = False) -> Symbolic:
     return set_hint(it, Symbolic("it", at).derive("op", at), Hint(device, is_moved=is_moved))
+
+
+def or_default(it: Interpreter, part: Value, default: Value) -> Value:
+    """A part of an unseen value that may lack it. A tensor as the default counts as one that is made for `None`."""
+    if not isinstance(part, Symbolic):
+        return Unknown()
+    if isinstance(default, Tensor):
+        return default.join(it, part, (("is", part, NONE), True))
+    return part if default.is_none else Unknown()
 
 
 def result_of_library(it: Interpreter, call: Call) -> Value:
