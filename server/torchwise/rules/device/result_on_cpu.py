@@ -170,7 +170,7 @@ def _check(event: Returned, judge: Judge) -> Iterator[Report]:
     if made is None or is_provided_for(made):
         return
     rival = result.facts.device.rival
-    is_odd_one = rival is not None and made in judge.recall(_SHAPED, set[Place])
+    is_odd_one = rival is not None and result.shape.rank != 0 and made in judge.recall(_SHAPED, set[Place])
     if not is_odd_one and (result.shape.is_concrete or not dtypes.is_float(result.facts.dtype)):
         return
     filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
