@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchwise.engine.events import LookedUp
-from torchwise.engine.heap import Guard, Holder, Mergeable
+from torchwise.engine.heap import Guard, Holder, Learned, Mergeable, learned
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number, constant
 from torchwise.engine.sequences import Ordered, Tuple
@@ -19,12 +19,22 @@ from torchwise.project.bindings import dotted_name
 if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
+_REPLACED = "replaced in"
+
 
 def key_of(value: Value) -> Hashable | None:
     """What a dict files a key under, if the key is known."""
     if isinstance(value, Const):
         return ("const", value.value)
     return ("api", value.api) if value.api else None
+
+
+def _walks_keys(loop: ast.AST, item: ast.AST) -> bool:
+    """Whether the item is `d[key]` in a loop such as `for key in list(d)`."""
+    if not isinstance(loop, ast.For) or not isinstance(item, ast.Subscript) or not dotted_name(item.slice):
+        return False
+    is_own = (name := dotted_name(item.value)) is not None and name in map(dotted_name, ast.walk(loop.iter))
+    return is_own and dotted_name(item.slice) in map(dotted_name, ast.walk(loop.target))
 
 
 def _is_object(value: Value) -> bool:
@@ -133,11 +143,20 @@ class Dict(Value, Holder):
         is_closed = type(self) is Dict and self.entries.known and not self.entries.others
         if filed is None and is_closed and isinstance(at.node, ast.Subscript):
             it.emit(LookedUp(index, at))
+        if filed is None and self._is_half_converted(it):
+            return Unknown()
         if filed is not None and self.entries.known:  # a record, whose fields need not be alike
             return Unknown()
         return (self.values() if filed is None else Items(self.entries.others)).any(it).vague(it)
 
+    def _is_half_converted(self, it: Interpreter) -> bool:
+        """Whether earlier turns of a loop over its keys have replaced their values, but not this turn's."""
+        loop, turn = learned(self, _REPLACED) or (None, 0)
+        return loop in it.loops and loop.turns > turn
+
     def set_item(self, it: Interpreter, index: Value, value: Value, at: Place) -> None:
+        if key_of(index) is None and it.loops and _walks_keys(it.loops[-1].node, at.node):
+            it.heap.write(self, _REPLACED, Learned((it.loops[-1], it.loops[-1].turns)))
         if isinstance(index, Tuple | Number):
             it.heap.write(self, "other key", index)
         if key_of(index) is None and it.frame.sieves and it.is_sifting:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from torchwise.engine.calls import Builtin, Call
 from torchwise.engine.classes import AnyClass, Class
 from torchwise.engine.conditions import outcome_of
@@ -82,6 +84,8 @@ def _isinstance(it: Interpreter, call: Call) -> Value:
     known = _is_instance(value, cls)
     if isinstance(value, Symbolic) and hint(it, value).device.how is How.PLACED and _holds_no_tensors(cls):
         known = False  # it has been moved to a device
+    if isinstance(value, Symbolic) and cls.api == "torch.Tensor" and isinstance(value.at.node, ast.BinOp):
+        known = True if hint(it, value).device.how is How.PLACED else known  # only a tensor moves and computes too
     classes = tuple(cls.items.values) if isinstance(cls, Tuple) else (cls,)
     if any((option.api or "").startswith("torch.cuda.") for option in classes):
         note_device_test(it)

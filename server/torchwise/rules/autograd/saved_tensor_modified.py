@@ -60,6 +60,7 @@ from torchwise.rules.wording import callee, quoted
 
 RULE = Rule("TW201", "saved-tensor-modified", __doc__)
 _AS_PART = r"(?m)(?:self\.\w+ *=.*|(?:append|add_module|Sequential)\(.*|^[ \t\[]*)\b{0}\(|= *{0} *[,)]"
+_FOR_EXPORT = re.compile(r"(?i:onnx|tensorrt)|TRT")
 _FOR_INFERENCE = "for inference"
 
 
@@ -68,7 +69,10 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     for node, conditions in event.nodes if event.is_whole else ():
         for kept in node.kept:
             for write, path in _later_writes(node, kept, conditions):
-                is_certain = kept.is_certain and implies(judge.it.path, path) and event.call is not None
+                is_sure_path = implies(judge.it.path, path)
+                if kept.role == "result" and write.at == node.at and not is_sure_path:
+                    break  # a loop picks one step in each turn, and we cannot tell that it never picks this one twice
+                is_certain = kept.is_certain and is_sure_path and event.call is not None
                 yield _report(event, judge, node, kept, write, is_certain)
                 break
 
@@ -95,6 +99,8 @@ def _report(event: Backward, judge: Judge, node: Node, kept: Kept, write: Write,
     fixes, receiver = [_clone_operand(write, node) or out_of_place(write)], _first_parameter(event.at)
     doubt = (_FOR_INFERENCE, receiver) if receiver and event.root.grad.assumed == "input" else None
     severity = ERROR if is_certain else INFORMATION if _is_on_data(event, judge, node) else WARNING
+    if event.call is None and _FOR_EXPORT.search(event.at.class_name or ""):
+        severity = INFORMATION
     writer = syntax.function_around(write.at)
     if severity is INFORMATION and writer and (first := _first_parameter(writer)):
         judge.evidence.add((EXCUSED, first))
