@@ -14,7 +14,7 @@ from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.patches import patched
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Const, Number
-from torchwise.engine.sizes import Size, fresh
+from torchwise.engine.sizes import Poly, Size, fresh, when_empty
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Guess, Items, Unknown, Value
 from torchwise.library import table
@@ -56,7 +56,8 @@ class Facts(Mergeable):
 
     def join(self, it: Interpreter, other: Facts, guard: Guard) -> Facts:
         same_layout = self.layout[:2] == other.layout[:2] and (self.layout.is_contiguous or self.shape == other.shape)
-        device, shape = self.device.join(other.device, is_device_tested(it)), self.shape.join(other.shape)
+        device = self.device.join(other.device, is_device_tested(it), _asks_for_size(guard))
+        shape = self.shape.join(other.shape)
         if isinstance(guard[0], Guess) and self.device.kind != other.device.kind:
             device = devices.UNKNOWN  # the program knows which item is where
         kept = [side for side in (self, other) if side.device.kind == device.kind]
@@ -74,6 +75,12 @@ class Facts(Mergeable):
             self.grad.join(other.grad, guard),
             self.dtype_at if dtype or self.dtype_at == other.dtype_at else None,
         )
+
+
+def _asks_for_size(guard: Guard) -> bool:
+    """Whether it compares a size of a tensor that may be empty."""
+    key = guard[0]
+    return type(key) is tuple and len(key) == 3 and isinstance(key[1], Poly) and when_empty(key[1]) is not None
 
 
 def unknown_facts() -> Facts:

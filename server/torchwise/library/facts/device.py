@@ -47,7 +47,7 @@ class Origin:
     made_fresh: bool = False
     """For a placed tensor: it was made here or on the CPU, rather than passed in."""
     is_guess: bool = False
-    """It was copied from a value that we cannot see, and that is taken to be no tensor."""
+    """It was copied from a value that we cannot see, and that is taken to be no tensor, or is there on one path."""
     copy_of: Origin | None = None
     """For a tensor that is made from an unseen argument: the origin of that argument."""
     is_literal: bool = False
@@ -100,8 +100,11 @@ class Device:
             return self.kind == other.kind
         return None if self.index is None or other.index is None else self.index == other.index
 
-    def join(self, other: Device, is_tested: bool) -> Device:
-        """A tensor made on the CPU on one path still counts, unless the choice of path may be one of device."""
+    def join(self, other: Device, is_tested: bool, is_by_size: bool = False) -> Device:
+        """A tensor made on the CPU on one path still counts, unless the choice of path may be one of device.
+
+        `is_by_size` says that it is not: a tensor's size chooses the path.
+        """
         if self.kind == other.kind != "unknown":
             if self.index == other.index and self.only_if == other.only_if:
                 return self
@@ -110,6 +113,8 @@ class Device:
         for host, rest in ((self, other), (other, self)):
             if host.is_cpu and host.origin and host.origin.copy_of and host.origin.copy_of == rest.origin:
                 return rest  # an argument that may be a tensor, or data to make one of
+            if is_by_size and host.is_cpu and host.origin and host.how is How.FACTORY and (rest.is_gpu or rest.follows):
+                return replace(host, origin=replace(host.origin, is_guess=True), rival=rest)
             if host.is_cpu and rest.is_gpu and not is_tested and _is_moved_from(rest, host):
                 return Device("follows", None, rest.origin, OPTIONAL, is_chosen=True)
             is_made_beside = rest.origin is not None and rest.origin.made is None and rest.origin.made_fresh

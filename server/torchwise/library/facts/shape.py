@@ -67,7 +67,7 @@ class Shape(NamedTuple):
 
     @staticmethod
     def of_rank(rank: int) -> Shape:
-        return Shape(tuple(fresh() for _ in range(rank)))
+        return Shape(tuple(fresh(may_be_zero=True) for _ in range(rank)))
 
     @property
     def rank(self) -> int | None:
@@ -134,7 +134,7 @@ class Shape(NamedTuple):
         if self.rest:
             has_ones = self.rest.has_ones or any(map(may_be_one, self.dims))
             return Shape((), Rest(self.has_dimensions, may_have_ones=has_ones))
-        return Shape(tuple(fresh(may_be_one=may_be_one(size)) for size in self.dims))
+        return Shape(tuple(fresh(may_be_one=may_be_one(size), may_be_zero=True) for size in self.dims))
 
     def __str__(self) -> str:
         parts = [*("…" if self.rest else ""), *map(str, self.dims)]

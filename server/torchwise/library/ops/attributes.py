@@ -150,7 +150,7 @@ def _size(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 @method("numel", "nelement", "torch.numel")
 def _numel(it: Interpreter, tensor: Tensor, call: Call) -> Value:
     count = tensor.shape.count
-    return integer(fresh(least=0) if count is None else count)
+    return integer(fresh(least=0, may_be_zero=True) if count is None else count)
 
 
 @method("is_floating_point", "torch.is_floating_point")
