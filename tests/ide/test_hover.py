@@ -259,6 +259,12 @@ def test_an_origin_in_another_file_is_linked_and_its_text_is_at_hand(tmp_path):
     assert r"tensor from [my\_lib\.py line 4](my_lib.py)" in text
 
 
+def test_a_stand_in_for_an_empty_input_does_not_decide_the_device(shown):
+    source = "def pad(x, device):\n    x = x.to(device).clone()\n    y = x + 1 if x.numel() else torch.zeros(2)\n"
+    assert "cpu" not in shown(source + "    return §y\n").lower()
+    assert "cpu" in shown("y = torch.zeros(2)\n§y\n").lower()
+
+
 def test_the_users_text_stays_text(shown):
     flag = "--cuda`[a](b)`"
     source = (

@@ -101,7 +101,8 @@ class Doubts:
         return any(holder.born in times for times in self.late_globals)
 
     def trusted(self, device: Device) -> Device:
-        return UNKNOWN if id(device) in self._devices or id(device.origin) in self._devices else device
+        is_guess = device.rival is not None or id(device) in self._devices or id(device.origin) in self._devices
+        return UNKNOWN if is_guess else device
 
     def _distrust(self, guess: object) -> None:
         self._devices[id(guess)] = guess

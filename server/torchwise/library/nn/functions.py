@@ -80,10 +80,7 @@ def _checkpoint(it: Interpreter, call: Call) -> Value:
     finally:
         it.contexts = outer
     if isinstance(result, Tensor) and result not in call.args and _loses_graph(it, call):
-        return Tensor(
-            result.facts.but(grad=Grad(False, cut=Cut(call.at, _WITHOUT_INPUTS))),
-            call.at,
-        )
+        return Tensor(result.facts.but(grad=Grad(False, cut=Cut(call.at, _WITHOUT_INPUTS))), call.at)
     return result
 
 
