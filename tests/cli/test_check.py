@@ -145,6 +145,13 @@ def test_unsafe_fixes_wait_to_be_asked_for(run):
     assert "x = x.cuda()" in Path("a.py").read_text()
 
 
+def test_a_fix_that_a_later_file_brings_to_light_is_applied_too(run):
+    write("a.py", "import torch\nfrom b import make\nprint(torch.ones(2).sum()[0])\nprint(make().sum()[0])\n")
+    write("b.py", "import torch\ndef make():\n    return torch.zeroes(3)\n")
+    assert run("check", "--fix", "--unsafe-fixes")[0] == 0
+    assert Path("a.py").read_text().count(".sum().item()") == 2
+
+
 def test_a_suppressed_finding_is_not_fixed(run):
     text = FIXABLE.replace("kept", "torchwise: ignore")
     write("a.py", text)

@@ -25,6 +25,7 @@ from torchwise.project.settings import SettingsError
 from torchwise.source.document import split_lines
 from torchwise.source.reading import UnreadableError
 
+_MAX_SWEEPS = 4
 _MACHINE_FORMATS = {
     "json": machine_formats.as_json,
     "sarif": machine_formats.as_sarif,
@@ -141,20 +142,29 @@ def _records(outcomes: Sequence[Outcome]) -> list[Record]:
 def _fix(outcomes: Sequence[Outcome], options: Options, *, unsafe: bool) -> tuple[Fixer, bool]:
     """Fix in memory. Also says whether that crashed."""
     fixer = Fixer(Workspace(options), unsafe, {outcome.path for outcome in outcomes}.__contains__)
-    crashed = False
-    for outcome in outcomes:
-        if any(safe or unsafe for record in outcome.records for _, safe in record.fixes):
-            try:
-                fixer.fix(outcome.path)
-            except UnreadableError as error:
-                _say(f"torchwise: {display_path(outcome.path)} was not fixed: {error}")
-                crashed = True
-            except Exception:
-                logging.getLogger("torchwise").exception("internal error while fixing %s", display_path(outcome.path))
-                crashed = True
+    fixable = (each for each in outcomes if any(safe or unsafe for record in each.records for _, safe in record.fixes))
+    paths = pending = [outcome.path for outcome in fixable]
+    for _ in range(_MAX_SWEEPS):  # a fix in one file can bring another to light in a file that was fixed before it
+        applied = len(fixer.applied)
+        pending = [path for path in pending if _fix_file(fixer, path)]
+        if len(fixer.applied) == applied or len(pending) < 2:
+            break
     for path, reason in fixer.refusals:
         _say(f"torchwise: {display_path(path)}: {reason}")
-    return fixer, crashed
+    return fixer, pending != paths
+
+
+def _fix_file(fixer: Fixer, path: Path) -> bool:
+    """False if that crashed."""
+    try:
+        fixer.fix(path)
+    except UnreadableError as error:
+        _say(f"torchwise: {display_path(path)} was not fixed: {error}")
+    except Exception:
+        logging.getLogger("torchwise").exception("internal error while fixing %s", display_path(path))
+    else:
+        return True
+    return False
 
 
 def _write(fixer: Fixer) -> bool:
