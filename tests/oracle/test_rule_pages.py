@@ -16,7 +16,7 @@ def example(rule, heading):
 
 
 def needs_another_package(files):
-    return re.search("torchvision|transformers", files["main.py"]) is not None
+    return re.search("torchvision|transformers|lightning", files["main.py"]) is not None
 
 
 @each_rule
