@@ -293,6 +293,14 @@ class Interpreter:
         finally:
             self.budget = outer
 
+    def call_within(self, settings: dict[str, Any], function: Value, call: Call) -> Value:
+        """Call it as in a `with` block that puts these in force."""
+        outer, self.contexts = self.contexts, {**self.contexts, **settings}
+        try:
+            return function.call(self, call)
+        finally:
+            self.contexts = outer
+
     def quietly(self, run: Callable[[], Result]) -> Result:
         self._quiet += 1
         try:

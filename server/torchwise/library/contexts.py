@@ -47,12 +47,7 @@ class Context(Value):
         return Builtin(partial(self._run, wrapped)) if is_callable_object and self._settings else wrapped
 
     def _run(self, wrapped: Value, it: Interpreter, call: Call) -> Value:
-        outer = it.contexts
-        it.contexts = {**outer, **self._settings}
-        try:
-            return wrapped.call(it, call)
-        finally:
-            it.contexts = outer
+        return it.call_within(self._settings, wrapped, call)
 
 
 class _Stack(Value):

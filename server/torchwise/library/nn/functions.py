@@ -74,11 +74,8 @@ function("torch.nn.utils.clip_grad_value_")(lambda it, call: Unknown())
 @function("torch.utils.checkpoint.checkpoint")
 def _checkpoint(it: Interpreter, call: Call) -> Value:
     """Its graph is rebuilt during backward, so nothing is claimed about the ops inside."""
-    outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
-    try:
-        result = call.arg(0).call(it, Call(call.at, call.args[1:], partial=call.partial, sources=call.sources))
-    finally:
-        it.contexts = outer
+    inner = Call(call.at, call.args[1:], partial=call.partial, sources=call.sources)
+    result = it.call_within({"opaque": True}, call.arg(0), inner)
     if isinstance(result, Tensor) and result not in call.args and _loses_graph(it, call):
         return Tensor(result.facts.but(grad=Grad(False, cut=Cut(call.at, _WITHOUT_INPUTS))), call.at)
     return result

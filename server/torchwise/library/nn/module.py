@@ -98,15 +98,11 @@ method("add_module", "register_module")(
 
 @method("__call__")
 def _call(it: Interpreter, module: Instance, call: Call) -> Value:
-    forward, outer = module.attribute(it, "forward", call.at), it.contexts
+    forward = module.attribute(it, "forward", call.at)
     inner = call.without_receiver()
     if not all(is_none(result) for result in _run_hooks(it, module, PRE_HOOKS, inner)):
         inner = Call(call.at, [Unknown() for _ in inner.args], inner.kwargs, inner.partial)
-    it.contexts = {**outer, MODULE_CALLS: (*module_calls(it), (module, call))}
-    try:
-        result = forward.call(it, inner)
-    finally:
-        it.contexts = outer
+    result = it.call_within({MODULE_CALLS: (*module_calls(it), (module, call))}, forward, inner)
     it.emit(ModuleRan(module, call, result))
     return result if all(is_none(new) for new in _run_hooks(it, module, HOOKS, inner, result)) else Unknown()
 

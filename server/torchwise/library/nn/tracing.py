@@ -30,18 +30,10 @@ def _with_example(it: Interpreter, call: Call, inputs: Value) -> Call:
     return given
 
 
-def _run_opaquely(it: Interpreter, model: Value, call: Call) -> None:
-    outer, it.contexts = it.contexts, {**it.contexts, "opaque": True}
-    try:
-        model.call(it, call)
-    finally:
-        it.contexts = outer
-
-
 def _running(*names: str) -> Model:
     def run(it: Interpreter, call: Call) -> Value:
         model, inputs = call.arg(0, "model", "func"), call.arg(1, *names)
-        _run_opaquely(it, model, _with_example(it, call, inputs.current(it)))
+        it.call_within({"opaque": True}, model, _with_example(it, call, inputs.current(it)))
         return Unknown()
 
     return run
@@ -61,7 +53,7 @@ def _update_statistics(it: Interpreter, call: Call) -> Value:
         return it.unknown_call(call)
     batch = next(iter(call.arg(0, "loader").iterate(it, call.at).present()), Unknown())
     given = batch.item(it, Const(0), call.at) if isinstance(batch, Ordered) else batch
-    _run_opaquely(it, model, _with_example(it, Call(call.at, []), given))
+    it.call_within({"opaque": True}, model, _with_example(it, Call(call.at, []), given))
     return NONE
 
 

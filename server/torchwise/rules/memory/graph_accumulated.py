@@ -185,9 +185,9 @@ def _is_emptied_in(loop: Loop, append: Place) -> bool:
 @RULE.on(Appended)
 def _appended(event: Appended, judge: Judge) -> None:
     loop = _long_loop(judge)
-    if loop is not None and event.collection.born < loop.mark.time and not _is_emptied_in(loop, event.call.at):
+    if loop is not None and event.collection.born < loop.mark.time:
         for leaf in leaves(event.value):
-            if isinstance(leaf, Tensor):
+            if isinstance(leaf, Tensor) and not _is_emptied_in(loop, event.call.at):
                 _keep(judge, event.call.at, _Kept(leaf, event.call.source(leaf), leaf.grad.node, now()), loop)
 
 

@@ -53,6 +53,7 @@ Return the loss, or take out the `.item()`. It is not marked safe, because the w
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torchwise.engine.classes import Class
@@ -72,6 +73,8 @@ from torchwise.rules.rule import WARNING, Judge, Report, Rule
 from torchwise.rules.surroundings import mentions
 
 RULE = Rule("TW631", "step-without-loss", __doc__)
+_LOSS = re.compile(r"(?i)(?:\w+_)?(?:loss|cost|nll|mse|elbo|objective)(?:_\w+)?")
+_HAS_OPTIMIZER = r"(?s)def configure_optimizers.*(?:optim\.|\b(?:Ada[a-zA-Z]+|SGD|RMSprop)\()"
 _OWN_WAY = r"automatic_optimization|backward\b|training_step_end|def optimizer_step|\.optimizers\("
 
 
@@ -81,9 +84,7 @@ def _is_left_to_trainer(judge: Judge, module: Instance, step: Place) -> bool:
     paths = dict.fromkeys(cls.at.file.path for cls in module.cls.mro if isinstance(cls, Class))
     if any(it.reads.ask(reads.file_matches, path, _OWN_WAY) for path in paths):
         return False
-    has_optimizer = any(
-        it.reads.ask(reads.file_matches, path, r"(?s)def configure_optimizers.*optim\.") for path in paths
-    )
+    has_optimizer = any(it.reads.ask(reads.file_matches, path, _HAS_OPTIMIZER) for path in paths)
     return has_optimizer and not mentions(it, step, r"\.training_step\(")
 
 
@@ -91,13 +92,16 @@ def _forgotten(step: Place) -> Report | None:
     body = getattr(step.node, "body", [])
     if any(isinstance(node, ast.Return | ast.Raise) for node in ast.walk(step.node)):
         return None
-    targets = (store.target for store in map(assignment, body) if store)
-    loss = next((target for target in targets if getattr(target, "id", "") == "loss"), None)
+    targets = (store.target for store in map(assignment, reversed(body)) if store)
+    losses = [target for target in targets if isinstance(target, ast.Name) and _LOSS.fullmatch(target.id)]
+    loss = next((target for target in losses if target.id == "loss"), losses[0] if losses else None)
     if loss is None:
         return None
-    fix = edits.fix("Return it", statements.insert_after(step.to(body[-1]), "return loss"), safe=False)
-    message = "`training_step` does not return `loss`, so the trainer skips every step."
-    return Report(WARNING, message, step.to(loss), fixes=[fix], raises=False)
+    added = statements.insert_after(step.to(body[-1]), f"return {loss.id}")
+    is_only = len({target.id for target in losses}) == 1 or loss.id == "loss"
+    fixes = [edits.fix("Return it", added, safe=False)] if is_only else []
+    message = f"`training_step` does not return `{loss.id}`, so the trainer skips every step."
+    return Report(WARNING, message, step.to(loss), fixes=fixes, raises=False)
 
 
 def _is_unreduced(loss: Tensor) -> bool:
