@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torchwise.engine.assignment import assign
@@ -106,17 +107,17 @@ def _attempt(it: Interpreter, node: ast.Try) -> bool:
         return alive and it.execute(node.orelse)
 
     def recover() -> bool:
-        """Which statement raised is unknown, so what they assign is too. Only a handler's way out is followed."""
+        """Which statement raised is unknown, so what they assign is too."""
         path = it.path
         raises.finish(NONE, now())
         it.path = path
         for store in (store for statement in _may_have_run(node.body) for store in assignments_in(statement)):
             for target in store.targets:
                 if isinstance(target, ast.Name) and target.id in it.frame.scope.fields:
-                    assign(it, target, Unknown())
-        return _handle(it, handlers)
+                    it.quietly(partial(assign, it, target, Unknown()))
+        return it.recovering(lambda: _handle(it, handlers))
 
-    return it.branch((object(), True), body, lambda: it.quietly(recover)) if is_recovered else body()
+    return it.branch((object(), True), body, recover) if is_recovered else body()
 
 
 def _handle(it: Interpreter, handlers: Sequence[ast.ExceptHandler]) -> bool:

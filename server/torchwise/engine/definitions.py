@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from torchwise.engine.interpreter import Interpreter
 
 
+_RUN_BY_TORCH = ("forward", "backward")
+"""The methods of a class within a function that are analysed even if nothing calls them."""
+
+
 def make_function(it: Interpreter, node: Definition) -> Function:
     frame = it.frame
     owner = (
@@ -34,10 +38,14 @@ def make_function(it: Interpreter, node: Definition) -> Function:
     return function
 
 
+def _is_in_entry(it: Interpreter) -> bool:
+    return it.frame.file is it.file and it.frame.function is not None and it.frame.function.node is it.entry
+
+
 def define_function(it: Interpreter, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     function = make_function(it, node)
     value = _decorated(it, node, function)
-    if it.frame.file is it.file and it.frame.function is not None and it.frame.function.node is it.entry:
+    if _is_in_entry(it):
         it.closures.append(
             value if isinstance(value, Function) and value.node is node else function.within(opaque=True)
         )
@@ -53,6 +61,9 @@ def define_class(it: Interpreter, node: ast.ClassDef) -> bool:
         if keyword.arg == "metaclass" and isinstance(meta := it.evaluate(keyword.value), Class):
             cls.is_built_by_metaclass |= meta.lookup(it, "__call__") is not None
     _heed_subclass_hook(it, cls)
+    if _is_in_entry(it):
+        methods = (inner for inner in node.body if isinstance(inner, ast.FunctionDef) and inner.name in _RUN_BY_TORCH)
+        it.closures += [Function(method, it.frame.file, cls.scope, cls).within(opaque=True) for method in methods]
     it.frame.scope.assign(it, node.name, _decorated(it, node, cls))
     return True
 

@@ -80,10 +80,11 @@ class Interpreter:
         self.listener: Callable[[Interpreter, object], None] = lambda it, event: None
         self.poll: Callable[[], None] = lambda: None
         self._quiet = 0
+        self._follows_calls = True
 
     @property
     def is_exhausted(self) -> bool:
-        return self.steps > self.budget
+        return self.steps > self.budget or not self._follows_calls
 
     @property
     def is_conditional(self) -> bool:
@@ -267,14 +268,25 @@ class Interpreter:
     def evaluate_detached(self, file: ModuleFile, scope: Scope, node: ast.expr) -> Value:
         return self._detached(file, scope, lambda: self.evaluate(node)) or Unknown()
 
+    def try_out(self, file: ModuleFile, scope: Scope, body: Sequence[ast.stmt]) -> None:
+        """Run statements unheard and without following a call, and then take back all that they did."""
+        mark, outer = self.heap.checkpoint(), (self.path, self.steps, self.apis)
+        frame = Frame(file, scope, Junction(self), via=self.via_for(file))
+        self._follows_calls, self.apis = False, {}
+        try:
+            self.quietly(lambda: self._contained(frame, {}, lambda: NONE if self.execute(body) else None))
+        finally:
+            self.heap.undo(mark)
+            self._follows_calls, (self.path, self.steps, self.apis) = True, outer
+
     def via_for(self, file: ModuleFile) -> Place | None:
         """What leads to a file's detached code from the file being analysed."""
         return None if file is self.file else self.frame.via or self.frame.called_at
 
     def _detached(self, file: ModuleFile, scope: Scope, run: Callable[[], Value | None]) -> Value | None:
-        outer = self.path, self.loops
+        outer = self.path, self.loops, self._follows_calls
         via = self.via_for(file)
-        self.path, self.loops = {}, []
+        self.path, self.loops, self._follows_calls = {}, [], True
         start = Junction(self)
         self._quiet += 1
         try:
@@ -282,7 +294,7 @@ class Interpreter:
         finally:
             self._quiet -= 1
             self.heap.keep(start.mark)
-            self.path, self.loops = outer
+            self.path, self.loops, self._follows_calls = outer
 
     @contextmanager
     def limited(self, steps: int) -> Iterator[None]:
@@ -307,6 +319,15 @@ class Interpreter:
             return run()
         finally:
             self._quiet -= 1
+
+    def recovering(self, run: Callable[[], Result]) -> Result:
+        """Run an `except` block. It may do again what was under way, so only events that stand alone are heard."""
+        outer = self.listener
+        self.listener = lambda it, event: outer(it, event) if getattr(event, "stands_alone", False) else None
+        try:
+            return run()
+        finally:
+            self.listener = outer
 
     def remember(self, key: Hashable, make: Callable[[], Result]) -> Result:
         """One value for the key, the same on every path."""

@@ -180,11 +180,20 @@ def compare(it: Interpreter, operator: ast.cmpop, left: Value, right: Value, at:
     if isinstance(operator, ast.In | ast.NotIn):
         wanted = isinstance(operator, ast.In)
         found = right.contains(it, left)
+        _compare_with_first(it, left, right, at)
         if found is not None:
             return boolean(found == wanted)
         guard = _membership(left, right)
         return outcome_of(guard if wanted else flipped(guard))
     return operate(it, NAMES[type(operator)], left, right, at)
+
+
+def _compare_with_first(it: Interpreter, item: Value, sequence: Value, at: Place) -> None:
+    """`in` asks for the truth of `==`, unless it has found the very object."""
+    is_array = it.registry.assumptions.is_array
+    first = next(iter(sequence.items.values), None) if is_array(item) and isinstance(sequence, Ordered) else None
+    if first is not None and is_array(first) and first is not item:
+        operate(it, "eq", first, item, at).tested(it, at)
 
 
 def _identical(it: Interpreter, left: Value, right: Value, wanted: bool) -> Value:

@@ -20,7 +20,7 @@ _ABOUT_INPUTS = ("TW1", "TW4", "TW7", "TW207", "TW805", "TW911")
 """Devices, shapes, samples, and what kind of thing a value is."""
 _ABOUT_TRAINING = "TW6"
 _MISMATCH = "TW101"
-_NEEDS_GRAD = "TW209"
+_NEED_GRAD = ("TW202", "TW209")
 _RESULT_ON_CPU = "TW118"
 
 
@@ -38,7 +38,7 @@ class Callers:
             return report.severity is not ERROR  # a test works with what it is given, and where it is run
         if report.rule.code.startswith(_ABOUT_TRAINING) and self._is_unit_test(path):
             return report.severity is not ERROR
-        if report.rule.code == _NEEDS_GRAD and report.severity is not ERROR and self._runs_without_grad(path, entry):
+        if report.rule.code in _NEED_GRAD and report.severity is not ERROR and self._runs_without_grad(path, entry):
             return True
         if report.doubt is None or entry.function is None or outcome.entered is None:
             return False

@@ -39,6 +39,7 @@ from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
 from torchwise.library.unseen.parameters import parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
+from torchwise.library.unseen.stores import FIRST_VALUE, hint_stored_attributes
 from torchwise.library.unseen.usage import usage_of_value
 from torchwise.project.index import is_test
 from torchwise.project.module import ModuleFile
@@ -174,6 +175,7 @@ class TorchAssumptions:
                         move(it, member, at, UNKNOWN)
                     elif isinstance(member, Tensor) and member.is_parameter:
                         member.change(it, device=UNKNOWN)
+        hint_stored_attributes(it, instance)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         _doubt_batches(it, call)
@@ -183,6 +185,7 @@ class TorchAssumptions:
         return isinstance(value, Tensor)
 
     def replaced(self, it: Interpreter, first: Value, later: Value) -> None:
+        it.memo[later, FIRST_VALUE] = first
         if isinstance(first, Tensor) and isinstance(later, Symbolic):
             known = hint(it, later)._replace(is_array=True, was_tensor=True)
             if known.device is UNKNOWN and stays_placed(it, first, later.step[1:]):

@@ -11,10 +11,11 @@ from torchwise.engine.heap import Holder, Learned, learned
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
+from torchwise.engine.sequences import Tuple
 from torchwise.engine.values import Unknown, Value
 from torchwise.library import autograd
 from torchwise.library.facts import graph
-from torchwise.library.facts.device import Device, How, Origin
+from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
 from torchwise.library.facts.shape import SCALAR, Shape
 from torchwise.library.hints import is_plain
 from torchwise.library.ops.apply import gather
@@ -25,6 +26,7 @@ from torchwise.library.ops.sizes import shape_from
 from torchwise.library.registry import REGISTRY, function
 from torchwise.library.shapes.base import broadcast
 from torchwise.library.tensor import Tensor, unknown_tensor
+from torchwise.library.unseen.inputs import device_if_tensor
 
 FAMILIES = (
     "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Chi2", "ContinuousBernoulli", "Dirichlet",
@@ -40,6 +42,16 @@ _SAMPLERS = ("sample", "rsample", "sample_n")
 _OF_A_VALUE = ("log_prob", "cdf", "icdf")
 _MOMENTS = ("mean", "mode", "stddev", "variance")
 _PARAMETERS = "parameters"
+
+
+@function("torch.distributions.utils.broadcast_all")
+def _broadcast_all(it: Interpreter, call: Call) -> Value:
+    """Numbers become tensors beside the first tensor, and the other tensors stay where they are."""
+    if call.partial:
+        return Unknown()
+    devices = [None if is_plain(it, value) else device_if_tensor(it, value.current(it)) for value in call.args]
+    first = next(filter(None, devices), UNKNOWN)
+    return Tuple([unknown_tensor(call.at, device=device or first) for device in devices])
 
 
 class Distribution(Value, Holder):

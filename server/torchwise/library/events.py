@@ -53,6 +53,8 @@ class Tracked:
 class DevicesMeet:
     """Two operands that must share a device, but do not or may not. `stray` is the likelier culprit."""
 
+    stands_alone = True
+
     op: Op
     stray: Operand
     other: Operand
@@ -89,6 +91,8 @@ class VisibleDevicesSet:
 
 @dataclass
 class ToNumpy:
+    stands_alone = True
+
     tensor: Tensor
     at: Place
     source: Place | None

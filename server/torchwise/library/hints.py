@@ -24,6 +24,8 @@ from torchwise.library.facts.shape import Shape
 from torchwise.library.registry import function
 from torchwise.library.tensor import Facts, Tensor
 
+WEIGHT = "weight"
+"""Marks the storage of a parameter whose module we cannot see."""
 _PARTS = ("unpack", "[]")
 _SETTINGS = frozenset({"args", "cfg", "config", "hparams", "opt", "options", "opts"})
 """What an argument of such a name holds is on no device."""
@@ -56,6 +58,8 @@ class Hint(NamedTuple):
     """A loader's default collation made it, so it is no number."""
     is_moved: bool = False
     """It is what a move, a cast or `clone` returned, so it is no number either, though its members may be."""
+    is_weight: bool = False
+    """It is a parameter of a module that we cannot see, or holds some."""
 
 
 def hint(it: Interpreter, value: Symbolic) -> Hint:
@@ -105,6 +109,8 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
         return Hint(outer.device, is_array=True, tracked="weights")
     if value.step.startswith(".") and value.parent.label in _SETTINGS and value.step != ".device":
         return Hint()
+    if value.step in (".weight", ".bias") and value.parent.label != "self":
+        return Hint(outer.device, is_weight=True)
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
     if value.step in _PARTS and outer.batch_levels > 1 and not outer.is_array:
@@ -116,6 +122,7 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
         outer.is_array or outer.holds_arrays,
         is_plain=outer.is_plain,
         tracked=outer.tracked if _is_output(it, value, value.parent, outer) else "",
+        is_weight=outer.is_weight and value.step in ("iter", "unpack"),
     )
 
 
@@ -148,6 +155,8 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     facts = Facts(known.device, dtype, Shape.unknown(known.batch_levels > 0), order, memory, grad)
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
+    if known.is_weight:
+        it.memo[memory.storages[0][0], WEIGHT] = value
     return tensor
 
 

@@ -32,7 +32,7 @@ REGISTRY.classes[MODULE] = MODULE_CLASS
 REGISTRY.implied_bases.update(dict.fromkeys(("forward", "LightningModule", "PreTrainedModel"), MODULE_CLASS))
 CHILDREN = ("children",)
 """The field in which a container module keeps its items."""
-MOVED = ("moved",)
+MOVED, MOVED_TO = ("moved",), ("moved to",)
 WEIGHTS = "the module's weights"
 """What a device follows when the owner of a module is unseen."""
 ASSUMED_MODE = "assumed mode"
@@ -155,6 +155,7 @@ def move(it: Interpreter, root: Instance, at: Place, device: Device | None, dtyp
             )
     if device is not None:
         it.heap.write(root, MOVED, Learned(at))
+        it.heap.write(root, MOVED_TO, Learned(device))
         for module in everything if not device.is_cpu else ():
             _leave_behind(it, module, at, device)
             grafts = (layer for _, value in module.attributes() for layer in _grafted(value))

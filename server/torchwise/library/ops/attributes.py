@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 
 from torchwise.engine.calls import Call, Model
@@ -136,7 +137,14 @@ def _unpack(it: Interpreter, tensor: Tensor, call: Call) -> Value:
 
 @method("__tested__")
 def _tested(it: Interpreter, tensor: Tensor, call: Call) -> Value:
-    check_single(it, Call(call.at, [], sources=[(tensor, call.at.node)]), tensor, "a condition")
+    if isinstance(getattr(call.at.node, "ops", [None])[0], ast.In | ast.NotIn):
+        if any(isinstance(size, int) and size > 1 for size in tensor.shape.dims):
+            problem = (
+                f"`in` compares tensors element by element, and a result of shape {tensor.shape} has no truth value"
+            )
+            report(Op.on(it, "item", Call(call.at, []), tensor), problem)
+    else:
+        check_single(it, Call(call.at, [], sources=[(tensor, call.at.node)]), tensor, "a condition")
     return NONE
 
 

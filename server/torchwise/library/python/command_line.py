@@ -1,4 +1,7 @@
-"""`argparse`: a program is run with its defaults, and with each flag about devices both ways."""
+"""`argparse`: a program is run with its defaults, and with each flag about devices both ways.
+
+A default of `None` or `""` only says that the user is to give the option.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +53,7 @@ def _default(it: Interpreter, call: Call, spelling: str) -> Value:
         if _ACCELERATOR_FLAG.search(spelling) and it.switch(spelling):
             return boolean(constant(action) == "store_true")
         return boolean(setting) if _ACCELERATOR_FLAG.search(spelling) else Unknown()
-    if default is None or is_none(default) or action is not None:
+    if default is None or is_none(default) or constant(default) == "" or action is not None:
         return Unknown()
     converter = call.get(None, "type")
     return converter.call(it, Call(call.at, [default])) if converter and isinstance(constant(default), str) else default

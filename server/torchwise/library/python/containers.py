@@ -15,6 +15,8 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Choice, Items, Unknown, Value
 from torchwise.library.events import Appended
 from torchwise.library.registry import function
+from torchwise.library.tensor import Tensor
+from torchwise.library.unseen.results import or_default
 
 
 def _on_list(name: str) -> Callable[[Callable[[Interpreter, List, Call], Value]], None]:
@@ -152,7 +154,11 @@ _on_dict("copy")(lambda it, target, call: Dict(target.entries, call.at))
 
 def _lookup(it: Interpreter, target: Dict, call: Call) -> Value:
     found = target.contains(it, call.arg(1))
-    return Unknown() if found is None else target.item(it, call.arg(1), call.at) if found else call.arg(2, default=NONE)
+    default = call.arg(2, default=NONE)
+    if found is None:
+        is_optional = isinstance(default, Tensor) and isinstance(constant(call.arg(1)), str)
+        return or_default(it, Symbolic(str(constant(call.arg(1))), call.at), default) if is_optional else Unknown()
+    return target.item(it, call.arg(1), call.at) if found else default
 
 
 _on_dict("get")(_lookup)

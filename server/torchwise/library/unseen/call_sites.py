@@ -42,8 +42,9 @@ def passes_cpu_copy(project: Project, path: Path, name: str, parameter: str, pos
 
 
 def grad_modes(project: Project, path: Path, name: str) -> frozenset[bool]:
-    """For a file's calls of that name, whether grad mode may be on."""
-    return frozenset(not _is_under_no_grad(at) for at, _, _ in _calls(project, path, name))
+    """For a file's calls of that name, and those of `apply` with it, whether grad mode may be on."""
+    applied = (at for at, _, _ in _calls(project, path, "apply") if re.search(rf"\b{name}\)$", at.code))
+    return frozenset(not _is_under_no_grad(at) for at in (*applied, *(at for at, _, _ in _calls(project, path, name))))
 
 
 def _is_under_no_grad(call: Place) -> bool:

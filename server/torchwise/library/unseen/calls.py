@@ -15,6 +15,7 @@ from torchwise.library import process, table
 from torchwise.library.hints import Hint, hint, made_from, note_loaded, prove_with_source, set_hint
 from torchwise.library.nn.state import symbolic_module_call
 from torchwise.library.ops.moves import placed, read_target, vague_device
+from torchwise.library.others.metrics import add_state
 from torchwise.library.tensor import Tensor
 from torchwise.library.unseen.models import NOISE, call_model
 from torchwise.library.unseen.parameters import may_get_tensors, uses_torch
@@ -44,6 +45,8 @@ _MAY_GIVE_TUPLES = frozenset({"max", "min", "sort", "split"})
 
 def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     receiver, name = callee.parent, callee.step[1:]
+    if receiver is not None and receiver.label == "self" and name == "add_state":
+        return add_state(it, receiver, call)
     if receiver is None or not callee.step.startswith(".") or receiver.label == "self":
         return call_model(it, callee, call)
     known = hint(it, receiver)
@@ -68,11 +71,13 @@ def call_symbolic(it: Interpreter, callee: Symbolic, call: Call) -> Value:
         return Plain() if name == "item" else Unknown()
     result = receiver.derive("()", call.at)
     if name.removeprefix("named_") in ("parameters", "buffers"):
-        return set_hint(it, result, Hint(replace(known.device, is_chosen=True), holds_arrays=True))
-    if name in ("pop", "get") and isinstance(constant(call.get(0)), str) and isinstance(call.get(1), Tensor):
-        return or_default(it, result, call.args[1])
-    if name in ("pop", "get") and known.device.is_chosen and isinstance(constant(call.get(0)), str):
-        return set_hint(it, result, Hint(known.device))  # a field of a batch
+        device = replace(known.device, is_chosen=True)
+        return set_hint(it, result, Hint(device, holds_arrays=True, is_weight=name.endswith("parameters")))
+    if name in ("pop", "get") and isinstance(constant(call.get(0)), str):
+        if isinstance(call.get(1), Tensor):
+            return or_default(it, result, call.args[1])
+        if known.device.is_chosen:
+            return set_hint(it, result, Hint(known.device))  # a field of a batch
     if name in ("values", "items"):
         return set_hint(it, callee.derive("()", call.at, receiver.label), Hint(known.device, known.is_array))
     gives_array = name in _ARRAY_METHODS or is_arithmetic

@@ -4,6 +4,9 @@ torch raises "a leaf Variable that requires grad is being used in an in-place op
 initialisation belong under `torch.no_grad()`. The views that `chunk`, `split` and `unbind` return cannot be
 written in place either, while they are part of a graph, and `out=` does not work in a graph at all.
 
+It is a warning for the `weight`, `bias` or `parameters()` of a module that is passed in, unless the file freezes
+weights anywhere, or every call of the function lies under `no_grad`.
+
 ## Bad
 
 ```python
@@ -37,18 +40,25 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
+from torchwise.library import process
 from torchwise.library.events import Written
 from torchwise.library.facts import dtypes
+from torchwise.library.hints import WEIGHT
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
 from torchwise.rules.autograd.modes import is_grad_on
 from torchwise.rules.autograd.writes import out_of_place
-from torchwise.rules.finding import Edit
-from torchwise.rules.rule import ERROR, Judge, Report, Rule
+from torchwise.rules.finding import Edit, Fix
+from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW202", "leaf-modified", __doc__)
+_MAY_FREEZE = (
+    r"requires_grad(?:_\(| ?= ?)(?!True|\))|freeze|set_grad_enabled|\.detach_\("
+    r"""|register_buffer\(\s*["'](?:weight|bias)"""
+)
 
 
 @RULE.on(Written)
@@ -74,13 +84,7 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
             f"{name} is {'a view of ' * (base is not grad)}a leaf that requires grad, "
             "so it cannot be changed in place while grad mode is on."
         )
-        statement, torch = write.at.statement, syntax.spelling(write.at, "torch")
-        is_alone = write.at.is_discarded or isinstance(write.at.node, ast.stmt)
-        guard = statements.enclose(statement, f"with {torch}.no_grad():") if torch and is_alone else None
-        fixes = [
-            edits.fix("Do it under `no_grad()`", guard, safe=False),
-            out_of_place(write) if write.how != "item" else None,
-        ]
+        fixes = [_under_no_grad(write.at), out_of_place(write) if write.how != "item" else None]
         yield Report(
             ERROR,
             message,
@@ -89,6 +93,30 @@ def _check(event: Written, judge: Judge) -> Iterator[Report]:
             fixes,
             cause=base.at if write.how == "item" else None,
         )
+
+
+def _under_no_grad(at: Place) -> Fix | None:
+    torch, is_alone = syntax.spelling(at, "torch"), at.is_discarded or isinstance(at.node, ast.stmt)
+    guard = statements.enclose(at.statement, f"with {torch}.no_grad():") if torch and is_alone else None
+    return edits.fix("Do it under `no_grad()`", guard, safe=False)
+
+
+@RULE.on(Written)
+def _check_unseen_weight(event: Written, judge: Judge) -> Iterator[Report]:
+    """A parameter of a module that is passed in is taken to be trainable, unless its file freezes any."""
+    it, write, target = judge.it, event.write, event.target
+    weight = it.memo.get((event.memory.only, WEIGHT))
+    if weight is None or not isinstance(target, Tensor) or target.grad.requires is not None:
+        return
+    if write.how in ("step", "out") or not (write.is_certain and write.is_versioned and process.grad_mode(it)):
+        return
+    if len(it.frames) == 2 and not it.reads.ask(reads.file_matches, it.file.path, _MAY_FREEZE):
+        name = sentence(quoted(write.target, "this tensor"))
+        message = (
+            f"{name} is {'a view of ' * (target.at != weight.at)}a layer's parameter, "
+            "so it cannot be changed in place while grad mode is on."
+        )
+        yield Report(WARNING, message, write.at, fixes=[_under_no_grad(write.at)])
 
 
 @RULE.on(Written)

@@ -67,10 +67,14 @@ _NEEDS_GPU = r"(?m)^\s*assert \(?\s*(?:\w+\.)?cuda\.is_available\(\)"
 _OPTION = re.compile(r"(?!self\.\w+$|.*\.(?:best|last)_model_path$)\w+(?:\.\w+)+")
 """A path such as `args.resume`, which the user gives, unlike those of Lightning's `ModelCheckpoint`."""
 _CHOOSES_CPU = r"""(?m)^[^#\n]*(?:\belse:?|\bdevice\s*=|\bdefault\s*=)\s*(?:\w+\.device\(\s*)?["']cpu["']"""
+_CPU_FLAG = r"""["']--(?:(?:use|force|on).)?cpu(?:.only)?["']"""
 _GIVEN_DEVICE = re.compile(r"\.to\((?:device ?= ?)?(?:\w+\.)*_?device\)")
 _NAMES_GPU = r"(?i)cuda|gpu|device|accelerat|lightning|\btrainer\b"
 _USES_GPU = r"""(?m)^[^#\n]*(?:\.cuda\(|["']cuda)"""
-_CHOOSES_GPU = rf"(?i)\bif [\w. ]*?(?:cuda|gpu)\w*:\s+(?:.*\n){{0,2}}.*{syntax.TO_GPU}"
+_PASSED_AS_WEIGHTS = (
+    r"""\.load_state_dict\(\s*{0}\b|load\w*_(?:state|weights)\w*\([^()]*\b{0}\b|\b{0}\[["']\w*state_dict"""
+)
+_CHOOSES_GPU = rf"(?i)\bif (?:[\w. ]*?(?:cuda|gpu)\w*|not [\w.]*cpu\w*):\s+(?:.*\n){{0,2}}.*{syntax.TO_GPU}"
 
 
 def _has_fallback(at: Place) -> bool:
@@ -125,7 +129,9 @@ def _holds_weights(load: FileLoaded) -> bool:
     """The model that gets them may be one that we cannot see."""
     store, around = assignment(load.call.at.statement.node), syntax.function_around(load.call.at)
     name = store and dotted_name(store.target)
-    is_passed = name and around and re.search(rf"\.load_state_dict\(\s*{name}\b", around.text)
+    at = load.call.at
+    texts = [around.text] if around else [at.to(node).text for node in at.block if node.lineno > at.span.line]
+    is_passed = name and any(re.search(_PASSED_AS_WEIGHTS.format(name), text) for text in texts)
     return load.holds_weights or syntax.goes_to_load_state_dict(load.call.at) or bool(is_passed)
 
 
@@ -203,7 +209,9 @@ def _may_lack_gpu(judge: Judge, at: Place) -> bool:
         return not any(topic == ON_GPU for topic, _ in judge.evidence)
     if it.world is not None:
         return False
-    if any(it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU)):
+    if any(
+        it.reads.ask(reads.file_matches, it.file.path, pattern) for pattern in (_CHOOSES_CPU, _CHOOSES_GPU, _CPU_FLAG)
+    ):
         return True
     if _is_cpu_script(judge, at):
         return it.reads.ask(reads.project_matches, _USES_GPU)

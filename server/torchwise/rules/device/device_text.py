@@ -51,6 +51,7 @@ def _candidates(op: Op, other: Operand, at: Place) -> Iterator[str | None]:
         yield _from_variables(op, frame, device, at)
         yield _from_parameter(device, at)
         yield _from_weights(op.it, frame, device)
+        yield _from_attributes(op.it, frame, device)
     called = op.at.node.func if isinstance(op.at.node, ast.Call) else None
     if called and other.tensor.is_parameter and (layer := usable(op.at.to(called), at)):
         yield f"next({layer}.parameters()).device"
@@ -187,3 +188,17 @@ def _from_weights(it: Interpreter, frame: Frame, device: Device) -> str | None:
         if isinstance(value, Instance) and is_module(value) and path.count(".") < 3:
             pending += [(f"{path}.{name}", inner) for name, inner in value.attributes() if name.isidentifier()]
     return "next(self.parameters()).device" if pending and device.how is How.WEIGHTS else None
+
+
+def _from_attributes(it: Interpreter, frame: Frame, device: Device) -> str | None:
+    """The attribute that the device follows, or the object's own `device`."""
+    owner = frame.receiver
+    if not isinstance(owner, Instance) or "self" not in frame.scope.fields:
+        return None
+    leader = device.leader.strip("`")
+    if leader.startswith("self.") and leader.count(".") == 1 and not device.is_chosen:
+        followed = owner.attribute(it, leader.removeprefix("self."), owner.at).current(it)
+        is_tensor = isinstance(followed, Tensor) or (isinstance(followed, Symbolic) and hint(it, followed).is_array)
+        return f"{leader}.device" if is_tensor else None
+    own = owner.fields.get("device")
+    return "self.device" if own is not None and device.is_chosen and device_of(it, own).same(device) else None

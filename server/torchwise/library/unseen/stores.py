@@ -1,0 +1,264 @@
+"""Where the tensors are that an object's other methods leave in its attributes, as `set_input` does for `step`.
+
+Only the statements that lead to such a store are run, on a stand-in for the object, and no call is followed.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from torchwise.engine.calls import Builtin, Call
+from torchwise.engine.classes import Class
+from torchwise.engine.dicts import Dict
+from torchwise.engine.functions import Function, parameters
+from torchwise.engine.heap import learned
+from torchwise.engine.instances import Instance
+from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
+from torchwise.engine.scalars import NONE, Plain
+from torchwise.engine.scopes import Scope
+from torchwise.engine.sequences import List
+from torchwise.engine.symbolic import Symbolic
+from torchwise.engine.values import Choice, Unknown, Value
+from torchwise.library.devices import DeviceValue
+from torchwise.library.facts.device import UNKNOWN, Device, How
+from torchwise.library.facts.shape import Shape
+from torchwise.library.hints import Hint, hint, set_hint
+from torchwise.library.nn import members
+from torchwise.library.tensor import Tensor, unknown_tensor
+from torchwise.library.unseen.parameters import parameter_value, uses_torch
+from torchwise.library.unseen.results import MOVED_MODEL
+from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
+from torchwise.project.bindings import dotted_name, local_names, walk
+from torchwise.project.module import FunctionNode
+
+FIRST_VALUE = "first value"
+"""What `__init__` left in an attribute that other methods replace."""
+MAX_METHODS = 3
+"""An attribute that more methods store is left unknown."""
+_MEMBER = re.compile(r"\bself\.(\w+)")
+_MOVE = re.compile(r"\.(?:to|cuda)\(|device")
+_ITSELF = "itself"
+"""What a store follows that is computed from the attribute's earlier value."""
+
+
+class _Left(NamedTuple):
+    device: Device
+    kind: str = ""
+    """`array`, `module`, `items` of a list, or nothing if it need not be any of them."""
+    has_dimensions: bool = False
+
+
+def hint_stored_attributes(it: Interpreter, owner: Instance) -> None:
+    """For the attributes that the method under analysis names, if all that store them agree."""
+    entry, stand_in = it.entry, owner.stand_in
+    if not isinstance(owner.cls, Class) or entry is None or stand_in is None or not uses_torch(it, it.file):
+        return
+    named = set(_MEMBER.findall(Place(it.file, entry).text))
+    others = [(method, names) for method, names in owner.cls.stores(it) if method not in it.memo["constructors"]]
+    if any("*" in names for _, names in others):
+        return
+    runs: dict[ast.AST, dict[str, list[_Left]]] = {}
+    stored = named.intersection(name for _, names in others for name in names)
+    wanted = frozenset(name for name in sorted(stored) if _is_open(it, owner, name))
+    for name in sorted(wanted):
+        methods = [each for each in _storing_methods(it, owner.cls, name) if each[1] is not entry]
+        if len(methods) > MAX_METHODS:
+            continue
+        for cls, method in methods:
+            if method not in runs:
+                runs[method] = _try_out(it, owner, cls, method, wanted)
+        found = [left for _, method in methods for left in runs[method].get(name, [_Left(UNKNOWN)])]
+        _apply(it, owner, stand_in, name, [left for left in found if left.device.leader != _ITSELF + name])
+
+
+def _is_open(it: Interpreter, owner: Instance, name: str) -> bool:
+    value = owner.fields.get(name)
+    if value is None and owner.stand_in is not None and name != "device" and owner.cls.lookup(it, name) is None:
+        value = owner.stand_in.attribute(it, name, owner.at)
+    return isinstance(value, Symbolic) and value.parent is owner.stand_in and hint(it, value).device is UNKNOWN
+
+
+def _storing_methods(it: Interpreter, cls: Class, name: str) -> Iterator[tuple[Class, FunctionNode]]:
+    for owner in (owner for owner in cls.mro if isinstance(owner, Class)):
+        for node in (node for node in owner.node.body if isinstance(node, FunctionNode)):
+            if node.name != "__init__" and name in owner.at.file.stored_attributes(node):
+                yield owner, node
+
+
+def _apply(it: Interpreter, owner: Instance, stand_in: Symbolic, name: str, found: list[_Left]) -> None:
+    if not found:
+        return
+    value, left = stand_in.attribute(it, name, owner.at), found[0]
+    device, first = left.device, it.memo.get((value, FIRST_VALUE))
+    if not isinstance(value, Symbolic) or device.kind == "unknown" or device.leader.startswith(_ITSELF):
+        return
+    alike = (other for other in (*found, *_described(it, first or NONE)))
+    if any((other.device.kind, other.device.is_chosen) != (device.kind, device.is_chosen) for other in alike):
+        return
+    if device.is_cpu:
+        if all(other.has_dimensions and other.kind == "array" for other in found) and _stays_on_cpu(
+            it, owner, name, device
+        ):
+            shape = Shape.unknown(has_dimensions=True)
+            made = unknown_tensor(device.origin.at if device.origin else owner.at, device=device, shape=shape)
+            it.heap.write(owner, name, Choice((object(), True), made, NONE) if first and first.is_none else made)
+        return
+    device = replace(device, spelled_at=None)
+    if device.how is How.ARGUMENT and not device.is_chosen:
+        device = replace(device, leader=f"`self.{name}`")
+    kind = left.kind if all(other.kind == left.kind for other in found) else ""
+    if kind == "module":
+        model = Symbolic(f"self.{name}", value.at).derive("op", value.at)
+        it.memo[model.root, MOVED_MODEL] = device
+        it.heap.write(owner, name, model)
+    else:
+        known = hint(it, value)._replace(device=device, holds_arrays=kind == "items")
+        set_hint(it, value, known._replace(is_array=known.is_array or kind == "array"))
+
+
+def _stays_on_cpu(it: Interpreter, owner: Instance, name: str, device: Device) -> bool:
+    """A module's are judged by whether a move takes them along."""
+    if members.is_module(owner) or owner.cls.is_opaque or device.how not in (How.FACTORY, How.HOST):
+        return False
+    return not it.reads.ask(
+        reads.project_matches, rf"(?<!\bself)\.{name}{ASSIGNED}|\.{name}{ASSIGNED}.*\.{name}\.(?:to|cuda)\("
+    )
+
+
+def _described(it: Interpreter, value: Value) -> Iterator[_Left]:
+    """Nothing for what only stands in until there is a tensor."""
+    value = value.current(it)
+    if isinstance(value, Choice):
+        for option in value.options():
+            yield from _described(it, option)
+    elif isinstance(value, Tensor):
+        placed = value.facts.device
+        yield _Left(UNKNOWN if placed.only_if or placed.rival else placed, "array", value.shape.has_dimensions)
+    elif isinstance(value, Symbolic) and not hint(it, value).is_plain:
+        known = hint(it, value)
+        yield _Left(known.device, "array" * known.is_array)
+    elif members.is_module(value) and isinstance(value, Instance):
+        device: Device = learned(value, members.MOVED_TO) or UNKNOWN
+        is_kept = device.how is How.PLACED and not device.is_cpu and not _may_move_inputs(it, value)
+        yield _Left(device if is_kept else UNKNOWN, "module")
+    elif isinstance(value, List | Dict) and value.length(it) == 0:
+        return
+    elif not isinstance(value, Plain):
+        yield _Left(UNKNOWN)
+
+
+def _may_move_inputs(it: Interpreter, module: Instance) -> bool:
+    forward = module.cls.lookup(it, "forward")
+    if not isinstance(forward, Function):
+        return False
+    it.reads.unit(forward.file, forward.node.lineno)
+    return _MOVE.search(Place(forward.file, forward.node).text) is not None
+
+
+class _Member(Symbolic):
+    """An attribute of the stand-in, which notes what is appended to it."""
+
+    def __init__(self, name: str, at: Place, notes: dict[str, list[_Left]]) -> None:
+        super().__init__(f"self.{name}", at)
+        self._name, self._notes = name, notes
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        return Builtin(self._append) if name == "append" else super().attribute(it, name, at)
+
+    def _append(self, it: Interpreter, call: Call) -> Value:
+        items = (left._replace(kind="items" if left.kind == "array" else "") for left in _described(it, call.arg(0)))
+        self._notes.setdefault(self._name, []).extend(list(items) or [_Left(UNKNOWN)])
+        return NONE
+
+
+class _Receiver(Symbolic):
+    """Stands in for the object, so that neither its layers nor its methods run."""
+
+    def __init__(self, owner: Instance) -> None:
+        super().__init__("self", owner.at)
+        self._owner = owner
+        self.notes: dict[str, list[_Left]] = {}
+
+    def attribute(self, it: Interpreter, name: str, at: Place) -> Value:
+        known: Value | None = self.fields.get(name)
+        return known or it.remember((self, name), lambda: self._stand_in_for(it, name, at))
+
+    def _stand_in_for(self, it: Interpreter, name: str, at: Place) -> Value:
+        owner = self._owner
+        real = owner.fields.get(name)
+        if isinstance(real, Plain | DeviceValue) or (isinstance(real, Symbolic) and real.parent is not owner.stand_in):
+            return real
+        if real is None and owner.cls.lookup(it, name) is not None:
+            return Unknown()
+        if real is None and name == "device" and owner.stand_in is not None:
+            return owner.stand_in.attribute(it, name, at)
+        if isinstance(real, Instance) and members.is_module(real) and (weights := members.parameters(real)):
+            device = weights[0].facts.device
+            return Unknown() if device.is_cpu or device is UNKNOWN else _layer_on(device)
+        member = _Member(name, at, self.notes)
+        if isinstance(real, Tensor):
+            return set_hint(it, member, Hint(UNKNOWN if real.facts.device.is_cpu else real.facts.device, is_array=True))
+        return set_hint(it, member, Hint(Device("follows", leader=_ITSELF + name)))
+
+    def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
+        self.notes.setdefault(name, []).extend(_described(it, value))
+        if not isinstance(value, List):
+            self.fields.setdefault(name, self.attribute(it, name, at))
+            it.heap.write(self, name, value)
+
+
+def _layer_on(device: Device) -> Value:
+    def run(it: Interpreter, call: Call) -> Value:
+        return set_hint(it, Symbolic("it", call.at).derive("op", call.at), Hint(device, is_array=True))
+
+    return Builtin(run)
+
+
+def _try_out(
+    it: Interpreter, owner: Instance, cls: Class, method: FunctionNode, names: frozenset[str]
+) -> dict[str, list[_Left]]:
+    file, given = cls.at.file, [parameter for parameter, _ in parameters(method.args)]
+    if not given or given[0].arg != "self" or method.name in members.MOVE_METHODS:
+        return {}
+    it.reads.unit(file, method.lineno)
+    receiver, scope, at = _Receiver(owner), Scope(cls.scope), Place(file, method, it.via_for(file))
+    scope.fields.update({name: Unknown() for name in local_names(method)} | {"self": receiver})
+    scope.fields.update({parameter.arg: parameter_value(it, at, parameter, owner) for parameter in given[1:]})
+    it.try_out(file, scope, _leading_to(method, names & file.stored_attributes(method)))
+    return receiver.notes
+
+
+@lru_cache(maxsize=256)
+def _leading_to(method: FunctionNode, attributes: frozenset[str]) -> tuple[ast.stmt, ...]:
+    """The statements of its body that may change those attributes, or what they are computed from."""
+    needed, kept = {f"self.{name}" for name in attributes}, []
+    for statement, (used, changed) in zip(reversed(method.body), reversed(_names_by_statement(method)), strict=True):
+        if not needed.isdisjoint(changed):
+            kept.append(statement)
+            needed |= used
+    return tuple(reversed(kept))
+
+
+@lru_cache(maxsize=256)
+def _names_by_statement(method: FunctionNode) -> list[tuple[set[str], set[str]]]:
+    """The variables and attributes that each names, and those that it assigns, moves or fills."""
+    found = []
+    for statement in method.body:
+        nodes = list(walk(statement))
+        used = {name for node in nodes if isinstance(node, ast.Name | ast.Attribute) and (name := dotted_name(node))}
+        stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+        called = [
+            node.value
+            for node in nodes
+            if isinstance(node, ast.Attribute) and node.attr in ("append", "to", "cuda", "cpu")
+        ]
+        changed = (node.value if isinstance(node, ast.Subscript) else node for node in (*stored, *called))
+        found.append((used - {"self"}, {name for name in map(dotted_name, changed) if name}))
+    return found
