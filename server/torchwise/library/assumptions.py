@@ -37,7 +37,7 @@ from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.changes import unsettle_members
 from torchwise.library.unseen.host import DATA_SOURCE
 from torchwise.library.unseen.modes import enter_mode
-from torchwise.library.unseen.parameters import parameter_value, uses_torch
+from torchwise.library.unseen.parameters import hint_declared_fields, parameter_value, uses_torch
 from torchwise.library.unseen.results import result_of_library
 from torchwise.library.unseen.stores import FIRST_VALUE, hint_stored_attributes
 from torchwise.library.unseen.usage import usage_of_value
@@ -176,6 +176,7 @@ class TorchAssumptions:
                     elif isinstance(member, Tensor) and member.is_parameter:
                         member.change(it, device=UNKNOWN)
         hint_stored_attributes(it, instance)
+        hint_declared_fields(it, instance)
 
     def foreign_call(self, it: Interpreter, call: Call) -> Value:
         _doubt_batches(it, call)

@@ -75,7 +75,8 @@ def _check_index_devices(op: Op) -> None:
         elif own.is_gpu and device.follows and own.origin and own.origin.is_literal:
             op.it.emit(DevicesMeet(op, subject, index))
         elif op.name == "getitem" and (own.same(device) is False or (own.is_cpu and device.follows)):
-            is_many = device.follows and _picks_many(index)
+            is_one_hot = shape.rank is None and getattr(own.origin, "name", "") == "torch.eye"
+            is_many = device.follows and (is_one_hot or _picks_many(index))
             if not device.is_cpu and (shape.has_dimensions or is_many):
                 op.it.emit(DevicesMeet(op, subject, index))
                 op.has_failed = True

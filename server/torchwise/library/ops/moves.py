@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call, Model
@@ -32,6 +33,7 @@ from torchwise.library.unseen.usage import usage_of_value
 SAME = "same"
 LEGACY_CAST = ".type()"
 """Given a class such as `torch.FloatTensor`, it also moves the tensor to the CPU."""
+_DEVICE_NAME = re.compile(r"(?i)(?:device(?:_\w*|s?\[\w+\]|\d)?|(?<![a-z])(?:dev|rank|gpu|gpu_?ids?(?:\[\w+\])?))$")
 _CONDITIONS = "conditions of a move"
 
 
@@ -48,7 +50,8 @@ def _is_device(value: Value, source: Place | None) -> bool:
     if isinstance(value, Choice):
         return all(_is_device(option, source) or is_none(option) for option in value.options())
     if isinstance(value, Symbolic | Unknown):
-        is_spelled = source is not None and source.text.lower().endswith("device")
+        names = (source.code if source else "", value.label if isinstance(value, Symbolic) and not value.parent else "")
+        is_spelled = any(map(_DEVICE_NAME.search, names))
         return is_spelled or (isinstance(value, Symbolic) and usage_of_value(value).is_device)
     return isinstance(value, DeviceValue | Number) or is_spelling(value) or type(constant(value)) is int
 

@@ -19,6 +19,7 @@ from torchwise.library.tensor import Tensor, unknown_tensor
 from torchwise.project import reads
 
 _LEFT_ON_HOST = (How.FACTORY, How.HOST, How.BATCH)
+_BESIDE_TOKENS = ("attention_mask", "token_type_ids", "decoder_input_ids")
 
 
 def as_followed(weights: Device) -> Device:
@@ -46,14 +47,16 @@ def _has_replaced_fields(batch: Symbolic) -> bool:
     return any(isinstance(key, str) for key in batch.fields)
 
 
-def check_other_inputs(it: Interpreter, call: Call) -> None:
-    """Noise or a first state has to be beside a model's moved input. Lengths and indices need not."""
-    device = as_followed(device_if_tensor(it, call.args[0])) if call.args else UNKNOWN
-    if device.how is not How.PLACED or not device.is_chosen:
+def check_other_inputs(it: Interpreter, call: Call, is_module: bool) -> None:
+    """Noise, a first state or a mask of tokens has to be beside a model's moved input. Lengths and indices need not."""
+    first = call.get(0, "input_ids")
+    device = as_followed(device_if_tensor(it, first)) if first else UNKNOWN
+    if first is None or device.how is not How.PLACED or not device.is_chosen:
         return
-    for given in call.values():
-        if isinstance(given, Tensor) and _is_fresh_data(given):
-            other = Operand("input", unknown_tensor(call.at, device=device), call.source(call.args[0]))
+    of_tokens = [value for name, value in call.kwargs.items() if name in _BESIDE_TOKENS]
+    for given in (value for value in call.values() if isinstance(value, Tensor)):
+        if (is_module and _is_fresh_data(given)) or (given in of_tokens and given.facts.device.how in _LEFT_ON_HOST):
+            other = Operand("input", unknown_tensor(call.at, device=device), call.source(first))
             _meet(it, "forward", call, Operand("argument", given, call.source(given)), other)
 
 

@@ -29,6 +29,7 @@ from torchwise.project.bindings import dotted_name
 
 _GIVES_LABELS = re.compile(r"\.(?:predict\w*|crf\.decode)$")
 """Methods of a model that often give lists or arrays."""
+_MODEL = re.compile(r"self\.(?:model|net|network|generator|net_?[gG])")
 _AS_MODULE = r"\b{}\.(?:train\(\)|eval\(\)|(?:named_)?parameters\(|(?:load_)?state_dict\()"
 NOISE = ("torch.rand", "torch.randn")
 _EXPORTS = re.compile(r"(?i)onnx|export|trac[ei]|summary|profil|flops|test")
@@ -46,8 +47,7 @@ def call_model(it: Interpreter, callee: Symbolic, call: Call) -> Value:
     device = next((device for device in found if device and (device.follows or device.is_gpu)), None)
     given, is_module_like = call.arg(0, default=NONE).current(it), _is_used_as_module(it, callee, call)
     tracked = _tracked(it, callee, given, is_module_like)
-    if is_module_like:
-        check_other_inputs(it, call)
+    check_other_inputs(it, call, is_module_like or _MODEL.fullmatch(callee.label) is not None)
     it.forget(*call.values())
     result = callee.derive("()", call.at, f"{callee.label}(…)")
     if device is None and _is_put_on_cpu(given):

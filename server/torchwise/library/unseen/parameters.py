@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from torchwise.engine.classes import Class
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
 from torchwise.engine.modules import module_scope
@@ -16,7 +17,7 @@ from torchwise.engine.sizes import fresh
 from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.values import Unknown, Value
 from torchwise.library.facts.device import UNKNOWN, Device, How, Origin
-from torchwise.library.hints import Hint, prove, set_hint
+from torchwise.library.hints import Hint, hint, prove, set_hint
 from torchwise.library.nn.functions import FUNCTION
 from torchwise.library.nn.members import is_module
 from torchwise.library.others.launchers import LAUNCHERS, Launcher
@@ -34,6 +35,9 @@ _IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _OF_OTHER_KIND = re.compile(r"(?:\w+\.)*(?:Sparse|Lazy)Tensor")
 """These have many of a tensor's method names, and others too."""
+_DECLARED_TENSOR = re.compile(r"(?:Optional\[|\w+\[)?(?:torch\.)?(?:Float|Long|Bool)?Tensor\b(?:\]|, .*\]| \| None)?")
+_LOSS = re.compile(r"\w*_loss|loss_\w+|loss")
+_LABELS = re.compile(r"(?i)target|label|gt|true|real|mask|batch|data|^y$")
 _HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
 _COLLECTION = re.compile(r"(?i)(optional\[)?(\w+\.)?(list|tuple|sequence|dict)")
 
@@ -77,10 +81,30 @@ def parameter_value(it: Interpreter, function: Place, parameter: ast.arg, owner:
         holds_arrays,
         is_plain,
         is_activation,
+        tracked="input" if is_array and _is_scored(function, parameter, owner) else "",
     )
     value = set_hint(it, Symbolic(parameter.arg, at), known)
     is_tensor = _TENSOR.fullmatch(usage.annotation) and not usage.has_default and uses_torch(it)
     return prove(it, value) if is_tensor and not _names_other_tensor(it, at) else value
+
+
+def _is_scored(function: Place, parameter: ast.arg, owner: Value | None) -> bool:
+    """Whether it is what a loss function takes first, which as a rule comes from a model."""
+    is_first = usage_of(function, parameter).position == (owner is not None)
+    return is_first and bool(_LOSS.fullmatch(getattr(function.node, "name", ""))) and not _LABELS.search(parameter.arg)
+
+
+def hint_declared_fields(it: Interpreter, record: Instance) -> None:
+    """The fields of a dataclass that are declared as tensors are its constructor's arguments."""
+    cls = record.cls
+    if not isinstance(cls, Class) or "__init__" not in cls.traits or runs_before_moves(it, record, ""):
+        return
+    for node in (node for node in cls.node.body if isinstance(node, ast.AnnAssign)):
+        name, value = getattr(node.target, "id", ""), record.fields.get(getattr(node.target, "id", ""))
+        is_tensor = _DECLARED_TENSOR.fullmatch(cls.at.to(node.annotation).code) is not None
+        if is_tensor and isinstance(value, Symbolic) and hint(it, value).device is UNKNOWN and uses_torch(it):
+            device = Device("follows", leader=f"`self.{name}`", origin=Origin(How.ARGUMENT, cls.at.to(node)))
+            set_hint(it, value, Hint(device, is_array=True))
 
 
 def _annotated_api(it: Interpreter, parameter: Place) -> str | None:

@@ -8,9 +8,10 @@ either grad mode is off or the result is scored (by `argmax`, a comparison or a 
 a GAN's previews and passes that refresh BatchNorm are not reported. One of torchvision's detectors raises in training
 mode unless it gets targets, which is an error.
 
-A model whose class is not known counts if its file calls `train()` but never `eval()`, a loop over validation or test
-data runs it, and the project has dropout or BatchNorm. With grad mode on, that loop must be in a function that is
-named as an evaluation and trains nothing.
+A model whose class is not known counts if the project has dropout or BatchNorm, and either its file calls `train()` but
+never `eval()`, or it has been trained since the last change of mode. It must be run in a loop over validation or test
+data, or by a function that is named as an evaluation or a prediction. With grad mode on, it takes a loop in
+a function that is named as an evaluation and trains nothing.
 
 ## Bad
 
@@ -69,7 +70,7 @@ from torchwise.rules.training.layers import layer_kind
 from torchwise.rules.training.modes import contains, set_mode
 from torchwise.rules.training.sampling import is_sampled
 from torchwise.rules.training.timeline import Act, Kind, Timeline, timeline_of
-from torchwise.rules.training.unseen_evaluation import is_never_switched
+from torchwise.rules.training.unseen_evaluation import is_left_training
 from torchwise.rules.wording import callee, sentence
 
 RULE = Rule("TW604", "evaluation-in-train-mode", __doc__)
@@ -151,7 +152,7 @@ def _called(event: Called, judge: Judge) -> None:
 
 @RULE.on(Called, lambda topic: not topic.api)
 def _check_unseen(event: Called, judge: Judge) -> Iterator[Report]:
-    if isinstance(event.callee, Unknown | Symbolic) and is_never_switched(event, judge.it):
+    if isinstance(event.callee, Unknown | Symbolic) and is_left_training(event, judge):
         at = event.call.at
         message = f"{sentence(callee(at, 'this model'))} is put in training mode, and is evaluated without `eval()`."
         yield Report(WARNING, message, at, raises=False, is_intrinsic=True)
