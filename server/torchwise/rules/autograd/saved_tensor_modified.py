@@ -48,7 +48,7 @@ from torchwise.library.events import Backward
 from torchwise.library.facts import graph
 from torchwise.library.facts.graph import Kept, Node
 from torchwise.library.facts.memory import Write
-from torchwise.library.nn.members import SETTLED, parameters
+from torchwise.library.nn.members import ASSUMED_MODE, SETTLED, parameters
 from torchwise.project import reads
 from torchwise.project.project import Project
 from torchwise.rules import edits, syntax
@@ -69,7 +69,7 @@ def _check(event: Backward, judge: Judge) -> Iterator[Report]:
     for node, conditions in event.nodes if event.is_whole else ():
         for kept in node.kept:
             for write, path in _later_writes(node, kept, conditions):
-                is_sure_path = implies(judge.it.path, path)
+                is_sure_path = implies({**judge.it.path, judge.it.memo.get(ASSUMED_MODE): True}, path)
                 if kept.role == "result" and write.at == node.at and not is_sure_path:
                     break  # a loop picks one step in each turn, and we cannot tell that it never picks this one twice
                 is_certain = kept.is_certain and is_sure_path and event.call is not None

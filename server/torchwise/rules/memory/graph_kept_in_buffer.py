@@ -1,8 +1,8 @@
 """`forward` updates a running value from its activations without detaching them.
 
 The value then holds the graph of every call so far. Memory grows with each step, and if the value feeds the loss, the
-second step raises "Trying to backward through the graph a second time". Only registered buffers are reported: a
-plain attribute may be a recurrent state that is meant to keep its graph.
+second step raises "Trying to backward through the graph a second time". A plain attribute may be a recurrent state
+that is meant to keep its graph, so it is reported only if nothing but `__init__` and this method assigns it.
 
 ## Bad
 
@@ -51,6 +51,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from torchwise.engine.classes import Class
 from torchwise.engine.events import AttributeStored
 from torchwise.engine.instances import Instance
 from torchwise.engine.place import Place
@@ -93,12 +94,24 @@ def _method_text(at: Place) -> str:
     return (syntax.function_around(at) or at).text
 
 
+def _is_never_reset(judge: Judge, module: Instance, name: str, at: Place) -> bool:
+    """Whether this is its only assignment outside `__init__`, in its class and anywhere else in the project."""
+    it, cls = judge.it, module.cls
+    if not isinstance(cls, Class) or cls.is_opaque or it.entry is None or it.frame.loops:
+        return False
+    methods = [method for method, names in cls.stores(it) if {name, "*"} & names and method != "__init__"]
+    stores = re.findall(rf"self\.{name}(?:, *[\w.]+)*{ASSIGNED}(?!.*self\.{name}\b)", _method_text(at))
+    from_outside = rf"""(?<!\bself)\.{name}(?:{ASSIGNED}|\.zero_)|["']{name}["']"""
+    return len(methods) == 1 and not stores and not it.reads.ask(reads.project_matches, from_outside)
+
+
 def _check(
     judge: Judge, module: Instance, name: str, update: Value, at: Place, source: Place | None
 ) -> Iterator[Report]:
     it, record = judge.it, members.stored(module, name)
     is_forward = module_calls(it) or getattr(it.entry, "name", "") == "forward"
-    if record is None or not record.is_buffer or not is_forward or not isinstance(update, Tensor):
+    is_buffer = record is not None and record.is_buffer
+    if not is_forward or not isinstance(update, Tensor) or not (is_buffer or _is_never_reset(judge, module, name, at)):
         return
     if not update.grad.is_computed or not process.grad_mode(it) or not is_users(at):
         return
@@ -106,6 +119,7 @@ def _check(
         return  # a module that knows nothing of graphs may be there to normalise raw data
     if it.reads.ask(reads.file_matches, at.file.path, _RELEASED.format(assigned=ASSIGNED, name=re.escape(name))):
         return
-    message = f"The buffer `{name}` is updated with a graph attached, so it keeps the graphs of all earlier calls."
+    kind = "buffer" if is_buffer else "attribute"
+    message = f"The {kind} `{name}` is updated with a graph attached, so it keeps the graphs of all earlier calls."
     fix = edits.fix("Detach the update", edits.suffix(source, ".detach()"), safe=False)
     yield Report(WARNING, message, at, [(update.grad.at, "This requires grad")], [fix], raises=False)
