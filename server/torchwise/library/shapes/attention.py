@@ -101,6 +101,8 @@ def _multihead(op: Op) -> Parts:
     _check_attention(op, query, key, ("attn_mask", "key_padding_mask", "is_causal"))
     shape = tensor(op, "query").shape
     is_training = op.is_training or (op.is_training is None and op.it.is_assuming)  # else a fused kernel may run
+    if shape.rank is None and op.it.is_assuming and op.flag("batch_first"):  # that means nothing without a batch
+        shape = shape.with_rank(3) or shape
     is_transposed = op.flag("batch_first") and is_training and shape.rank == 3
     return Parts([View(shape, layouts.time_major(shape, op.at)) if is_transposed else shape, None])
 

@@ -52,6 +52,7 @@ from torchwise.library.events import Appended, SnapshotUsed
 from torchwise.library.nn import members
 from torchwise.library.nn.state import StateDict
 from torchwise.project import reads
+from torchwise.project.assignments import ASSIGNED
 from torchwise.rules import syntax
 from torchwise.rules.memory.snapshots import deep_copy
 from torchwise.rules.rule import WARNING, Judge, Report, Rule
@@ -105,12 +106,19 @@ def _check_kept(event: AttributeStored, judge: Judge) -> Iterator[Report]:
     if restorer is None or re.search(restores, (syntax.function_around(state.at) or state.at).text):
         return
     is_model = members.is_module(state.module) or _MODEL.search(owner) is not None
-    if is_model and it.reads.ask(reads.file_matches, state.at.file.path, restores):
+    if is_model and (it.reads.ask(reads.file_matches, state.at.file.path, restores) or _is_best_so_far(event)):
         message = (
             f"This `state_dict()` holds the live weights, so `{event.name}` follows every later change, "
             "and loading it restores nothing."
         )
         yield Report(WARNING, message, state.at, fixes=[deep_copy(state.at)], raises=False, is_intrinsic=True)
+
+
+def _is_best_so_far(event: AttributeStored) -> bool:
+    """Whether a method keeps it under that name on some calls, and leaves its use to other code."""
+    method = syntax.function_around(event.at)
+    is_left = method is not None and not re.search(rf"\.{event.name}\b(?!{ASSIGNED})", method.text)
+    return "best" in event.name.lower() and is_left and bool(syntax.tests_around(event.at))
 
 
 @RULE.on(Appended)
