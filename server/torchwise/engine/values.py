@@ -126,6 +126,10 @@ class Value(Mergeable):
     def join(self, it: Interpreter, other: Value, guard: Guard) -> Value:
         if other is self:
             return self
+        if isinstance(self, Choice) and self.guard[0] is guard[0]:
+            return self.side(guard[1]).join(it, other, guard)
+        if isinstance(other, Choice) and other.guard[0] is guard[0]:
+            return self.join(it, other.side(not guard[1]), guard)
         merged = self.merge(it, other, guard) or other.merge(it, self, flipped(guard))
         if isinstance(merged, Unknown) and (self.is_mutable or other.is_mutable):
             # What is done through the unknown name may be done to the known object.
@@ -186,7 +190,11 @@ class Choice(Value):
         outcome = outcome_on(it.path, self.guard[0])
         if outcome is None:
             return self
-        return (self.then if outcome == self.guard[1] else self.otherwise).current(it)
+        return self.side(outcome).current(it)
+
+    def side(self, outcome: bool) -> Value:
+        """The one that it is where its condition comes out so."""
+        return self.then if outcome == self.guard[1] else self.otherwise
 
     def options(self) -> list[Value]:
         sides = (self.then, self.otherwise)

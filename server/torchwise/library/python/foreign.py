@@ -14,7 +14,7 @@ from torchwise.engine.place import Place
 from torchwise.engine.scalars import Plain
 from torchwise.engine.sequences import Ordered, Tuple
 from torchwise.engine.symbolic import Symbolic
-from torchwise.engine.values import Items, Unknown, Value, contents, holds_object
+from torchwise.engine.values import Choice, Items, Unknown, Value, contents, holds_object
 from torchwise.library.events import ToNumpy
 from torchwise.library.facts.device import How
 from torchwise.library.hints import Hint, as_tensor, hint
@@ -123,7 +123,11 @@ def hand_to_numpy(it: Interpreter, call: Call, values: Sequence[Value], consumer
 
 
 def _elements(value: Value, depth: int = 4) -> list[Value]:
-    """As `leaves`, but NumPy keeps a dict whole."""
+    """As `leaves`, but NumPy keeps a dict whole, and what has failed a test for tensors is none."""
+    match value:
+        case Choice(guard=(("isinstance", _, (Value(api="torch.Tensor"),)), _)):
+            failed = (leaf for leaf in _elements(value.side(False), depth) if not isinstance(leaf, Symbolic))
+            return [*_elements(value.side(True), depth), *failed]
     if isinstance(value, Dict) or (inside := value.inside()) is None:
         return [value]
     return [leaf for inner in inside for leaf in _elements(inner, depth - 1)] if depth else []

@@ -35,7 +35,7 @@ _IMPORTS_TORCH = rf"(?m)^[ \t]*(?:import|from) (?!{_RIVALS}).*(?:torch|Tensor)"
 _TENSOR = re.compile(r"(?:\w+\.)*(?:Float|Long|Bool|Int)?Tensor")
 _OF_OTHER_KIND = re.compile(r"(?:\w+\.)*(?:Sparse|Lazy)Tensor")
 """These have many of a tensor's method names, and others too."""
-_DECLARED_TENSOR = re.compile(r"(?:Optional\[|\w+\[)?(?:torch\.)?(?:Float|Long|Bool)?Tensor\b(?:\]|, .*\]| \| None)?")
+_DECLARED_TENSOR = re.compile(r"(?:Optional\[|\w+\[)?(?:\w+\.)*(?:Float|Long|Bool)?Tensor\b(?:\]|, .*\]| \| None)?")
 _LOSS = re.compile(r"\w*_loss|loss_\w+|loss")
 _LABELS = re.compile(r"(?i)target|label|gt|true|real|mask|batch|data|^y$")
 _HOOK = re.compile(r"\.register_hook\(\s*(?:self\.)?(\w+),?\s*\)")
