@@ -32,6 +32,7 @@ from torchwise.library.unseen.attributes import (
     stays_placed,
     unsettle_distributions,
     unsettle_flags,
+    unsettle_placeholders,
 )
 from torchwise.library.unseen.calls import call_symbolic
 from torchwise.library.unseen.changes import unsettle_members
@@ -161,6 +162,7 @@ class TorchAssumptions:
 
     def constructed(self, it: Interpreter, instance: Instance, at: Place) -> None:
         unsettle_members(it, instance)
+        unsettle_placeholders(it, instance)
         if is_module(instance):
             settle(it, instance)
             replay_fresh_stores(it, instance)

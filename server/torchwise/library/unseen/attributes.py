@@ -9,8 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from torchwise.engine.classes import Class
+from torchwise.engine.functions import Function
 from torchwise.engine.instances import Instance
 from torchwise.engine.interpreter import Interpreter
+from torchwise.engine.place import Place
 from torchwise.engine.scalars import NONE, Plain, constant
 from torchwise.engine.scopes import Scope
 from torchwise.engine.values import Choice, Unknown
@@ -57,6 +59,24 @@ def unsettle_flags(it: Interpreter, root: Instance) -> None:
         for name in flags & module.fields.keys() if isinstance(module.cls, Class) else ():
             if type(constant(module.fields[name])) is bool:
                 it.heap.write(module, name, Plain("bool"))
+
+
+def unsettle_placeholders(it: Interpreter, owner: Instance) -> None:
+    """An attribute that its class only ever sets to `None` is there for other code to fill."""
+    constructor = owner.cls.lookup(it, "__init__")
+    if not isinstance(constructor, Function) or owner.stand_in is None or it.entry is None:
+        return
+    for name in _only_set_to_none(constructor.node):
+        if owner.fields.get(name) is NONE and f"self.{name}" in Place(it.file, it.entry).text:
+            it.heap.write(owner, name, owner.stand_in.attribute(it, name, owner.at))
+
+
+@lru_cache(maxsize=256)
+def _only_set_to_none(constructor: ast.AST) -> tuple[str, ...]:
+    targets = [dotted_name(target) for store in assignments_in(constructor) for target in store.targets]
+    stores = (store for store in assignments_in(constructor) if store.node in getattr(constructor, "body", ()))
+    names = (dotted_name(store.target) or "" for store in stores if getattr(store.value, "value", True) is None)
+    return tuple(name.removeprefix("self.") for name in names if name.startswith("self.") and targets.count(name) == 1)
 
 
 def unsettle_distributions(it: Interpreter, module: Instance) -> None:

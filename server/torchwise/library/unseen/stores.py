@@ -44,8 +44,7 @@ MAX_METHODS = 3
 """An attribute that more methods store is left unknown."""
 _MEMBER = re.compile(r"\bself\.(\w+)")
 _MOVE = re.compile(r"\.(?:to|cuda)\(|device")
-_ITSELF = "itself"
-"""What a store follows that is computed from the attribute's earlier value."""
+_LEAVES_DEVICE = re.compile(r"\.(?:to|cuda|cpu|numpy|type|type_as)\(")
 
 
 class _Left(NamedTuple):
@@ -75,7 +74,7 @@ def hint_stored_attributes(it: Interpreter, owner: Instance) -> None:
             if method not in runs:
                 runs[method] = _try_out(it, owner, cls, method, wanted)
         found = [left for _, method in methods for left in runs[method].get(name, [_Left(UNKNOWN)])]
-        _apply(it, owner, stand_in, name, [left for left in found if left.device.leader != _ITSELF + name])
+        _apply(it, owner, stand_in, name, found)
 
 
 def _is_open(it: Interpreter, owner: Instance, name: str) -> bool:
@@ -97,7 +96,7 @@ def _apply(it: Interpreter, owner: Instance, stand_in: Symbolic, name: str, foun
         return
     value, left = stand_in.attribute(it, name, owner.at), found[0]
     device, first = left.device, it.memo.get((value, FIRST_VALUE))
-    if not isinstance(value, Symbolic) or device.kind == "unknown" or device.leader.startswith(_ITSELF):
+    if not isinstance(value, Symbolic) or device.kind == "unknown":
         return
     alike = (other for other in (*found, *_described(it, first or NONE)))
     if any((other.device.kind, other.device.is_chosen) != (device.kind, device.is_chosen) for other in alike):
@@ -205,13 +204,23 @@ class _Receiver(Symbolic):
         member = _Member(name, at, self.notes)
         if isinstance(real, Tensor):
             return set_hint(it, member, Hint(UNKNOWN if real.facts.device.is_cpu else real.facts.device, is_array=True))
-        return set_hint(it, member, Hint(Device("follows", leader=_ITSELF + name)))
+        return member
 
     def set_attribute(self, it: Interpreter, name: str, value: Value, at: Place) -> None:
-        self.notes.setdefault(name, []).extend(_described(it, value))
+        found = self.notes.setdefault(name, [])
+        found += (left for left in _described(it, value) if left.device is not UNKNOWN or not _is_from_itself(at))
         if not isinstance(value, List):
             self.fields.setdefault(name, self.attribute(it, name, at))
             it.heap.write(self, name, value)
+
+
+def _is_from_itself(target: Place) -> bool:
+    """Whether an attribute's new value is computed from its old one, and so stays where that was."""
+    if isinstance(target.statement.node, ast.AugAssign):
+        return True
+    code = (target.assigned or target).code
+    is_used = target.assigned is not None and re.search(rf"{re.escape(target.code)}\b", code)
+    return bool(is_used) and not _LEAVES_DEVICE.search(code)
 
 
 def _layer_on(device: Device) -> Value:

@@ -171,7 +171,8 @@ def _check(event: Returned, judge: Judge) -> Iterator[Report]:
         return
     rival = result.facts.device.rival
     is_odd_one = rival is not None and result.shape.rank != 0 and made in judge.recall(_SHAPED, set[Place])
-    if not is_odd_one and (result.shape.is_concrete or not dtypes.is_float(result.facts.dtype)):
+    is_data = result.facts.dtype is not None and not dtypes.is_integral(result.facts.dtype)
+    if not is_odd_one and (result.shape.is_concrete or not is_data):
         return
     filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
     is_forward = in_module and getattr(event.function.node, "name", "") == "forward" and result.shape.has_dimensions
