@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
@@ -19,9 +20,11 @@ from torchwise.engine.symbolic import Symbolic
 from torchwise.engine.unsettled import unsettle
 from torchwise.engine.values import Items, Unknown, Value
 from torchwise.project import reads
+from torchwise.project.assignments import assignments_in
 from torchwise.project.bindings import dotted_name, walk
 from torchwise.project.module import FunctionNode, ModuleFile
 
+_MAKES_TENSOR = re.compile(r"\b(?:zeros|ones|full|empty|rand\w*|arange|linspace|eye|from_numpy|tensor|\w*Tensor)\(")
 SCRIPT_BUDGET = 25_000
 FUNCTION_BUDGET = 3_000
 """Steps (statements and calls) after which calls are no longer followed."""
@@ -40,7 +43,8 @@ class Entry:
 
 def entry_points(file: ModuleFile) -> list[Entry]:
     found = [Entry(None)]
-    for function, cls in _definitions(file.tree.body, None):
+    definitions = list(_definitions(file.tree.body, None))
+    for function, cls in (*definitions, *_inherited_forwards(file, definitions)):
         unit = file.unit_at(function.lineno)
         owner = cls and file.unit_at(cls.lineno).key
         found.append(Entry((unit.key, function.lineno - unit.line, owner), function, cls))
@@ -54,7 +58,20 @@ def _definitions(body: list[ast.stmt], cls: ast.ClassDef | None) -> Iterator[tup
         elif isinstance(node, ast.ClassDef):
             yield from _definitions(node.body, node)
         elif isinstance(node, ast.If | ast.Try):
-            yield from _definitions([*node.body, *node.orelse], cls)
+            fallbacks = (inner for handler in getattr(node, "handlers", ()) for inner in handler.body)
+            yield from _definitions([*node.body, *fallbacks, *node.orelse], cls)
+
+
+def _inherited_forwards(
+    file: ModuleFile, definitions: list[tuple[FunctionNode, ast.ClassDef | None]]
+) -> Iterator[tuple[FunctionNode, ast.ClassDef]]:
+    """A `forward` in this file meets the tensors that its subclasses make only when it runs for one of them."""
+    forwards = {cls.name: function for function, cls in definitions if cls and function.name == "forward"}
+    for cls in dict.fromkeys(cls for _, cls in definitions if cls and cls.bases and cls.name not in forwards):
+        if inherited := forwards.get(dotted_name(cls.bases[0]) or ""):
+            forwards[cls.name] = inherited
+            if any(map(_MAKES_TENSOR.search, file.document.lines[cls.lineno - 1 : cls.end_lineno])):
+                yield inherited, cls
 
 
 def run(it: Interpreter, entry: Entry) -> bool:
@@ -112,7 +129,7 @@ def run_method(it: Interpreter, instance: Instance, node: FunctionNode) -> None:
     is_rerun = node.name in constructors and node.name != "forward"  # it may not be meant to meet its own results
     unsettle(it, instance, cls, constructors - {node.name} if is_rerun else constructors | {node.name})
     it.registry.assumptions.constructed(it, instance, it.at(node))
-    member = cls.member(it, node.name)
+    member = cls.lookup(it, node.name)
     decorators = {dotted_name(decorator) for decorator in node.decorator_list}
     receivers: list[Value] = [] if "staticmethod" in decorators else [cls if "classmethod" in decorators else instance]
     function = member.function if isinstance(member, Descriptor) else member
@@ -143,6 +160,7 @@ class _Outermost(Scope):
 
 def _call(it: Interpreter, callee: Value, node: FunctionNode, receivers: list[Value], owner: Instance | None) -> None:
     cls = owner.cls if owner and isinstance(owner.cls, Class) else None
+    cls = next((base for base in cls.mro if isinstance(base, Class) and node in base.node.body), cls) if cls else None
     bare = Function(node, it.file, cls.scope if cls else module_scope(it, it.file), cls)
     if not isinstance(callee, Function) or (callee.node is not node and not node.decorator_list):
         callee = bare.within(opaque=bool(node.decorator_list))
@@ -210,8 +228,25 @@ def _selects_branch(it: Interpreter, function: Function, name: str, default: ast
     """A string or a named constant that its function or class compares with others is a mode. Each is worth a look."""
     if not isinstance(default, ast.Constant) and not getattr(default, "attr", "").isupper():
         return False
-    comparisons = (node for node in walk(function.node) if isinstance(node, ast.Compare))
-    as_attribute = rf"self\._?{name} *(?:[=!]=|in\b|not in\b)"
-    return any(dotted_name(node.left) == name for node in comparisons) or (
-        function.owner is not None and it.reads.ask(reads.file_matches, function.file.path, as_attribute)
-    )
+    if any(name in map(_tested_name, _tested_parts(node)) for node in walk(function.node)):
+        return True
+    stores = (store for store in assignments_in(function.node) if _tested_name(store.value) == name)
+    kept_as = "|".join(sorted({f"_?{name}", *(getattr(store.target, "attr", name) for store in stores)}))
+    as_attribute = rf"self\.(?:{kept_as})(?:\.lower\(\))?(?: *(?:[=!]=|in\b|not in\b)|\.startswith)"
+    return function.owner is not None and it.reads.ask(reads.file_matches, function.file.path, as_attribute)
+
+
+def _tested_parts(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.Compare(left, _, others):
+            return [left, *others] if isinstance(left, ast.Constant) else [left]
+        case ast.Match(subject) | ast.Call(ast.Attribute(subject, "startswith" | "endswith")):
+            return [subject]
+    return []
+
+
+def _tested_name(node: ast.expr) -> str | None:
+    match node:
+        case ast.Call(ast.Attribute(text, "lower" | "upper" | "strip"), []):
+            return _tested_name(text)
+    return dotted_name(node)

@@ -171,10 +171,10 @@ def _check(event: Returned, judge: Judge) -> Iterator[Report]:
         return
     rival = result.facts.device.rival
     is_odd_one = rival is not None and result.shape.rank != 0 and made in judge.recall(_SHAPED, set[Place])
-    is_data = result.facts.dtype is not None and not dtypes.is_integral(result.facts.dtype)
+    filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
+    is_data = dtypes.is_float(result.facts.dtype) or (result.facts.dtype is None and filling is not None)
     if not is_odd_one and (result.shape.is_concrete or not is_data):
         return
-    filling, in_module = judge.recall(RULE, dict[Place, _Filling]).get(made), SETTLED in it.memo
     is_forward = in_module and getattr(event.function.node, "name", "") == "forward" and result.shape.has_dimensions
     signs = _GOES_TO_HOST if is_odd_one else _MEANT_FOR_HOST
     if not (filling or is_forward or is_odd_one) or signs.search(event.function.text):
