@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from torchwise.engine.calls import Call
@@ -111,7 +110,7 @@ def _inherited(it: Interpreter, value: Symbolic) -> Hint:
     if value.step.startswith(".") and value.parent.label in _SETTINGS and value.step != ".device":
         return Hint()
     if value.step in (".weight", ".bias") and value.parent.label != "self":
-        return Hint(replace(outer.device, is_chosen=True) if outer.device.follows else outer.device, is_weight=True)
+        return Hint(outer.device, is_weight=True)
     if value.step.startswith("."):
         return Hint(outer.device, value.step == ".grad" or (outer.is_array and value.step in (".T", ".data", ".mT")))
     if value.step in _PARTS and outer.batch_levels > 1 and not outer.is_array:
@@ -156,7 +155,7 @@ def _new_stand_in(it: Interpreter, value: Symbolic) -> Tensor:
     facts = Facts(known.device, dtype, Shape.unknown(known.batch_levels > 0), order, memory, grad)
     tensor = Tensor(facts, value.at)
     tensor.born = memory.storages[0][0].born = value.born
-    if known.is_weight:
+    if known.is_weight and not known.is_moved:  # a move or a cast may have copied it
         it.memo[memory.storages[0][0], WEIGHT] = value
     return tensor
 

@@ -40,18 +40,25 @@ import ast
 from collections.abc import Iterator
 
 from torchwise.engine.place import Place
+from torchwise.library import process
 from torchwise.library.events import Written
 from torchwise.library.facts import dtypes
+from torchwise.library.hints import WEIGHT
 from torchwise.library.tensor import Tensor
+from torchwise.project import reads
 from torchwise.project.bindings import dotted_name
 from torchwise.rules import edits, statements, syntax
-from torchwise.rules.autograd.modes import is_grad_on, unseen_weight
+from torchwise.rules.autograd.modes import is_grad_on
 from torchwise.rules.autograd.writes import out_of_place
 from torchwise.rules.finding import Edit, Fix
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
 RULE = Rule("TW202", "leaf-modified", __doc__)
+_MAY_FREEZE = (
+    r"requires_grad(?:_\(| ?= ?)(?!True|\))|freeze|set_grad_enabled|\.detach_\("
+    r"""|register_buffer\(\s*["'](?:weight|bias)"""
+)
 
 
 @RULE.on(Written)
@@ -96,11 +103,14 @@ def _under_no_grad(at: Place) -> Fix | None:
 
 @RULE.on(Written)
 def _check_unseen_weight(event: Written, judge: Judge) -> Iterator[Report]:
-    write, target = event.write, event.target
-    if not isinstance(target, Tensor) or write.how in ("step", "out") or not write.is_certain:
+    """A parameter of a module that is passed in is taken to be trainable, unless its file freezes any."""
+    it, write, target = judge.it, event.write, event.target
+    weight = it.memo.get((event.memory.only, WEIGHT))
+    if weight is None or not isinstance(target, Tensor) or target.grad.requires is not None:
         return
-    weight = unseen_weight(judge, target)
-    if weight is not None and weight.step != "()" and event.memory.only:  # a move or a cast may have copied it
+    if write.how in ("step", "out") or not (write.is_certain and write.is_versioned and process.grad_mode(it)):
+        return
+    if len(it.frames) == 2 and not it.reads.ask(reads.file_matches, it.file.path, _MAY_FREEZE):
         name = sentence(quoted(write.target, "this tensor"))
         message = (
             f"{name} is {'a view of ' * (target.at != weight.at)}a layer's parameter, "

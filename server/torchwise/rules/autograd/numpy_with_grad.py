@@ -38,7 +38,7 @@ from torchwise.library import process
 from torchwise.library.events import ToNumpy
 from torchwise.library.unseen.models import sets_up_inference
 from torchwise.rules import edits
-from torchwise.rules.autograd.modes import is_grad_on, unseen_weight
+from torchwise.rules.autograd.modes import is_grad_on
 from torchwise.rules.rule import ERROR, WARNING, Judge, Report, Rule
 from torchwise.rules.wording import quoted, sentence
 
@@ -53,7 +53,7 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     if tensor.grad.requires is False or process.grad_mode(it) is False:
         judge.evidence.add((_WITHOUT_GRAD, event.at))
     is_evaluated = tensor.grad.assumed == "weights" and process.grad_mode(it) is True and sets_up_inference(it)
-    if not is_grad_on(judge, tensor.grad) and not is_evaluated and not unseen_weight(judge, tensor):
+    if not is_grad_on(judge, tensor.grad) and not is_evaluated:
         return
     message = (
         f"{sentence(quoted(event.source, 'a tensor passed here'))} requires grad, "
@@ -62,6 +62,5 @@ def _check(event: ToNumpy, judge: Judge) -> Iterator[Report]:
     notes = [(tensor.at, "It is computed here with grad mode on"), (tensor.grad.at, "This requires grad")]
     fix = edits.fix("Detach it first", edits.suffix(event.source, ".detach()"), safe=True)
     fix = edits.as_tensor_like(event.array, event.source) if event.array else fix
-    severity = ERROR if tensor.grad.requires and not tensor.grad.assumed else WARNING
-    doubt = (_WITHOUT_GRAD, event.at) if is_evaluated else None
+    severity, doubt = WARNING if tensor.grad.assumed else ERROR, (_WITHOUT_GRAD, event.at) if is_evaluated else None
     yield Report(severity, message, event.at, notes, [fix], event.source, doubt=doubt)
