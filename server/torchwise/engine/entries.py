@@ -158,9 +158,12 @@ class _Outermost(Scope):
         return self.module
 
 
+def _defining_class(cls: Class, method: FunctionNode) -> Class:
+    return next((base for base in cls.mro if isinstance(base, Class) and method in base.node.body), cls)
+
+
 def _call(it: Interpreter, callee: Value, node: FunctionNode, receivers: list[Value], owner: Instance | None) -> None:
-    cls = owner.cls if owner and isinstance(owner.cls, Class) else None
-    cls = next((base for base in cls.mro if isinstance(base, Class) and node in base.node.body), cls) if cls else None
+    cls = _defining_class(owner.cls, node) if owner and isinstance(owner.cls, Class) else None
     bare = Function(node, it.file, cls.scope if cls else module_scope(it, it.file), cls)
     if not isinstance(callee, Function) or (callee.node is not node and not node.decorator_list):
         callee = bare.within(opaque=bool(node.decorator_list))

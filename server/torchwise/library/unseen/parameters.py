@@ -100,7 +100,8 @@ def hint_declared_fields(it: Interpreter, record: Instance) -> None:
     if not isinstance(cls, Class) or "__init__" not in cls.traits or runs_before_moves(it, record, ""):
         return
     for node in (node for node in cls.node.body if isinstance(node, ast.AnnAssign)):
-        name, value = getattr(node.target, "id", ""), record.fields.get(getattr(node.target, "id", ""))
+        name = getattr(node.target, "id", "")
+        value = record.fields.get(name)
         is_tensor = _DECLARED_TENSOR.fullmatch(cls.at.to(node.annotation).code) is not None
         if is_tensor and isinstance(value, Symbolic) and hint(it, value).device is UNKNOWN and uses_torch(it):
             device = Device("follows", leader=f"`self.{name}`", origin=Origin(How.ARGUMENT, cls.at.to(node)))

@@ -127,12 +127,15 @@ def _used(event: StateLoaded, judge: Judge) -> None:
 
 def _holds_weights(load: FileLoaded) -> bool:
     """The model that gets them may be one that we cannot see."""
-    store, around = assignment(load.call.at.statement.node), syntax.function_around(load.call.at)
-    name = store and dotted_name(store.target)
     at = load.call.at
+    if load.holds_weights or syntax.goes_to_load_state_dict(at):
+        return True
+    store, around = assignment(at.statement.node), syntax.function_around(at)
+    name = store and dotted_name(store.target)
+    if not name:
+        return False
     texts = [around.text] if around else [at.to(node).text for node in at.block if node.lineno > at.span.line]
-    is_passed = name and any(re.search(_PASSED_AS_WEIGHTS.format(name), text) for text in texts)
-    return load.holds_weights or syntax.goes_to_load_state_dict(load.call.at) or bool(is_passed)
+    return any(re.search(_PASSED_AS_WEIGHTS.format(name), text) for text in texts)
 
 
 def _saves(judge: Judge) -> str:

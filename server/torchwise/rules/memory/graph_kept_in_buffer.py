@@ -110,13 +110,15 @@ def _check(
 ) -> Iterator[Report]:
     it, record = judge.it, members.stored(module, name)
     is_forward = module_calls(it) or getattr(it.entry, "name", "") == "forward"
-    is_buffer = record is not None and record.is_buffer
-    if not is_forward or not isinstance(update, Tensor) or not (is_buffer or _is_never_reset(judge, module, name, at)):
+    if not is_forward or not isinstance(update, Tensor):
         return
     if not update.grad.is_computed or not process.grad_mode(it) or not is_users(at):
         return
     if update.grad.assumed == "input" and not members.parameters(module) and ".detach()" not in _method_text(at):
         return  # a module that knows nothing of graphs may be there to normalise raw data
+    is_buffer = record is not None and record.is_buffer
+    if not is_buffer and not _is_never_reset(judge, module, name, at):
+        return
     if it.reads.ask(reads.file_matches, at.file.path, _RELEASED.format(assigned=ASSIGNED, name=re.escape(name))):
         return
     kind = "buffer" if is_buffer else "attribute"

@@ -10,8 +10,8 @@ mode unless it gets targets, which is an error.
 
 A model whose class is not known counts if the project has dropout or BatchNorm, and either its file calls `train()` but
 never `eval()`, or it has been trained since the last change of mode. It must be run in a loop over validation or test
-data, or by a function that is named as an evaluation or a prediction. With grad mode on, it takes a loop in
-a function that is named as an evaluation and trains nothing.
+data, or by a function that is named as an evaluation or a prediction. With grad mode on, it takes a loop in such a
+function, which must train nothing.
 
 ## Bad
 
